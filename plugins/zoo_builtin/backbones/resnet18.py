@@ -1,0 +1,28 @@
+"""The backbone of the semantic-shift paper."""
+
+from collections import OrderedDict
+from dataclasses import replace
+
+from torch import nn
+
+from zoo import Backbone, Network
+from zoo_builtin.backbones.timm_model import timm_network
+
+
+class ResNet18(Backbone):
+    """ResNet-18 with ImageNet weights and two-layer heads."""
+
+    citation = "He et al., Deep residual learning for image recognition, 2015"
+
+    def build(self, size: int) -> Network:
+        network = timm_network("resnet18.a1_in1k", size, pretrained=self.pretrained)
+        part = dict(network.body.named_children())
+        stages = OrderedDict[str, nn.Module](
+            stem=nn.Sequential(part["conv1"], part["bn1"], part["act1"], part["maxpool"]),
+            **{name: part[name] for name in ("layer1", "layer2", "layer3", "layer4")},
+            pool=part["global_pool"],
+        )
+        return replace(network, body=nn.Sequential(stages))
+
+    def head(self, width: int, outputs: int) -> nn.Module:
+        return nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, outputs))

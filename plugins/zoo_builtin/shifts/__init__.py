@@ -1,0 +1,1 @@
+"""Holdouts and shifts."""

@@ -1,0 +1,17 @@
+# The semantic-shift paper's full grid on MIT-States. Meant for a GPU.
+data: {use: mitstates, size: 224}
+holdout: {sweep: [seen_pairs, unseen_pairs]}
+backbone: resnet18
+train: {epochs: 30, lr: 3e-3, weight_decay: 0.01, augment: [flip, crop]}
+shifts:
+  - iid
+  - {use: class_shift, tasks: 25, occurrences: {sweep: [1, 2, 5, 10, 20]}}
+  - {use: class_attribute_shift, tasks: 25, occurrences: {sweep: [1, 2, 5, 10, 20]}}
+methods:
+  - {use: static, name: scratch, pretrained: false}
+  - static
+  - tau_norm
+  - bn
+  - tent
+repeats: 5
+baseline: static

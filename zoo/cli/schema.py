@@ -1,0 +1,10 @@
+"""`zoo schema`."""
+
+import json
+
+
+def schema() -> None:
+    """Print the JSON Schema of recipes, for editors."""
+    from zoo.recipe.schema import recipe_schema
+
+    print(json.dumps(recipe_schema(), indent=2))

@@ -1,0 +1,64 @@
+"""`zoo show`."""
+
+import inspect
+import json
+from typing import Annotated, Any
+
+import typer
+from rich.table import Table
+
+from zoo import registry
+from zoo.errors import ZooError, suggestion
+from zoo.recipe.bundled import bundled
+from zoo.terminal import console, printable
+
+
+def show(
+    name: Annotated[str, typer.Argument(help="A component, a bundled recipe, or `train`.")],
+) -> None:
+    """Show a component's options, defaults, needs and citation."""
+    from zoo.contracts.training import Training
+
+    found = registry.matching(name)
+    for entry in found:
+        _show(f"{entry.name} ({entry.kind}, from {entry.package})", entry.load())
+    if name.lower() == "train":
+        _show("train (a recipe's section)", Training)
+    elif recipe := bundled().get(name.lower()):
+        print(recipe.read_text(encoding="utf-8"), end="")
+    elif not found:
+        names = [entry.name for entry in registry.entries()] + list(bundled())
+        raise ZooError(f"Nothing is called '{name}'. {suggestion(name, names)}")
+
+
+def _show(title: str, kind: type) -> None:
+    from zoo.recipe.schema import options_schema
+
+    out = console()
+    out.print(printable(title), style="bold")
+    out.print(printable(inspect.getdoc(kind) or ""))
+    facts = {
+        "Needs": getattr(kind, "needs", ""),
+        "Support set": {"unused": ""}.get(use := getattr(kind, "support", ""), use),
+        "Predicts": (when := getattr(kind, "predicts", None)) and f"{when} it adapts to a batch",
+        "Citation": getattr(kind, "citation", ""),
+    }
+    for heading, fact in facts.items():
+        if fact:
+            out.print(printable(f"{heading}: {fact}"))
+    table = Table("Option", "Default", "Meaning", box=None, pad_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"
+    table.columns[1].max_width = 20
+    for option, schema in options_schema(kind).items():
+        default = json.dumps(schema["default"]).strip('"') if "default" in schema else "(required)"
+        meaning = " ".join([*schema.get("description", "").split(), *_choices(schema)])
+        table.add_row(*map(printable, (option, default, meaning)))
+    out.print("", table if table.rows else "It has no options.")
+
+
+def _choices(schema: dict[str, Any]) -> list[str]:
+    if "enum" in schema:
+        return [f"({', '.join(map(str, schema['enum']))})"]
+    inner = [*schema.get("anyOf", ()), *filter(None, [schema.get("items")])]
+    return [words for form in inner for words in _choices(form)]

@@ -1,0 +1,91 @@
+"""Images as methods get them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zoo.contracts.activations import Activations
+from zoo.contracts.images import Images
+from zoo.contracts.model import Logits
+from zoo.contracts.split import Split
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Unlabelled images, and what the *source* model makes of them.
+
+    Nothing is computed until it is read. `features`, `logits` and `entering` are computed
+    once per image and shared between cells, so a method that leaves layers frozen should
+    start from them.
+    """
+
+    _images: Images
+    _positions: np.ndarray
+    _source: Activations
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __getitem__(self, positions: slice | np.ndarray) -> Self:
+        return replace(self, _positions=self._positions[positions])
+
+    def split(self, size: int) -> Iterator[Self]:
+        """Consecutive batches of `size`; the last may be smaller."""
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+    @cached_property
+    def images(self) -> Tensor:
+        """Float (N, 3, H, W) in [0, 1], on the model's device."""
+        return self._images.read(self._positions)
+
+    @property
+    def features(self) -> Tensor:
+        """The output of the source model's body."""
+        return self.entering(len(self._source.model.stages))
+
+    @property
+    def logits(self) -> Logits:
+        """The source model's output, for models that classify each image alone."""
+        return self._source.logits(self._images, self._positions)
+
+    def entering(self, stage: int) -> Tensor:
+        """The input of the source model's `stages[stage]`: go on with `model(x, stage)`."""
+        return self._source.entering(stage, self._images, self._positions)
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """Images with their labels: source data or a support set, never the test stream."""
+
+    batch: Batch
+    labels: dict[str, Tensor]
+
+    def __len__(self) -> int:
+        return len(self.batch)
+
+    def __getitem__(self, positions: slice | np.ndarray) -> Self:
+        labels = {head: column[positions] for head, column in self.labels.items()}
+        return replace(self, batch=self.batch[positions], labels=labels)
+
+    def split(self, size: int) -> Iterator[Self]:
+        """Consecutive batches of `size`; the last may be smaller."""
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+
+def unlabelled(split: Split, source: Activations) -> Batch:
+    """A split's images, with no way back to its labels."""
+    return Batch(split._images, np.arange(len(split)), source)
+
+
+def labelled(split: Split, source: Activations) -> Labelled:
+    """A split's images and labels, on the model's device."""
+    labels = {
+        head: torch.as_tensor(column, dtype=torch.long, device=source.model.device)
+        for head, column in split.labels.items()
+    }
+    return Labelled(unlabelled(split, source), labels)

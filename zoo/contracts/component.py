@@ -1,0 +1,25 @@
+"""What every plugin has in common: options."""
+
+from dataclasses import Field, dataclass
+from typing import Any, ClassVar, Self, dataclass_transform
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Component:
+    """A class whose annotated attributes are its options in a recipe.
+
+    The annotation is checked by pydantic, and a string below the attribute describes
+    it. `__post_init__` may raise `ZooError` for options that do not go together.
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+    __pydantic_config__: ClassVar[dict[str, Any]] = {"use_attribute_docstrings": True}
+
+    citation: ClassVar[str] = ""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, kw_only=True, eq=False)
+
+    def for_smoke(self) -> Self:
+        """This component as `--smoke` runs it: quick, and with no need of a network."""
+        return self

@@ -1,0 +1,52 @@
+"""A dataset gives images and their labels."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from zoo.contracts.component import Component
+
+if TYPE_CHECKING:
+    import numpy as np
+    from PIL.Image import Image
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collection:
+    """A dataset's images, not yet decoded, and what is known about each."""
+
+    read: Callable[[int], Image]
+    """Open one image, in any mode and size. Called from several threads."""
+    fingerprint: str
+    """Changes whenever any image does, and not when the files move."""
+    labels: Mapping[str, np.ndarray]
+    """For each head, every image's index into `classes`. One head is named `class`."""
+    classes: Mapping[str, Sequence[str]]
+    """For each head, the names of its outputs."""
+    files: Sequence[str] | None = None
+    """What messages call each image."""
+    tags: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Text columns that are not predicted, such as the published `part` or a `domain`."""
+    reserved: np.ndarray | None = None
+    """True for images that are already shifted, which training must never get."""
+
+    def __len__(self) -> int:
+        return len(self.labels["class"])
+
+
+class Dataset(Component, ABC):
+    """Images with one or more label columns. zoo decodes, resizes and caches them."""
+
+    size: Annotated[int, Field(ge=8, le=1024)] = 224
+    """Images are resized to a square of this many pixels a side."""
+    skip_unreadable: bool = False
+    """Leave out truncated or empty image files, instead of stopping."""
+
+    @abstractmethod
+    def load(self) -> Collection:
+        """List the images, downloading them if need be."""

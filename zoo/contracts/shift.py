@@ -1,0 +1,52 @@
+"""Holdouts divide the data before training; shifts change what a model meets afterwards."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import NonNegativeInt
+
+from zoo.contracts.component import Component
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from zoo.contracts.dataset import Collection
+    from zoo.contracts.split import Split
+
+
+class Shift(Component, ABC):
+    """Picks, reorders or alters the images of any split."""
+
+    @property
+    def level(self) -> Literal["low", "high"] | None:
+        """`low` if it changes how images look, `high` if what they show. Reports group by it."""
+        return None
+
+    @abstractmethod
+    def apply(self, split: Split, rng: np.random.Generator) -> Split:
+        """The shifted split. `split` arrives in random order; draw only from `rng`."""
+
+
+@dataclass(frozen=True)
+class Partition:
+    """The positions in the dataset of each part's images."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+    reserved: np.ndarray | None = None
+    """Those of the images above that only a shift may bring in, such as unseen classes."""
+
+
+class Holdout(Component, ABC):
+    """Divides a dataset into training, validation and test images."""
+
+    seed: NonNegativeInt = 0
+    """Seeds the division, which is the same for all of a recipe's models."""
+
+    @abstractmethod
+    def divide(self, data: Collection, rng: np.random.Generator) -> Partition:
+        """Three disjoint parts. Raises `ZooError` when the data does not allow them."""

@@ -1,0 +1,63 @@
+"""What a shift works on: images in an order, with their labels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from zoo.contracts.dataset import Collection
+    from zoo.contracts.images import Alter, Images
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Part of a dataset. Every operation is cheap, reads no image and gives a new split."""
+
+    _data: Collection
+    _images: Images
+    reserved: Split | None = None
+    """The images of the same part that were kept from training, such as unseen classes."""
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    @property
+    def classes(self) -> Mapping[str, Sequence[str]]:
+        """For each head, the names of its outputs."""
+        return self._data.classes
+
+    @property
+    def labels(self) -> dict[str, np.ndarray]:
+        """For each head, every image's index into `classes`."""
+        return {head: column[self._images.index] for head, column in self._data.labels.items()}
+
+    @property
+    def tags(self) -> dict[str, np.ndarray]:
+        """The dataset's other columns, such as `domain`."""
+        return {name: column[self._images.index] for name, column in self._data.tags.items()}
+
+    def take(self, positions: np.ndarray) -> Split:
+        """The images at these positions in this order, or those where a mask is true."""
+        return replace(self, _images=self._images.take(positions))
+
+    def alter(self, alter: Alter, rng: np.random.Generator) -> Split:
+        """The same images, changed by `alter(images, generator)`.
+
+        It gets and returns float (N, 3, H, W) batches in [0, 1], and draws only from the
+        generator, which is on their device. The result is clipped and rounded to 8 bits.
+        """
+        from zoo.contracts.images import Alteration
+
+        images = self._images.altered(Alteration(alter, int(rng.integers(2**62))))
+        reserved = self.reserved.alter(alter, rng) if self.reserved else None
+        return Split(self._data, images, reserved)
+
+    @staticmethod
+    def join(parts: Sequence[Split]) -> Split:
+        """One split after another."""
+        images = parts[0]._images.join([part._images for part in parts])
+        return replace(parts[0], _images=images)

@@ -1,0 +1,23 @@
+"""Choose the device that a run computes on."""
+
+import torch
+
+from zoo.errors import ZooError
+
+
+def find_device(name: str | None = None) -> torch.device:
+    """The named device, or else the best one present: CUDA, then MPS, then the CPU."""
+    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    wanted = (name or "auto").strip().lower()
+    wanted = {"auto": present[0], "cuda": "cuda:0"}.get(wanted, wanted)
+    if wanted not in present:
+        raise ZooError(f"This machine has no device '{name}'. Choose from: {', '.join(present)}.")
+    return torch.device(wanted)
+
+
+def describe(device: torch.device) -> str:
+    """The device in words, for the record of a run."""
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    return f"cpu ({torch.get_num_threads()} threads)" if device.type == "cpu" else str(device)

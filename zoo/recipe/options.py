@@ -1,0 +1,156 @@
+"""Check a recipe's entries against components' options, and build the components."""
+
+from dataclasses import MISSING, fields
+from functools import cache
+from pathlib import Path
+from types import UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+
+from zoo import registry
+from zoo.contracts.backbone import Backbone
+from zoo.contracts.component import Component
+from zoo.contracts.dataset import Dataset
+from zoo.contracts.method import Method
+from zoo.contracts.shift import Holdout, Shift
+from zoo.errors import ZooError, suggestion
+from zoo.recipe.document import Mistakes, Node
+
+C = TypeVar("C", bound=Component)
+
+GROUPS: dict[type, str] = {
+    Backbone: "backbone",
+    Dataset: "dataset",
+    Holdout: "shift",
+    Shift: "shift",
+    Method: "method",
+}
+"""The registry's kind for each contract."""
+
+
+def resolve(contract: type, node: Node, mistakes: Mistakes) -> registry.Entry | None:
+    """The registry entry that `name` or `{use: name, ...}` stands for. Imports nothing."""
+    role = contract.__name__.lower()
+    use = node.value.get("use") if isinstance(node.value, dict) else node
+    if use is None or not isinstance(use.value, str):
+        keys = list(node.value) if isinstance(node.value, dict) else []
+        name = keys[0] if keys and registry.matching(keys[0]) else "NAME"
+        mistakes.add(node.where, f"Write a {role} as {name} or {{use: {name}, option: value}}.")
+        return None
+    try:
+        return registry.find(GROUPS[contract], use.value)
+    except ZooError as error:
+        mistakes.add(use.where, str(error))
+        return None
+
+
+def given_options(node: Node) -> dict[str, Node]:
+    """An entry's keys, but for `use` and `name`."""
+    given = node.value if isinstance(node.value, dict) else {}
+    return {key: child for key, child in given.items() if key not in ("use", "name")}
+
+
+def build(contract: type[C], node: Node, mistakes: Mistakes) -> C | None:
+    """The component that an entry describes, or None after noting its mistakes."""
+    entry = resolve(contract, node, mistakes)
+    if entry is None:
+        return None
+    try:
+        kind = entry.load()
+    except ZooError as error:
+        mistakes.add(node.where, str(error))
+        return None
+    if not issubclass(kind, contract):
+        actual = next((c.__name__.lower() for c in GROUPS if issubclass(kind, c)), "plain class")
+        mistakes.add(
+            node.where, f"'{entry.name}' is a {actual}, not a {contract.__name__.lower()}."
+        )
+        return None
+    return configure(kind, entry.name, given_options(node), node.where, mistakes)
+
+
+def configure(
+    kind: type[C], title: str, given: dict[str, Node], where: str, mistakes: Mistakes
+) -> C | None:
+    """An instance of `kind` with these options, or None after noting their mistakes."""
+    before, hints = mistakes.count, option_types(kind)
+    values = {}
+    for key, node in given.items():
+        if key in hints:
+            values[key] = checked(hints[key], key, node, mistakes)
+        else:
+            mistakes.add(node.where, f"'{title}' has no option '{key}'. {suggestion(key, hints)}")
+    for field in fields(kind):
+        if field.name not in given and field.default is field.default_factory is MISSING:
+            mistakes.add(where, f"'{title}' needs the option '{field.name}'.")
+    if mistakes.count > before:
+        return None
+    try:
+        return kind(**values)
+    except (ZooError, TypeError) as error:
+        mistakes.add(where, f"'{title}': {error}")
+        return None
+
+
+@cache
+def option_types(kind: type[Component]) -> dict[str, Any]:
+    """Each option's annotation."""
+    hints = get_type_hints(kind, include_extras=True)
+    return {field.name: hints[field.name] for field in fields(kind)}
+
+
+def checked(hint: Any, key: str, node: Node, mistakes: Mistakes) -> Any:
+    """A node's value as the annotation wants it."""
+    before = mistakes.count
+    value = _prepare(hint, node, mistakes)
+    if mistakes.count > before:
+        return None
+    try:
+        return _adapter(hint).validate_python(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        wrong = first["input"]
+        advice = ""
+        if isinstance(wrong, list):
+            advice = " To try several values, write {sweep: [...]}."
+        shown = "empty" if wrong is None else f"{wrong!r:.60}"
+        problem = first["msg"].replace("Input should", "It should", 1)
+        mistakes.add(node.where, f"'{key}' cannot be {shown}. {problem}.{advice}")
+        return None
+
+
+_adapter = cache(TypeAdapter[Any])
+
+
+def _forms(hint: Any) -> list[Any]:
+    """The types that an annotation allows, without None and constraints."""
+    if get_origin(hint) is Annotated:
+        return _forms(get_args(hint)[0])
+    if get_origin(hint) in (Union, UnionType):
+        return [form for part in get_args(hint) for form in _forms(part)]
+    return [] if hint is type(None) else [hint]
+
+
+def _prepare(hint: Any, node: Node, mistakes: Mistakes) -> Any:
+    """Do what pydantic cannot: build nested components, anchor paths, forgive letter case."""
+    forms = _forms(hint)
+    if node.value is None or len(forms) != 1:
+        return node.plain()
+    (form,) = forms
+    if form in GROUPS:
+        return build(form, node, mistakes)
+    if get_origin(form) is list or get_args(form)[1:] == (...,):
+        items = node.value if isinstance(node.value, list) else [node]
+        return [_prepare(get_args(form)[0], item, mistakes) for item in items]
+    if node.text is None:
+        return node.plain()
+    if form is Path:
+        try:
+            return node.folder / Path(node.text).expanduser()
+        except RuntimeError:  # `~name` of no user.
+            return node.folder / node.text
+    if get_origin(form) is Literal:
+        return next((c for c in get_args(form) if str(c).lower() == node.text.lower()), node.value)
+    is_flag_for_number = isinstance(node.value, bool) and form is not bool
+    return node.text if form is str or is_flag_for_number else node.value

@@ -1,0 +1,52 @@
+"""Write a recipe out so that it runs the same from any folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+
+from zoo.recipe.document import Mistakes, Node
+from zoo.recipe.options import GROUPS, checked, option_types, resolve
+from zoo.recipe.sweeps import is_sweep, unfold
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that YAML 1.2, which recipes follow, would read as a number."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        is_numeric = data[:1].isdigit() or data[:1] in ("+", "-", ".")
+        return self.represent_scalar("tag:yaml.org,2002:str", data, "'" if is_numeric else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def resolved_text(root: Node, contracts: Mapping[str, type], baseline: str | None) -> str:
+    """A valid recipe as YAML, with absolute paths."""
+    recipe = {key: _resolved(contracts.get(key), node) for key, node in root.value.items()}
+    recipe["baseline"] = baseline
+    return yaml.dump(
+        recipe, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True
+    )
+
+
+def _holds(hint: Any, wanted: type) -> bool:
+    return hint is wanted or any(_holds(part, wanted) for part in get_args(hint))
+
+
+def _resolved(hint: Any, node: Node) -> Any:
+    if is_sweep(node):
+        return {"sweep": _resolved(hint, node.value["sweep"])}
+    if isinstance(node.value, list):
+        return [_resolved(hint, item) for item in node.value]
+    if isinstance(node.value, dict):
+        types: dict[str, Any] = {"name": str}
+        for contract in (c for c in GROUPS if _holds(hint, c)):
+            for use, _ in unfold(node.value["use"], Mistakes()):
+                if entry := resolve(contract, use, Mistakes()):
+                    types |= option_types(entry.load())
+        return {key: _resolved(types.get(key), child) for key, child in node.value.items()}
+    if node.value is not None and _holds(hint, Path):
+        return str(checked(Path, "", node, Mistakes()).resolve())
+    return node.text if node.value is not None and _holds(hint, str) else node.value

@@ -1,0 +1,87 @@
+"""Describe components and recipes as JSON Schema."""
+
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from zoo import registry
+from zoo.contracts.component import Component
+from zoo.contracts.training import Training
+from zoo.errors import ZooError
+from zoo.recipe.load import AXES, COMPONENTS, LISTS, SETTINGS
+from zoo.recipe.options import GROUPS
+
+Schema = dict[str, Any]
+
+
+def options_schema(kind: type[Component]) -> dict[str, Schema]:
+    """Each option's type, description and default. A nested component is a `$ref`."""
+    options: dict[str, Schema] = TypeAdapter(kind).json_schema().get("properties", {})
+    return options
+
+
+def recipe_schema() -> Schema:
+    """A schema of recipes with the installed components, for editors."""
+    classes = []
+    for entry in registry.entries():
+        try:
+            classes.append((entry, entry.load()))
+        except ZooError:
+            continue  # `zoo list` names broken plugins.
+    definitions = {
+        contract.__name__: {
+            "anyOf": [
+                form
+                for entry, kind in classes
+                if issubclass(kind, contract)
+                for form in _component_forms(entry, kind)
+            ]
+        }
+        for contract in GROUPS
+    }
+    single = {key: {"$ref": f"#/$defs/{kind.__name__}"} for key, kind in COMPONENTS.items()}
+    single |= {key: TypeAdapter(hint).json_schema() for key, (hint, _) in AXES.items()}
+    properties = {key: one if key == "data" else _sweepable(one) for key, one in single.items()}
+    for key in LISTS:
+        properties[key] = {"anyOf": [{"type": "array", "items": properties[key]}, properties[key]]}
+    properties |= {key: TypeAdapter(hint).json_schema() for key, (hint, _) in SETTINGS.items()}
+    properties["train"] = _closed(_sweepable_options(Training))
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "zoo recipe",
+        **_closed(properties, *COMPONENTS),
+        "$defs": definitions,
+    }
+
+
+def _closed(properties: Schema, *required: str) -> Schema:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(required),
+        "additionalProperties": False,
+    }
+
+
+def _sweepable(schema: Schema) -> Schema:
+    forms = [schema, _closed({"sweep": {"type": "array", "items": schema, "minItems": 1}}, "sweep")]
+    return {"anyOf": forms} | {k: schema[k] for k in ("description", "default") if k in schema}
+
+
+def _sweepable_options(kind: type[Component]) -> Schema:
+    options = {}
+    for name, schema in options_schema(kind).items():
+        # A list of one may be written as its item.
+        lists = [form for form in schema.get("anyOf", [schema]) if "items" in form]
+        items = [_sweepable(form["items"]) for form in lists]
+        options[name] = _sweepable(schema)
+        options[name]["anyOf"] += items + [{"type": "array", "items": item} for item in items]
+    return options
+
+
+def _component_forms(entry: registry.Entry, kind: type[Component]) -> list[Schema]:
+    name = {"enum": [entry.name, entry.qualified], "description": entry.summary()}
+    keys = {"use": _sweepable(name), "name": {"type": "string"}} | _sweepable_options(kind)
+    # Where `use` is swept, the other names in the sweep are other components'.
+    keys["use"]["anyOf"][1]["properties"]["sweep"] = {"type": "array", "contains": name}
+    return [name, _closed(keys, "use")]

@@ -1,0 +1,91 @@
+"""Find components by their entry points, and import only those that are used."""
+
+import ast
+import inspect
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+
+from zoo.errors import ZooError, suggestion
+from zoo.sources import syntax
+
+DISTRIBUTION = "shiftzoo"
+KINDS = ("backbone", "dataset", "shift", "method")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A component that some installed package offers."""
+
+    kind: str
+    name: str
+    package: str
+    point: EntryPoint
+
+    @property
+    def qualified(self) -> str:
+        """The name that no other package can claim."""
+        return f"{self.package}:{self.name}"
+
+    def load(self) -> type:
+        """Import the component's class."""
+        try:
+            loaded = self.point.load()
+        except (Exception, SystemExit) as error:
+            raise ZooError(
+                f"The {self.kind} '{self.name}' of the package {self.package} is broken: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        if not isinstance(loaded, type):
+            raise ZooError(f"The {self.kind} '{self.name}' of {self.package} is not a class.")
+        return loaded
+
+    def summary(self) -> str:
+        """The first line of the class's docstring.
+
+        Only importing shows that a plugin is broken. Our own components are tested
+        with zoo, so their source is read instead, which spares loading torch.
+        """
+        if self.package == DISTRIBUTION and (tree := syntax(self.point.module)):
+            for node in tree.body:
+                if isinstance(node, ast.ClassDef) and node.name == self.point.attr:
+                    return (ast.get_docstring(node) or "").partition("\n")[0]
+        return (inspect.getdoc(self.load()) or "").partition("\n")[0]
+
+
+@cache
+def entries() -> tuple[Entry, ...]:
+    """Every installed component, by kind and name."""
+    points = entry_points()
+    packages = cache(lambda dist: dist.name)  # Each look-up parses the package's metadata.
+    return tuple(
+        Entry(kind, point.name, packages(point.dist), point)
+        for kind in KINDS
+        for point in sorted(points.select(group=f"zoo.{kind}s"), key=lambda point: point.name)
+    )
+
+
+def matching(name: str, kind: str | None = None) -> list[Entry]:
+    """The entries that answer to `name` or `package:name`, in any letter case."""
+    package, _, bare = name.strip().lower().rpartition(":")
+    return [
+        entry
+        for entry in entries()
+        if kind in (None, entry.kind)
+        and entry.name.lower() == bare
+        and package.replace("_", "-") in ("", entry.package.lower().replace("_", "-"))
+    ]
+
+
+def find(kind: str, name: str) -> Entry:
+    """The one entry of this kind and name."""
+    found = matching(name, kind)
+    if len(found) > 1:
+        choices = " or ".join(f"'{entry.qualified}'" for entry in found)
+        raise ZooError(f"More than one package has a {kind} '{name}'. Write {choices}.")
+    if found:
+        return found[0]
+    if other := matching(name):
+        raise ZooError(f"'{name}' is a {other[0].kind}, not a {kind}.")
+    known = [entry.name for entry in entries() if entry.kind == kind]
+    raise ZooError(f"There is no {kind} '{name}'. {suggestion(name, known)}")

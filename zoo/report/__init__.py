@@ -1,0 +1,1 @@
+"""From stored runs to tables, figures and a page. Nothing here names a component."""

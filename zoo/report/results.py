@@ -1,0 +1,101 @@
+"""Stored runs as one long table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from zoo.files import write
+from zoo.store import RunFolder
+
+CELL = ["data", "holdout", "backbone", "shift", "shots", "batch_size", "method", "seed", "repeat"]
+COLUMNS = [
+    *CELL,
+    *("head", "accuracy", "n", "seconds", "oracle", "offline", "source_accuracy"),
+    *("split", "smoke", "status", "error"),
+]
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """A run's folder and its run.json."""
+
+    folder: RunFolder
+    manifest: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Results:
+    """One row for each planned cell and head, finished or not."""
+
+    runs: list[StoredRun]
+    table: pd.DataFrame
+    """`COLUMNS`, and for the report: `run`, `key`, `level` and `baseline`."""
+
+    @classmethod
+    def read(cls, folders: Sequence[RunFolder]) -> Self:
+        """Merge runs. A cell that several of them computed counts once."""
+        runs = [StoredRun(folder, folder.manifest()) for folder in folders]
+        names = _data_names(runs)
+        rows = (
+            row | {"run": place, "data": names[place]}
+            for place, run in enumerate(runs)
+            for row in _rows(run)
+        )
+        table = pd.DataFrame(rows).astype(
+            {"accuracy": float, "source_accuracy": float, "n": "Int64"}
+        )
+        finished_first = table.sort_values(
+            "status", key=lambda status: status != "ok", kind="stable"
+        )
+        table = finished_first.drop_duplicates([*CELL, "split", "head", "request"]).sort_index()
+        # One label for two different cells would pool them in a mean.
+        if table.duplicated([*CELL, "split", "head"]).any():
+            where = [run.folder.path.name for run in runs]
+            table["backbone"] += [f" (run {place + 1}: {where[place]})" for place in table["run"]]
+        return cls(runs, table)
+
+    def unfinished(self) -> int:
+        """How many cells failed or have not run."""
+        return len(self.table[self.table["status"] != "ok"].drop_duplicates([*CELL, "split"]))
+
+    def write_csv(self, path: Path) -> None:
+        """Write the table, with text that a spreadsheet would run marked as text."""
+        table = self.table[COLUMNS].copy()
+        for column in ("data", "holdout", "backbone", "shift", "method", "head", "error"):
+            table[column] = table[column].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
+        write(path, table.to_csv(index=False, lineterminator="\n"))
+
+
+def _data_names(runs: Sequence[StoredRun]) -> list[str]:
+    """Each run's data label, with its fingerprint where the label alone would mislead."""
+    pairs = [(run.manifest["data"], run.manifest["fingerprint"]) for run in runs]
+    labels = [label for label, _ in set(pairs)]
+    return [
+        label if labels.count(label) == 1 else f"{label} {hashed[:6]}" for label, hashed in pairs
+    ]
+
+
+def _rows(run: StoredRun) -> Iterator[dict[str, Any]]:
+    manifest = run.manifest
+    shared = {name: manifest[name] for name in ("split", "smoke", "baseline")}
+    for cell in manifest["cells"]:
+        result = run.folder.result(cell["key"])
+        failure = None if result else run.folder.failure(cell["key"])
+        for head in manifest["heads"]:
+            yield (
+                cell
+                | shared
+                | {
+                    "level": manifest["shifts"][cell["shift"]]["level"],
+                    "head": head,
+                    "accuracy": result.accuracy[head] if result else None,
+                    "source_accuracy": result.source_accuracy.get(head) if result else None,
+                    "n": result.n if result else None,
+                    "seconds": round(result.seconds, 3) if result else None,
+                    "status": "ok" if result else "failed" if failure else "missing",
+                    "error": failure or "",
+                }
+            )

@@ -1,0 +1,121 @@
+"""Run one method on one stream. The test labels stay here."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zoo.contracts.activations import Activations
+from zoo.contracts.batch import labelled, unlabelled
+from zoo.contracts.method import Method, Target
+from zoo.contracts.shift import Shift
+from zoo.contracts.split import Split
+from zoo.errors import ZooError
+from zoo.identity import seed_from
+from zoo.planner import Cell
+from zoo.runner.models import Models
+from zoo.runner.parts import Parts, draw, support_set
+from zoo.store import Result
+
+SOURCE_IMAGES = 2000
+"""At most this many clean images measure what a fit made the model forget."""
+
+
+class Episode:
+    """One draw of a shift: the images that all methods get, and the work that they share."""
+
+    def __init__(self, parts: Parts, shift: Shift, split: str, seed: int, repeat: int) -> None:
+        self._parts, self._shift, self._seed = parts, shift, (seed, repeat)
+        self._clean: Split = getattr(parts, split)
+        self._supports: dict[int, Split] = {}
+        self.shared: defaultdict[object, dict[Any, Any]] = defaultdict(dict)
+
+    @cached_property
+    def stream(self) -> Split:
+        """The images to be scored."""
+        return draw(self._clean, self._shift, *self._seed, "stream")
+
+    @cached_property
+    def validation(self) -> Split:
+        """An oracle's labelled images."""
+        return draw(self._parts.validation, self._shift, *self._seed, "validation")
+
+    @cached_property
+    def source(self) -> Split:
+        """Unshifted images of the classes that the model was trained on."""
+        return draw(self._clean, None, "source").take(np.arange(len(self._clean))[:SOURCE_IMAGES])
+
+    def support(self, shots: int) -> Split:
+        """Shifted images from the training part."""
+        if shots not in self._supports:
+            pool = draw(self._parts.train, self._shift, *self._seed, "pool")
+            self._supports[shots] = support_set(pool, shots, *self._seed, "support")
+        return self._supports[shots]
+
+
+def run_cell(cell: Cell, episode: Episode, models: Models) -> tuple[Result, dict[str, np.ndarray]]:
+    """The cell's scores, and the arrays to store with them."""
+    options, source = cell.method.component, models.get(cell.model)
+    calibration = models.calibration(cell.model, options)
+    has_support = cell.shots > 0 and options.support != "unused"
+    target = Target(
+        support=labelled(episode.support(cell.shots), source) if has_support else None,
+        stream=unlabelled(episode.stream, source) if options.offline(cell.shots) else None,
+        validation=labelled(episode.validation, source) if options.oracle else None,
+        shared=episode.shared[cell.model.key, cell.shots],
+    )
+
+    torch.manual_seed(seed_from(cell.model.seed, cell.repeat, "method"))
+    began = time.perf_counter()
+    method = options.begin(source.model, calibration)
+    method.fit(target)
+    predictions = _predict(method, episode.stream, source, cell.batch_size)
+    seconds = time.perf_counter() - began
+
+    labels = episode.stream.labels
+    arrays = {"image": episode.stream._images.index}
+    for kind, named in (
+        ("prediction", predictions),
+        ("label", labels),
+        ("method", method.arrays()),
+    ):
+        arrays |= {f"{kind}/{name}": np.asarray(array) for name, array in named.items()}
+    retained = {}
+    if has_support or target.stream is not None:
+        clean = _predict(method, episode.source, source, cell.batch_size)
+        retained = accuracy(clean, episode.source.labels)
+    return Result(accuracy(predictions, labels), len(episode.stream), seconds, retained), arrays
+
+
+def accuracy(
+    predictions: Mapping[str, np.ndarray], labels: Mapping[str, np.ndarray]
+) -> dict[str, float]:
+    """Each head's share of right answers; `pair` is the share with every head right."""
+    right = {head: predictions[head] == labels[head] for head in labels}
+    if len(right) > 1:
+        right["pair"] = np.logical_and.reduce(list(right.values()))
+    return {head: float(hits.mean()) for head, hits in right.items()}
+
+
+def _predict(
+    method: Method, split: Split, source: Activations, batch_size: int
+) -> dict[str, np.ndarray]:
+    winners: dict[str, list[Tensor]] = {head: [] for head in split.classes}
+    peaks = []
+    for batch in unlabelled(split, source).split(batch_size):
+        logits = method.predict(batch)
+        for head, found in winners.items():
+            if len(logits[head]) != len(batch):
+                raise ZooError(f"It scored {len(logits[head])} images of a batch of {len(batch)}.")
+            peak, winner = logits[head].detach().max(1)
+            found.append(winner)
+            peaks.append(peak)
+    # Checked once, at the end, so that no step waits for the device.
+    if not torch.cat(peaks).isfinite().all():
+        raise ZooError("Its scores are not finite. If it takes steps, lower its learning rate.")
+    return {head: torch.cat(found).int().cpu().numpy() for head, found in winners.items()}

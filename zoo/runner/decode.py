@@ -1,0 +1,131 @@
+"""Decode a dataset once, in parallel, into a memory-mapped cache."""
+
+import errno
+import hashlib
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from zoo.contracts.dataset import Collection, Dataset
+from zoo.errors import ZooError
+from zoo.files import cache_folder, locked, replacing, write
+from zoo.identity import code_version, digest
+from zoo.progress import Task, note
+
+FORMAT = 1
+_CHUNK = 32
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A dataset that is ready to use."""
+
+    collection: Collection
+    pixels: np.ndarray
+    """(N, size, size, 3) uint8, mapped from the cache."""
+    fingerprint: str
+    """A hash of the pixels and labels."""
+
+
+def as_shown(image: Image.Image, size: int) -> np.ndarray:
+    """An image as a viewer shows it (upright, 8-bit RGB, on white), resized to a square."""
+    image.draft("RGB", (2 * size, 2 * size))  # Large JPEGs decode at a fraction of the cost.
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BICUBIC))
+
+
+def decode(dataset: Dataset) -> Decoded:
+    """The dataset's images, from the cache if they are there."""
+    collection, size = dataset.load(), dataset.size
+    key = digest(FORMAT, collection.fingerprint, len(collection), size, code_version(type(dataset)))
+    folder = cache_folder("images", key)
+    with locked(folder, "decoding these images"):
+        record = _record(folder, len(collection), size) or _fill(folder, collection, size)
+
+    unreadable = {int(place): reason for place, reason in record["unreadable"].items()}
+    names = [
+        f"  {collection.files[place] if collection.files else f'image {place}'}: {reason}"
+        for place, reason in unreadable.items()
+    ]
+    if len(unreadable) == len(collection) or (unreadable and not dataset.skip_unreadable):
+        advice = "Repair or remove them, or set data.skip_unreadable=true."
+        raise ZooError("\n".join([f"{len(names)} images cannot be read:", *names, advice]))
+    if unreadable:
+        note("\n".join([f"Skipping {len(names)} images that cannot be read:", *names]))
+        collection = _only(collection, np.delete(np.arange(len(collection)), list(unreadable)))
+
+    shape = (len(collection), size, size, 3)
+    columns = {**collection.labels, **collection.tags, "reserved": collection.reserved}
+    listed = {name: np.asarray(column).tolist() for name, column in columns.items()}
+    classes = {head: list(names) for head, names in collection.classes.items()}
+    return Decoded(
+        collection,
+        np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape),
+        digest(record["sha256"], size, listed, classes),
+    )
+
+
+def _record(folder: Path, count: int, size: int) -> dict[str, Any] | None:
+    try:
+        record: dict[str, Any] = json.loads((folder / "record.json").read_bytes())
+        expected = (count - len(record["unreadable"])) * size * size * 3
+        return record if (folder / "pixels.u8").stat().st_size == expected else None
+    except (FileNotFoundError, ValueError, KeyError):
+        return None
+
+
+def _fill(folder: Path, collection: Collection, size: int) -> dict[str, Any]:
+    needed = len(collection) * size * size * 3
+    if needed > shutil.disk_usage(folder).free:
+        raise OSError(errno.ENOSPC, f"The decoded images need {needed / 1e9:.1f} GB in {folder}")
+    unreadable: dict[int, str] = {}
+
+    def read_chunk(first: int) -> bytes:
+        images = []
+        for place in range(first, min(first + _CHUNK, len(collection))):
+            try:
+                images.append(as_shown(collection.read(place), size).tobytes())
+            except Image.UnidentifiedImageError:
+                unreadable[place] = "empty, or not an image"
+            except Exception as error:  # Each decoder has errors of its own.
+                unreadable[place] = str(error)
+        return b"".join(images)
+
+    content, workers = hashlib.sha256(), min(os.cpu_count() or 1, 32)
+    firsts = range(0, len(collection), _CHUNK)
+    # Plain writes: on a full disk, writing through a mapping would kill the process.
+    with (
+        Task(f"Decoding {len(collection):,} images", len(firsts)) as task,
+        ThreadPoolExecutor(workers) as pool,
+        replacing(folder / "pixels.u8") as file,
+    ):
+        for wave in range(0, len(firsts), 4 * workers):
+            for chunk in pool.map(read_chunk, firsts[wave : wave + 4 * workers]):
+                file.write(chunk)
+                content.update(chunk)
+                task.advance()
+    record = {"sha256": content.hexdigest(), "unreadable": dict(sorted(unreadable.items()))}
+    write(folder / "record.json", json.dumps(record))
+    return record
+
+
+def _only(collection: Collection, kept: np.ndarray) -> Collection:
+    return replace(
+        collection,
+        read=lambda place: collection.read(int(kept[place])),
+        labels={head: column[kept] for head, column in collection.labels.items()},
+        tags={name: column[kept] for name, column in collection.tags.items()},
+        files=[collection.files[place] for place in kept] if collection.files else None,
+        reserved=None if collection.reserved is None else collection.reserved[kept],
+    )

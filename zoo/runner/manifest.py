@@ -1,0 +1,64 @@
+"""The record of a run: everything that a report needs besides the cells' results."""
+
+import platform
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import torch
+
+from zoo import registry
+from zoo.device import describe
+from zoo.identity import digest
+from zoo.planner import Cell, Plan
+from zoo.runner.decode import Decoded
+
+
+def samples_key(cell: Cell) -> str:
+    """The name under which a few images of the cell's shift are stored."""
+    return digest(cell.shift.label)
+
+
+def manifest(plan: Plan, data: Decoded, device: torch.device) -> dict[str, Any]:
+    """The content of run.json."""
+    recipe, heads = plan.recipe, list(data.collection.classes)
+    versions = {"python": platform.python_version()}
+    for package in (*(entry.package for entry in registry.entries()), "torch", "timm", "numpy"):
+        with suppress(PackageNotFoundError):
+            versions[package] = versions.get(package) or version(package)
+    return {
+        "recipe": recipe.name,
+        "smoke": recipe.smoke,
+        "data": recipe.data.label,
+        "fingerprint": data.fingerprint,
+        "images": len(data.collection),
+        "classes": {head: list(names) for head, names in data.collection.classes.items()},
+        "heads": heads + ["pair"] * (len(heads) > 1),
+        "split": recipe.split,
+        "baseline": recipe.baseline,
+        "device": describe(device),
+        "versions": versions,
+        "shifts": {
+            shift.label: {
+                "name": shift.name,
+                "swept": dict(shift.swept),
+                "level": shift.component.level,
+                "samples": digest(shift.label),
+            }
+            for shift in recipe.shifts
+        },
+        "methods": {
+            method.label: {"use": method.use, "predicts": method.component.predicts}
+            for method in recipe.methods
+        },
+        "cells": [
+            cell.coordinates
+            | {
+                "oracle": cell.method.component.oracle,
+                "offline": cell.method.component.offline(cell.shots),
+                "key": cell.key,
+                "request": cell.request,
+            }
+            for cell in plan.cells
+        ],
+    }

@@ -1,0 +1,125 @@
+"""Carry out a plan, skipping the cells that are already stored."""
+
+import errno
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import groupby
+
+import numpy as np
+import torch
+
+from zoo.contracts.images import Pixels
+from zoo.contracts.shift import Holdout
+from zoo.errors import ZooError
+from zoo.planner import Cell, Plan
+from zoo.progress import Task, note
+from zoo.recipe.document import Mistakes
+from zoo.recipe.model import Choice
+from zoo.runner.cell import Episode, run_cell
+from zoo.runner.decode import Decoded, decode
+from zoo.runner.manifest import manifest, samples_key
+from zoo.runner.models import Models
+from zoo.runner.parts import Parts, divide, draw
+from zoo.store import RunFolder
+
+SAMPLES = 8
+
+
+class Run:
+    """A plan with its data. Making one finds what is wrong with them, and trains nothing."""
+
+    def __init__(self, plan: Plan, device: torch.device) -> None:
+        self.plan, self.device = plan, device
+        self.data: Decoded = decode(plan.recipe.data.component)
+        pixels, mistakes = Pixels(self.data.pixels, device), Mistakes()
+        self.parts: dict[Choice[Holdout], Parts] = {}
+        for holdout in plan.recipe.holdouts:
+            try:
+                self.parts[holdout] = divide(self.data.collection, pixels, holdout.component)
+            except ZooError as error:
+                mistakes.add(holdout.where, f"'{holdout.name}' does not suit this data. {error}")
+            else:
+                self._try_shifts(self.parts[holdout], mistakes)
+        mistakes.raise_any()
+
+    def _try_shifts(self, parts: Parts, mistakes: Mistakes) -> None:
+        recipe = self.plan.recipe
+        uses_support = any(method.component.support != "unused" for method in recipe.methods)
+        for shift in recipe.shifts:
+            episode = Episode(parts, shift.component, recipe.split, recipe.seeds[0], 0)
+            try:
+                len(episode.stream)
+                if uses_support and any(recipe.shots):
+                    episode.support(max(recipe.shots))
+            except ZooError as error:
+                mistakes.add(shift.where, f"'{shift.name}' does not suit this data. {error}")
+        for method in recipe.methods:
+            try:
+                for phase in method.component.training(recipe.trainings[0].component):
+                    draw(parts.train, phase.order)
+                    draw(parts.validation, phase.order)
+            except ZooError as error:
+                mistakes.add(method.where, f"'{method.name}' cannot train on this data. {error}")
+
+    def execute(self, folder: RunFolder) -> None:
+        """Run every cell that the folder lacks. The caller has claimed it."""
+        folder.refuse_others({cell.request for cell in self.plan.cells}, self.data.fingerprint)
+        folder.begin(manifest(self.plan, self.data, self.device), self.plan.recipe.text)
+        distinct: dict[str, Cell] = {}
+        for cell in self.plan.cells:
+            distinct.setdefault(cell.key, cell)
+        waiting = [cell for key, cell in distinct.items() if folder.result(key) is None]
+        if len(waiting) < len(distinct):
+            note(f"Resuming: {len(distinct) - len(waiting)} of {len(distinct)} cells are done")
+        if self.device.type == "cuda":
+            torch.backends.cudnn.benchmark = True
+        groups = groupby(waiting, lambda c: (c.model.holdout, c.model.backbone_label, c.model.seed))
+        for (holdout, backbone, seed), group in groups:
+            models = Models(self.data, self.parts[holdout], self.device)
+            # Training comes first, so that the cells' time remaining is the cells' alone.
+            trained = []
+            for cell in group:
+                with _reporting_failure(cell, folder):
+                    models.get(cell.model)
+                    trained.append(cell)
+            title = f"Running {len(trained)} cells of {backbone} on {holdout.label}, seed {seed}"
+            with Task(title, len(trained)) as task:
+                self._run_cells(trained, models, folder, task)
+
+    def _run_cells(
+        self, cells: Iterable[Cell], models: Models, folder: RunFolder, task: Task
+    ) -> None:
+        draws = groupby(cells, lambda cell: (cell.shift, cell.model.seed, cell.repeat))
+        for (shift, seed, repeat), group in draws:
+            episode = Episode(models.parts, shift.component, self.plan.recipe.split, seed, repeat)
+            for cell in group:
+                with _reporting_failure(cell, folder):
+                    folder.save(cell.key, *run_cell(cell, episode, models))
+                    if folder.samples(samples_key(cell)) is None:
+                        folder.save_samples(samples_key(cell), _samples(episode))
+                task.advance()
+
+
+@contextmanager
+def _reporting_failure(cell: Cell, folder: RunFolder) -> Iterator[None]:
+    """Record a cell's failure and go on. A full disk would fail them all, so it ends the run."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        message = str(error) if isinstance(error, ZooError) else f"{type(error).__name__}: {error}"
+        if isinstance(error, torch.OutOfMemoryError):
+            message = (
+                "The device ran out of memory. Lower train.batch_size, batch_size or data.size."
+            )
+        folder.save_failure(cell.key, message, traceback.format_exc())
+        note(f"Failed: {cell.title}: {message}")
+
+
+def _samples(episode: Episode) -> np.ndarray:
+    """A few images from along the stream, as uint8 (N, H, W, 3)."""
+    places = np.linspace(0, len(episode.stream) - 1, SAMPLES).astype(int)
+    images = episode.stream._images.read(places)
+    return (images * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()

@@ -1,0 +1,59 @@
+"""Read a plugin's source code without running it."""
+
+import ast
+from functools import cache
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+
+
+@cache
+def _locate(module: str) -> Path | None:
+    top, *rest = module.split(".")
+    try:
+        spec = find_spec(top)
+    except ValueError:  # A script or a notebook has no spec.
+        return None
+    if spec is None:
+        return None
+    if not rest:
+        return Path(spec.origin) if spec.origin and spec.origin.endswith(".py") else None
+    for root in spec.submodule_search_locations or ():
+        stem = Path(root, *rest)
+        for path in (stem.with_suffix(".py"), stem / "__init__.py"):
+            if path.is_file():
+                return path
+    return None
+
+
+@cache
+def syntax(module: str) -> ast.Module | None:
+    """The module's syntax tree, if it has Python source."""
+    path = _locate(module)
+    return ast.parse(path.read_bytes()) if path else None
+
+
+@cache
+def _imports(module: str) -> set[str]:
+    tree, path = syntax(module), _locate(module)
+    if tree is None or path is None:
+        return set()
+    package = module if path.name == "__init__.py" else module.rpartition(".")[0]
+    names: set[str] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            names.update([base, *(f"{base}.{alias.name}" for alias in node.names)])
+    top = module.partition(".")[0]
+    return {name for name in names if name.partition(".")[0] == top and _locate(name)}
+
+
+def with_imports(module: str) -> list[str]:
+    """The module and every module of its own package that it imports, however indirectly."""
+    found, waiting = {module}, [module]
+    while waiting:
+        new = _imports(waiting.pop()) - found
+        found |= new
+        waiting.extend(new)
+    return sorted(found)
