@@ -1,5 +1,8 @@
 """Choose the device that a run computes on."""
 
+import ctypes
+import platform
+
 import torch
 
 from zoo.errors import ZooError
@@ -21,3 +24,16 @@ def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"
     return f"cpu ({torch.get_num_threads()} threads)" if device.type == "cpu" else str(device)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, for the rest of this process.
+
+    By default it returns each large tensor to the system, and a training step on a CPU
+    then spends up to a quarter of its time faulting the same pages back in.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # From <malloc.h>.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**30)
+        libc.mallopt(mmap_max, 0)

@@ -65,13 +65,14 @@ def _list(plan: Plan) -> None:
 
 def _execute(plan: Plan, out: Path, device: str | None) -> None:
     from zoo.cli.report import publish
-    from zoo.device import find_device
+    from zoo.device import find_device, keep_freed_memory
     from zoo.report.results import Results
     from zoo.runner.run import Run
     from zoo.store import RunFolder
 
     folder, found = RunFolder(out), find_device(device)
     folder.refuse_others({cell.request for cell in plan.cells})
+    keep_freed_memory()
     prepared = Run(plan, found)
     with folder.claimed():
         try:

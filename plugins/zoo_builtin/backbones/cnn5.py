@@ -6,6 +6,7 @@ from typing import ClassVar
 from torch import nn
 
 from zoo import Backbone, Network, ZooError
+from zoo_builtin.backbones.cpu_layers import Dropout
 
 LARGEST_SIZE = 128
 CONVOLUTIONS = {"conv1": (3, 64, 5, 0.1), "conv2": (64, 128, 3, 0.3), "conv3": (128, 256, 3, 0.5)}
@@ -40,4 +41,4 @@ class Cnn5(Backbone):
 
     def _layer(self, weights: list[nn.Module], norm: nn.Module, dropout: float) -> nn.Module:
         norms = [norm] if self.batch_norm else []
-        return nn.Sequential(*weights, *norms, nn.ReLU(inplace=True), nn.Dropout(dropout))
+        return nn.Sequential(*weights, *norms, nn.ReLU(inplace=True), Dropout(dropout))
