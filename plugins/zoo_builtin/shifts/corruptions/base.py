@@ -1,0 +1,39 @@
+"""Severities, and their published parameters for three image sizes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+from torch import Tensor
+
+from zoo import ZooError
+from zoo_builtin.shifts.appearance import Appearance
+
+Severity = Annotated[int, Field(ge=1, le=5)]
+
+
+class Corruption(Appearance):
+    """A corruption with five severities."""
+
+    citation = (
+        "Hendrycks and Dietterich, Benchmarking neural network robustness "
+        "to common corruptions and perturbations, 2019"
+    )
+    parameters: ClassVar[Mapping[int, Sequence[Any]]]
+    """Each severity's parameters in CIFAR-C (32), ImageNet-C at 64 px, and ImageNet-C (224)."""
+
+    severity: Severity | None = 5
+    """From 1 to 5."""
+
+    def setting(self, images: Tensor) -> Any:
+        """This severity's parameters, from the table made for the nearest image size."""
+        side = images.shape[-1]
+        nearest = min(self.parameters, key=lambda size: max(size / side, side / size))
+        return self.parameters[nearest][(self.severity or 5) - 1]
+
+
+def not_both(severity: int | None, **parameters: float | None) -> None:
+    """Refuse a severity together with the parameters that it stands for."""
+    given = [name for name, value in parameters.items() if value is not None]
+    if severity is not None and given:
+        raise ZooError(f"Give `severity` or `{given[0]}`, not both.")

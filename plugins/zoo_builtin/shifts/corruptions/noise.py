@@ -1,0 +1,67 @@
+"""Noise."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Generator, Tensor
+
+from zoo_builtin.shifts.corruptions.base import Corruption, Severity, not_both
+from zoo_builtin.shifts.filters import normal, uniform
+
+
+class GaussianNoise(Corruption):
+    """Corruption: normal noise on every value."""
+
+    parameters = {  # The deviation.
+        32: (0.04, 0.06, 0.08, 0.09, 0.10),
+        64: (0.04, 0.08, 0.12, 0.15, 0.18),
+        224: (0.08, 0.12, 0.18, 0.26, 0.38),
+    }
+
+    def alter(self, images: Tensor, generator: Generator) -> Tensor:
+        return images + self.setting(images) * normal(generator, *images.shape)
+
+
+class ShotNoise(Corruption):
+    """Corruption: the Poisson noise of few photons."""
+
+    parameters = {32: (500, 250, 100, 75, 50), 64: (250, 100, 50, 30, 15), 224: (60, 25, 12, 5, 3)}
+
+    severity: Severity | None = None
+    """From 1 to 5. Or else give `photons`."""
+    photons: PositiveFloat | None = None
+    """The expected count at full brightness. With neither option, 3."""
+
+    def __post_init__(self) -> None:
+        not_both(self.severity, photons=self.photons)
+
+    def alter(self, images: Tensor, generator: Generator) -> Tensor:
+        photons = self.setting(images) if self.severity else self.photons or 3
+        if images.is_mps:  # It has no Poisson sampler.
+            seed = int(torch.randint(2**62, (), generator=generator, device=images.device))
+            return self.alter(images.cpu(), Generator().manual_seed(seed)).to(images)
+        return torch.poisson(images * photons, generator) / photons
+
+
+class ImpulseNoise(Corruption):
+    """Corruption: salt and pepper."""
+
+    parameters = {
+        32: (0.01, 0.02, 0.03, 0.05, 0.07),
+        64: (0.01, 0.02, 0.05, 0.08, 0.14),
+        224: (0.03, 0.06, 0.09, 0.17, 0.27),
+    }
+
+    severity: Severity | None = None
+    """From 1 to 5. Or else give `amount`."""
+    amount: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share of values that turn black or white. With neither option, 0.17."""
+
+    def __post_init__(self) -> None:
+        not_both(self.severity, amount=self.amount)
+
+    def alter(self, images: Tensor, generator: Generator) -> Tensor:
+        amount = self.setting(images) if self.severity else self.amount or 0.17
+        draw = uniform(generator, *images.shape)
+        return torch.where(draw < amount, (draw < amount / 2).to(images), images)
