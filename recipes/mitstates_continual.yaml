@@ -13,5 +13,14 @@ methods:
   - tau_norm
   - bn
   - tent
+  - ttt
+  - arm_cml
+  - arm_bn
+  - hebb
+  - lstm
+  - {use: arm_cml, name: arm_cml_tuned, tune: &order {use: class_shift, tasks: 25, occurrences: 10}}
+  - {use: arm_bn, name: arm_bn_tuned, tune: *order}
+  - {use: hebb, name: hebb_tuned, tune: *order}
+  - {use: lstm, name: lstm_tuned, tune: *order}
 repeats: 5
 baseline: static

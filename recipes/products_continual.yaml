@@ -13,5 +13,20 @@ methods:
   - tau_norm
   - bn
   - tent
+  - {use: ttt, epochs: 1}
+  - &arm_cml {use: arm_cml, epochs: 1, width: 8}
+  - &arm_bn {use: arm_bn, epochs: 1}
+  # To suit a CPU these two train on frozen features. In the paper they train end to end.
+  - &hebb {use: hebb, epochs: 1, frozen: true}
+  - &lstm {use: lstm, epochs: 1, frozen: true}
+  - <<: *arm_cml
+    name: arm_cml_tuned
+    tune: &order {use: class_shift, tasks: 6, occurrences: 10}
+    tune_epochs: 1
+  - {<<: *arm_bn, name: arm_bn_tuned, tune: *order, tune_epochs: 1}
+  - {<<: *hebb, name: hebb_tuned, tune: *order, tune_epochs: 2}
+  - &lstm_tuned {<<: *lstm, name: lstm_tuned, tune: *order, tune_epochs: 2}
+  # The same model with its state cleared at each image.
+  - {<<: *lstm_tuned, name: lstm_tuned_cleared, memory: false}
 repeats: 1
 baseline: static

@@ -27,7 +27,7 @@ methods:
     name: lstm_tuned
     frozen: true
     epochs: 1
-    lr: {sweep: [3e-5, 1e-4]}
+    lr: {sweep: [1e-4, 3e-4]}
     tune: *order
     tune_epochs: 2
   - use: hebb

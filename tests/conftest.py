@@ -1,6 +1,164 @@
 import os
+import sys
+import textwrap
+from importlib import invalidate_caches
+from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
+import pytest
 import torch
+from hypothesis import settings
+from PIL import Image
+
+from zoo import Collection, Split, identity, planner, registry, sources
+from zoo.cli import main
+from zoo.contracts.images import Images, Pixels
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Read once, when Triton is first imported.
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+TINY = """\
+data: {use: glyphs, size: 12, per_pair: 5, styles: 2}
+holdout: seen_pairs
+backbone: cnn5_bn
+train: {epochs: 2, batch_size: 32}
+shifts: [iid]
+methods: [static]
+batch_size: 31
+"""
+"""Its 94 test images end in a batch of one."""
+
+
+class Finished(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(shared_cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("ZOO_CACHE", str(shared_cache))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def own_cache(_isolated, tmp_path, monkeypatch):
+    monkeypatch.setenv("ZOO_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def zoo(capsys):
+    """Runs the command in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_:
+            main([str(argument) for argument in arguments])
+        return Finished(exit_.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    (tmp_path / "tiny.yaml").write_text(TINY)
+    return tmp_path / "tiny.yaml"
+
+
+@pytest.fixture
+def run(zoo, tiny):
+    """Runs the tiny recipe with overrides, and gives its results."""
+
+    def run(*overrides, out="out", status=0):
+        finished = zoo("run", tiny, *overrides, "--out", out, "--device", "cpu")
+        assert finished.status == status, finished.err
+        return pd.read_csv(Path(out, "results.csv"))
+
+    return run
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Installs a one-module package, whose entry points are given as kind={name: class}."""
+    site, modules = tmp_path / "site", []
+
+    def forget():
+        invalidate_caches()
+        for module in modules:
+            sys.modules.pop(module, None)
+        caches = (registry.entries, identity.code_version, planner._hash)
+        for cached in (*caches, sources.syntax, sources._locate, sources._imports):
+            cached.cache_clear()
+
+    def install(package, code, **kinds):
+        info = site / f"{package}-1.0.dist-info"
+        info.mkdir(parents=True, exist_ok=True)
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.0\n")
+        groups = [
+            f"[zoo.{kind}]\n" + "".join(f"{name} = {package}:{to}\n" for name, to in points.items())
+            for kind, points in kinds.items()
+        ]
+        (info / "entry_points.txt").write_text("\n".join(groups))
+        (site / f"{package}.py").write_text(textwrap.dedent(code))
+        modules.append(package)
+        monkeypatch.setattr(sys, "dont_write_bytecode", True)
+        monkeypatch.syspath_prepend(site)
+        forget()
+
+    yield install
+    forget()
+
+
+@pytest.fixture(scope="session")
+def make_split():
+    """Makes a split of all the images, from label columns and optional (N, H, W, 3) pixels."""
+
+    def make(labels, pixels=None):
+        labels = {head: np.asarray(column) for head, column in labels.items()}
+        index = np.arange(len(labels["class"]))
+        if pixels is None:
+            pixels = np.zeros((len(index), 1, 1, 3), np.uint8)
+        data = Collection(
+            read=lambda place: Image.fromarray(pixels[place]),
+            fingerprint="",
+            labels=labels,
+            classes={h: [str(k) for k in range(column.max() + 1)] for h, column in labels.items()},
+        )
+        return Split(data, Images(Pixels(pixels, torch.device("cpu")), index, 0 * index))
+
+    return make
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """A folder laid out like the MIT-States download: 3 classes, 3 attributes, 6 images each."""
+    rng = np.random.default_rng(0)
+    for attribute in ("dry", "old", "wet"):
+        for noun in ("cat", "dog", "log"):
+            folder = tmp_path / "photos" / "release_dataset" / "images" / f"{attribute} {noun}"
+            folder.mkdir(parents=True)
+            for number in range(6):
+                pixels = rng.integers(0, 256, (10, 14, 3), dtype=np.uint8)
+                Image.fromarray(pixels).save(folder / f"{number}.png")
+    return tmp_path / "photos"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the real data in ../shared/data")
+    return folder

@@ -1,0 +1,84 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from zoo import registry
+from zoo.recipe import document
+from zoo.recipe.bundled import bundled
+
+
+def test_list_gives_json_and_loads_no_torch():
+    code = (
+        "import atexit, sys; from zoo.cli import main;"
+        "atexit.register(lambda: print({'torch', 'numpy'} & set(sys.modules), file=sys.stderr));"
+        "main(['list', '--json'])"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    rows = json.loads(done.stdout)
+    assert done.stderr == "set()\n"
+    assert all(list(row) == ["kind", "name", "summary", "package"] for row in rows)
+    assert {("method", "tent"), ("recipe", "quickstart")} <= {(r["kind"], r["name"]) for r in rows}
+
+
+def test_list_takes_a_kind(zoo):
+    listed = zoo("list", "Backbones")
+    assert "resnet18" in listed.out and "tent" not in listed.out
+    assert zoo("list", "metods").status == 2
+
+
+def test_show_gives_options_defaults_needs_and_citation(zoo):
+    shown = zoo("show", "tent").out
+    assert all(words in shown for words in ("lr", "0.00025", "Needs: batch", "Wang et al."))
+    assert "Did you mean 'tent'?" in zoo("show", "tnet").err
+
+
+def test_every_built_in_shows_and_describes_its_options(zoo):
+    from zoo.recipe.schema import options_schema
+
+    for entry in registry.entries():
+        assert zoo("show", entry.name).status == 0
+        assert all("description" in option for option in options_schema(entry.load()).values())
+
+
+def test_a_copy_is_valid_and_never_overwrites(zoo):
+    assert zoo("copy", "quickstart").status == zoo("validate", "quickstart.yaml").status == 0
+    Path("quickstart.yaml").write_text("mine")
+    assert zoo("copy", "quickstart").status == 2
+    assert Path("quickstart.yaml").read_text() == "mine"
+
+
+def test_the_schema_accepts_bundled_recipes_and_rejects_mistakes(zoo, tiny):
+    validator = jsonschema.Draft202012Validator(json.loads(zoo("schema").out))
+    validator.check_schema(validator.schema)
+    for path in bundled().values():
+        validator.validate(document.read(path, document.Mistakes()).plain())
+    good = yaml.safe_load(tiny.read_text())
+    assert validator.is_valid(good)
+    for wrong in ({"methods": ["tnet"]}, {"methods": [{"use": "tent", "rate": 1}]}, {"shots": -1}):
+        assert not validator.is_valid(good | wrong)
+
+
+def test_a_dry_run_lists_cells_and_models_and_needs_no_data(zoo, own_cache):
+    listed = zoo("run", "mitstates_continual", "methods=[static, tent]", "--dry-run")
+    assert listed.status == 0
+    assert "Models to train: 2\n" in listed.out and "Cells: 220\n" in listed.out
+    assert not own_cache.exists() and not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["run", "quikstart"], "Did you mean 'quickstart'?"),
+        (["run", "quickstart", "--device", "cuda:99"], "Choose from:"),
+        (["run", "products_continual", "methods=static"], "Set data.root"),
+        (["report", "."], "not a run"),
+    ],
+)
+def test_bad_input_exits_with_2(zoo, arguments, words):
+    refused = zoo(*arguments)
+    assert (refused.status, refused.out) == (2, "") and words in refused.err

@@ -1,0 +1,74 @@
+import pytest
+
+from zoo import ZooError
+from zoo.planner import check, plan
+from zoo.recipe.bundled import bundled
+from zoo.recipe.load import load
+
+VIT = "backbone={use: timm, model: test_vit}"
+
+
+def test_methods_share_the_phases_that_they_begin_with(tiny):
+    methods = "methods=[static, tent, lstm, {use: lstm, name: tuned, tune: class_shift}]"
+    models = plan(load(tiny, [methods, "repeats=3"])).models
+    assert [[phase.title for phase in model.phases] for model in models] == [
+        ["source"],
+        ["source", "lstm"],
+        ["source", "lstm", "tuned"],
+    ]
+
+
+def test_keys_follow_options_and_seeds_but_not_labels(tiny):
+    def key(*overrides):
+        return plan(load(tiny, ["methods=tent", *overrides])).cells[0].key
+
+    assert key() == key("methods.name=other") == key("methods.lr=2.5e-4") == key("shots=3")
+    changes = ["methods.lr=1", "seeds=1", "train.lr=1", "holdout.seed=1", "batch_size=2"]
+    assert len({key(), key("split=validation"), *map(key, changes)}) == 7
+
+
+def test_methods_that_cannot_adapt_the_backbone_are_all_refused(tiny):
+    with pytest.raises(ZooError) as error:
+        check(plan(load(tiny, ["backbone=cnn5", "methods=[static, bn, tent, arm_bn]"])))
+    assert str(error.value).count("cannot adapt cnn5: it has no") == 3
+
+
+def test_layer_normalisation_serves_tent_but_not_bn(tiny):
+    check(plan(load(tiny, [VIT, "data.size=32", "methods=tent"])))
+    with pytest.raises(ZooError, match="no batch normalisation"):
+        check(plan(load(tiny, [VIT, "data.size=32", "methods=bn"])))
+
+
+def test_an_unknown_timm_model_gets_a_suggestion(tiny):
+    with pytest.raises(ZooError, match="Did you mean 'resnet50'"):
+        check(plan(load(tiny, ["backbone={use: timm, model: resnet_50}"])))
+
+
+def test_too_many_cells_are_refused(tiny):
+    with pytest.raises(ZooError, match="at most 100,000"):
+        plan(load(tiny, ["repeats=100000", "seeds=[0, 1]"]))
+
+
+@pytest.mark.parametrize("name", bundled())
+def test_bundled_recipes_can_be_planned(name):
+    planned = plan(load(bundled()[name]))
+    check(planned)
+    assert planned.recipe.baseline is not None
+
+
+@pytest.mark.parametrize("name", ["mitstates_continual", "products_continual"])
+def test_the_continual_recipes_have_every_row_of_table_2(name):
+    rows = {
+        "scratch",
+        "static",
+        "tau_norm",
+        "arm_cml",
+        "arm_bn",
+        "bn",
+        "ttt",
+        "tent",
+        "hebb",
+        "lstm",
+    }
+    rows |= {f"{method}_tuned" for method in ("arm_cml", "arm_bn", "lstm", "hebb")}
+    assert {method.label for method in load(bundled()[name]).methods} >= rows
