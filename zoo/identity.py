@@ -38,7 +38,7 @@ def code_version(kind: type) -> str:
 def identity(value: object, *, code: bool = True) -> object:
     """A component's class and options as JSON-like values, a file standing for its content."""
     if isinstance(value, Component):
-        kind = type(value)
+        kind: type = type(value)
         options = {f.name: identity(getattr(value, f.name), code=code) for f in fields(value)}
         return [kind.__qualname__, code_version(kind) if code else None, options]
     if isinstance(value, Path):

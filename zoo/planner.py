@@ -141,7 +141,7 @@ def plan(recipe: Recipe) -> Plan:
     """The recipe's cells. Reads no data and no weights."""
     sources = (recipe.holdouts, recipe.backbones, recipe.trainings, recipe.seeds)
     streams = (recipe.shifts, range(recipe.repeats), recipe.shots, recipe.batch_sizes)
-    count = prod(map(len, (*sources, *streams, recipe.methods)))
+    count = prod(map(len, sources)) * prod(map(len, streams)) * len(recipe.methods)
     if count > MAX_CELLS:
         raise ZooError(f"The recipe has {count:,} cells; a run has at most {MAX_CELLS:,}.")
     cells = []

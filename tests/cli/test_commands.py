@@ -10,6 +10,7 @@ import yaml
 from zoo import registry
 from zoo.recipe import document
 from zoo.recipe.bundled import bundled
+from zoo.recipe.schema import options_schema
 
 
 def test_list_gives_json_and_loads_no_torch():
@@ -38,11 +39,10 @@ def test_show_gives_options_defaults_needs_and_citation(zoo):
 
 
 def test_every_built_in_shows_and_describes_its_options(zoo):
-    from zoo.recipe.schema import options_schema
-
     for entry in registry.entries():
         assert zoo("show", entry.name).status == 0
-        assert all("description" in option for option in options_schema(entry.load()).values())
+        for option, schema in options_schema(entry.load()).items():
+            assert "description" in schema, f"{entry.name}.{option}"
 
 
 def test_a_copy_is_valid_and_never_overwrites(zoo):

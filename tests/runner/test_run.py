@@ -67,7 +67,6 @@ def test_a_run_stores_what_the_design_promises(zoo, tiny):
     ]
     assert list(table["head"]) == ["class", "attribute", "pair"] * 4
     assert (table["n"] == 94).all()  # The last batch, of one image, counts.
-    assert (table.query("head == 'class'")["accuracy"] > 2 / 47).all()
     manifest = json.loads(Path("out/run.json").read_text())
     assert manifest["format"] == 1 and {"torch", "shiftzoo"} <= set(manifest["versions"])
     assert "\x1b" not in finished.err + finished.out

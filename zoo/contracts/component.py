@@ -16,6 +16,7 @@ class Component:
     __pydantic_config__: ClassVar[dict[str, Any]] = {"use_attribute_docstrings": True}
 
     citation: ClassVar[str] = ""
+    """The paper to cite, for `zoo show`."""
 
     def __init_subclass__(cls) -> None:
         dataclass(cls, kw_only=True, eq=False)

@@ -39,7 +39,7 @@ AXES: dict[str, tuple[Any, int]] = {
 }
 """Numbers that may have several values, with their type and default."""
 
-SETTINGS: dict[str, tuple[Any, object]] = {
+SETTINGS: dict[str, tuple[Any, Any]] = {
     "repeats": (Annotated[int, Field(ge=1, le=100_000)], 1),
     "baseline": (str | None, None),
     "split": (Literal["test", "validation"], "test"),
@@ -78,11 +78,14 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Recipe:
     if settings["baseline"] and not (inherited and given.get("methods") != written.get("methods")):
         _check_baseline(given["baseline"], variants.get("methods", []), mistakes)
 
-    # Importing a component may load torch. One with no options has nothing more to
-    # check, so it waits until the recipe is known to be right.
+    # Importing a component may load torch. One with no options has nothing more to check,
+    # so it waits until the recipe is known to be right. But only importing tells a holdout
+    # from a shift.
     for key, entries in variants.items():
         for node, _ in entries:
-            (build if given_options(node) else resolve)(COMPONENTS[key], node, mistakes)
+            (build if given_options(node) or key == "holdout" else resolve)(
+                COMPONENTS[key], node, mistakes
+            )
         _check_labels(entries, mistakes)
     mistakes.raise_any()
     choices: dict[str, list[Choice[Any]]] = {

@@ -2,9 +2,20 @@
 
 from dataclasses import MISSING, fields
 from functools import cache
+from math import isfinite
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    TypeVar,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -74,7 +85,7 @@ def configure(
     kind: type[C], title: str, given: dict[str, Node], where: str, mistakes: Mistakes
 ) -> C | None:
     """An instance of `kind` with these options, or None after noting their mistakes."""
-    before, hints = mistakes.count, option_types(kind)
+    before, hints = mistakes.count, option_types(cast(type, kind))
     values = {}
     for key, node in given.items():
         if key in hints:
@@ -94,7 +105,7 @@ def configure(
 
 
 @cache
-def option_types(kind: type[Component]) -> dict[str, Any]:
+def option_types(kind: type) -> dict[str, Any]:
     """Each option's annotation."""
     hints = get_type_hints(kind, include_extras=True)
     return {field.name: hints[field.name] for field in fields(kind)}
@@ -107,7 +118,7 @@ def checked(hint: Any, key: str, node: Node, mistakes: Mistakes) -> Any:
     if mistakes.count > before:
         return None
     try:
-        return _adapter(hint).validate_python(value)
+        value = _adapter(hint).validate_python(value)
     except ValidationError as error:
         first = error.errors()[0]
         wrong = first["input"]
@@ -118,6 +129,9 @@ def checked(hint: Any, key: str, node: Node, mistakes: Mistakes) -> Any:
         problem = first["msg"].replace("Input should", "It should", 1)
         mistakes.add(node.where, f"'{key}' cannot be {shown}. {problem}.{advice}")
         return None
+    if isinstance(value, float) and not isfinite(value):
+        mistakes.add(node.where, f"'{key}' cannot be {value}. It should be a finite number.")
+    return value
 
 
 _adapter = cache(TypeAdapter[Any])

@@ -1,5 +1,7 @@
 """Describe components and recipes as JSON Schema."""
 
+from dataclasses import is_dataclass
+from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -14,9 +16,15 @@ from zoo.recipe.options import GROUPS
 Schema = dict[str, Any]
 
 
-def options_schema(kind: type[Component]) -> dict[str, Schema]:
+@cache
+def options_schema(kind: type) -> dict[str, Schema]:
     """Each option's type, description and default. A nested component is a `$ref`."""
     options: dict[str, Schema] = TypeAdapter(kind).json_schema().get("properties", {})
+    # pydantic reads only the class's own docstrings.
+    for base in (base for base in kind.__bases__ if base is not Component and is_dataclass(base)):
+        for name, inherited in options_schema(base).items():
+            if "description" in inherited:
+                options[name].setdefault("description", inherited["description"])
     return options
 
 
@@ -68,7 +76,7 @@ def _sweepable(schema: Schema) -> Schema:
     return {"anyOf": forms} | {k: schema[k] for k in ("description", "default") if k in schema}
 
 
-def _sweepable_options(kind: type[Component]) -> Schema:
+def _sweepable_options(kind: type) -> Schema:
     options = {}
     for name, schema in options_schema(kind).items():
         # A list of one may be written as its item.
@@ -79,7 +87,7 @@ def _sweepable_options(kind: type[Component]) -> Schema:
     return options
 
 
-def _component_forms(entry: registry.Entry, kind: type[Component]) -> list[Schema]:
+def _component_forms(entry: registry.Entry, kind: type) -> list[Schema]:
     name = {"enum": [entry.name, entry.qualified], "description": entry.summary()}
     keys = {"use": _sweepable(name), "name": {"type": "string"}} | _sweepable_options(kind)
     # Where `use` is swept, the other names in the sweep are other components'.

@@ -4,6 +4,7 @@ import re
 from base64 import b64encode
 from io import BytesIO
 from pathlib import Path
+from warnings import catch_warnings, filterwarnings
 
 import matplotlib
 from jinja2 import Environment, PackageLoader
@@ -40,7 +41,8 @@ def _save_figures(results: Results, folder: Path) -> list[tuple[str, str]]:
     """Each figure's caption and base64 PNG."""
     folder.mkdir(exist_ok=True)
     saved = []
-    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
+    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}), catch_warnings():
+        filterwarnings("ignore", "Glyph .* missing")  # Of a label in a script that the font lacks.
         for caption, figure in figures(results):
             png = BytesIO()
             figure.savefig(png, format="png", dpi=120)

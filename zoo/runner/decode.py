@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from zoo.contracts.dataset import Collection, Dataset
 from zoo.errors import ZooError
@@ -96,7 +96,7 @@ def _fill(folder: Path, collection: Collection, size: int) -> dict[str, Any]:
         for place in range(first, min(first + _CHUNK, len(collection))):
             try:
                 images.append(as_shown(collection.read(place), size).tobytes())
-            except Image.UnidentifiedImageError:
+            except UnidentifiedImageError:
                 unreadable[place] = "empty, or not an image"
             except Exception as error:  # Each decoder has errors of its own.
                 unreadable[place] = str(error)

@@ -44,7 +44,7 @@ def hebb_scan(
     if any((m.dtype, m.device) != (x.dtype, x.device) for m in matrices):
         raise ValueError("all tensors must have one type and one device")
     if resets is None:
-        slots, fresh = torch.full((len(x), len(weight)), -1, device=x.device), x[:0]
+        slots, fresh = x.new_full((len(x), len(weight)), -1, dtype=torch.int32), x[:0]
     else:
         slots, fresh = resets
         if slots.shape != (len(x), len(weight)) or fresh.shape[1:] != x.shape[1:]:
@@ -82,7 +82,8 @@ class _Fused(torch.autograd.Function):
     @once_differentiable
     def backward(context: Any, *incoming: Tensor) -> tuple[Tensor | None, ...]:
         inputs = context.saved_tensors
-        outgoing = [matrix.new_empty(matrix.shape) for matrix in inputs[3:]]
+        # One block, which the allocator reuses, where eight would be faulted in at each call.
+        outgoing = inputs[3].new_empty(8, *inputs[3].shape).unbind()
         for_x = context.kernels.backward(*_dense(inputs), *_dense(incoming), *outgoing)
         return None, None, None, for_x, *outgoing
 

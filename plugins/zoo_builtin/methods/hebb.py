@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
@@ -103,6 +103,8 @@ class Hebb(Recurrent):
 
     needs = "heads that begin with a linear layer"
 
+    lr: PositiveFloat = 1e-4
+    """The peak learning rate of both phases."""
     rate: Annotated[float, Field(gt=0, le=1)] = 0.01
     """The plasticity that training starts from: weights remember about 1 / rate images."""
     reset_every: Annotated[int, Field(ge=1, le=10**9)] = 4096

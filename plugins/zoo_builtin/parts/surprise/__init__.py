@@ -1,0 +1,1 @@
+"""Unit-level surprise for any torch model (Eastwood, Mason and Williams, 2021)."""

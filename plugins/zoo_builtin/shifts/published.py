@@ -1,0 +1,30 @@
+"""The division that a dataset comes with."""
+
+import numpy as np
+
+from zoo import Collection, Holdout, Partition, ZooError
+
+SHARE = 6
+"""One in this many of each class's images is held out: 400 of EMNIST Balanced's 2,400."""
+
+
+class Published(Holdout):
+    """Holdout: the dataset's own parts, or for a missing one the last sixth of each class."""
+
+    def divide(self, data: Collection, rng: np.random.Generator) -> Partition:
+        if "part" in data.tags:
+            part, order = data.tags["part"].astype(object), np.arange(len(data))
+        else:  # Such data is sorted, by attribute say, so its last sixth would be a shift.
+            part, order = np.full(len(data), "train", object), rng.permutation(len(data))
+        for name in ("test", "validation"):
+            if name in part:
+                continue
+            training = order[part[order] == "train"]
+            for label in np.unique(data.labels["class"]):
+                own = training[data.labels["class"][training] == label]
+                part[own[len(own) - len(own) // SHARE :]] = name
+            if name not in part:
+                raise ZooError(f"No class has the {SHARE} images that a {name} part needs.")
+        return Partition(
+            *(np.flatnonzero(part == name) for name in ("train", "validation", "test"))
+        )
