@@ -8,7 +8,7 @@ shifts:
   - {use: class_shift, tasks: 6, occurrences: 1}
 methods:
   - static
-  - {use: tent, lr: {sweep: [2.5e-4, 2.5e-3]}}
+  - {use: tent, lr: {sweep: [2.5e-4, 2.5e-2]}}
   - {use: ttt, epochs: 1, lr: {sweep: [1e-4, 1e-3]}}
   - use: arm_cml
     name: arm_cml_tuned

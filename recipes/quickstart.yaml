@@ -1,10 +1,18 @@
-# A first run, offline, in a minute or two: characters that arrive class by class.
+# A first run, offline, in two minutes: characters that arrive sorted, or striped.
 data: glyphs
 holdout: seen_pairs
 backbone: cnn5_bn
-train: {epochs: 6, lr: 3e-3}
+train: {epochs: 5, lr: 3e-3}
 shifts:
   - iid
-  - {use: class_shift, tasks: 5, occurrences: {sweep: [1, 20]}}
-methods: [static, tau_norm, bn, tent]
+  - {use: class_shift, tasks: 5}
+  - stripe
+methods:
+  - static
+  # These two adapt to the stream without labels.
+  - bn
+  - {use: tent, optimizer: adam, lr: 1e-3}
+  # This one first fits to `shots` labelled images of each class.
+  - {use: surprise, epochs: 20}
+shots: 3
 baseline: static

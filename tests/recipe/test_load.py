@@ -173,6 +173,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{k + 1}: &a{k + 1} [*a{k}, *a{k}]\n" for 
     ("content", "words"),
     [
         (b"train:\n\tepochs: 1\n", "tiny.yaml:2: YAML allows no tab"),
+        ("a: 1\nb:\xa02\nc: 3".encode(), "tiny.yaml:2: this line has a no-break space"),
         (b"", "key: value"),
         (b"data: caf\xe9\n", "not UTF-8"),
         (BOMB.encode(), "aliases unfolded"),

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import timm
 import torch
 
 from zoo import Model
@@ -185,6 +186,20 @@ def test_what_the_data_cannot_give_is_refused_before_training(
     refused = zoo("run", tiny, *overrides)
     assert refused.status == 2 and words in refused.err
     assert not (own_cache / "models").exists()
+
+
+def test_missing_weights_are_found_before_any_training(zoo, tiny, own_cache, monkeypatch):
+    create = timm.create_model
+
+    def offline(name, pretrained, **options):
+        if pretrained:
+            raise ConnectionError("no route")
+        return create(name, **options)
+
+    monkeypatch.setattr(timm, "create_model", offline)
+    methods = "methods=[{use: static, name: scratch, pretrained: false}, static]"
+    refused = zoo("run", tiny, "backbone=resnet18", methods)
+    assert refused.status == 2 and "--smoke" in refused.err and "Training" not in refused.err
 
 
 def test_validation_can_stand_in_for_the_test_split(run):

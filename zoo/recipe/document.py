@@ -149,6 +149,12 @@ def _syntax_message(error: yaml.MarkedYAMLError, place: Callable[[int], str]) ->
     where = place(error.problem_mark.line + 1 if error.problem_mark else 1)
     if "'\\t'" in (error.problem or ""):
         return f"{where}: YAML allows no tab here. Use spaces."
+    text = (error.problem_mark and error.problem_mark.buffer) or ""
+    if "\xa0" in text:
+        where = place(text.count("\n", 0, text.index("\xa0")) + 1)
+        return (
+            f"{where}: this line has a no-break space, as text copied from a page may. Retype it."
+        )
     context = ""
     if error.context and error.context_mark:
         context = f" ({error.context} from line {error.context_mark.line + 1})"

@@ -8,15 +8,17 @@ from typing import Any
 import torch
 
 from zoo import registry
+from zoo.contracts.shift import Shift
 from zoo.device import describe
-from zoo.identity import digest
-from zoo.planner import Cell, Plan
+from zoo.identity import digest, identity
+from zoo.planner import Plan
+from zoo.recipe.model import Choice
 from zoo.runner.decode import Decoded
 
 
-def samples_key(cell: Cell) -> str:
-    """The name under which a few images of the cell's shift are stored."""
-    return digest(cell.shift.label)
+def samples_key(shift: Choice[Shift]) -> str:
+    """The name under which a few images of a shift are stored."""
+    return digest(shift.label, identity(shift.component))
 
 
 def manifest(plan: Plan, data: Decoded, device: torch.device) -> dict[str, Any]:
@@ -43,7 +45,7 @@ def manifest(plan: Plan, data: Decoded, device: torch.device) -> dict[str, Any]:
                 "name": shift.name,
                 "swept": dict(shift.swept),
                 "level": shift.component.level,
-                "samples": digest(shift.label),
+                "samples": samples_key(shift),
             }
             for shift in recipe.shifts
         },

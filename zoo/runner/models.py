@@ -1,7 +1,7 @@
 """Trained models and their calibrations: made once, then read from the cache."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +23,18 @@ from zoo.runner.parts import Parts, draw
 from zoo.runner.trainer import Trainer
 
 FORMAT = 1
+
+
+def fetch_weights(data: Decoded, plans: Iterable[ModelPlan]) -> None:
+    """Get the published weights that training will need, so that none is missed hours later."""
+    wanted = {
+        digest(identity(plan.backbone)): plan.backbone
+        for plan in plans
+        if plan.parent is None and plan.backbone.pretrained
+        if not (_folder(data, plan) / "model.safetensors").exists()
+    }
+    for backbone in wanted.values():
+        backbone.build(data.pixels.shape[1])
 
 
 class Models:
@@ -50,7 +62,7 @@ class Models:
         """What the method reads from this model and its source data."""
         if type(method).calibrate is Method.calibrate:
             return {}
-        path = self._folder(plan) / f"calibration-{digest(identity(method))}.safetensors"
+        path = _folder(self.data, plan) / f"calibration-{digest(identity(method))}.safetensors"
         if path not in self._calibrations:
             source = self.get(plan)
             with locked(path.parent, f"calibrating {plan.title}"):
@@ -67,11 +79,8 @@ class Models:
             self._calibrations[path] = {name: t.to(self.device) for name, t in stored.items()}
         return self._calibrations[path]
 
-    def _folder(self, plan: ModelPlan) -> Path:
-        return cache_folder("models", digest(FORMAT, self.data.fingerprint, plan.key))
-
     def _obtain(self, plan: ModelPlan) -> Model:
-        folder = self._folder(plan)
+        folder = _folder(self.data, plan)
         path = folder / "model.safetensors"
         with locked(folder, f"training {plan.title}"):
             if _read(path) is None:
@@ -107,6 +116,10 @@ class Models:
     def _placed(self, model: Model) -> Model:
         layout = torch.contiguous_format if self.device.type == "mps" else torch.channels_last
         return model.to(self.device, memory_format=layout)  # type: ignore[call-overload,no-any-return]
+
+
+def _folder(data: Decoded, plan: ModelPlan) -> Path:
+    return cache_folder("models", digest(FORMAT, data.fingerprint, plan.key))
 
 
 def _read(path: Path) -> dict[str, Tensor] | None:

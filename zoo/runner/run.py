@@ -19,7 +19,7 @@ from zoo.recipe.model import Choice
 from zoo.runner.cell import Episode, run_cell
 from zoo.runner.decode import Decoded, decode
 from zoo.runner.manifest import manifest, samples_key
-from zoo.runner.models import Models
+from zoo.runner.models import Models, fetch_weights
 from zoo.runner.parts import Parts, divide, draw
 from zoo.store import RunFolder
 
@@ -42,6 +42,8 @@ class Run:
             else:
                 self._try_shifts(self.parts[holdout], mistakes)
         mistakes.raise_any()
+        fetch_weights(self.data, plan.models)
+        self._reported: set[tuple[str, str]] = set()
 
     def _try_shifts(self, parts: Parts, mistakes: Mistakes) -> None:
         recipe = self.plan.recipe
@@ -80,7 +82,7 @@ class Run:
             # Training comes first, so that the cells' time remaining is the cells' alone.
             trained = []
             for cell in group:
-                with _reporting_failure(cell, folder):
+                with self._reporting_failure(cell, folder):
                     models.get(cell.model)
                     trained.append(cell)
             title = f"Running {len(trained)} cells of {backbone} on {holdout.label}, seed {seed}"
@@ -93,29 +95,37 @@ class Run:
         draws = groupby(cells, lambda cell: (cell.shift, cell.model.seed, cell.repeat))
         for (shift, seed, repeat), group in draws:
             episode = Episode(models.parts, shift.component, self.plan.recipe.split, seed, repeat)
+            samples = samples_key(shift)
             for cell in group:
-                with _reporting_failure(cell, folder):
+                with self._reporting_failure(cell, folder):
                     folder.save(cell.key, *run_cell(cell, episode, models))
-                    if folder.samples(samples_key(cell)) is None:
-                        folder.save_samples(samples_key(cell), _samples(episode))
+                    if folder.samples(samples) is None:
+                        folder.save_samples(samples, _samples(episode))
                 task.advance()
 
-
-@contextmanager
-def _reporting_failure(cell: Cell, folder: RunFolder) -> Iterator[None]:
-    """Record a cell's failure and go on. A full disk would fail them all, so it ends the run."""
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        message = str(error) if isinstance(error, ZooError) else f"{type(error).__name__}: {error}"
-        if isinstance(error, torch.OutOfMemoryError):
+    @contextmanager
+    def _reporting_failure(self, cell: Cell, folder: RunFolder) -> Iterator[None]:
+        """Record a cell's failure and go on, unless a full disk would fail them all."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in (
+                errno.ENOSPC,
+                errno.EDQUOT,
+                errno.EFBIG,
+            ):
+                raise
             message = (
-                "The device ran out of memory. Lower train.batch_size, batch_size or data.size."
+                str(error) if isinstance(error, ZooError) else f"{type(error).__name__}: {error}"
             )
-        folder.save_failure(cell.key, message, traceback.format_exc())
-        note(f"Failed: {cell.title}: {message}")
+            if isinstance(error, torch.OutOfMemoryError):
+                message = (
+                    "The device ran out of memory. Lower train.batch_size, batch_size or data.size."
+                )
+            folder.save_failure(cell.key, message, traceback.format_exc())
+            if (cell.method.label, message) not in self._reported:
+                self._reported.add((cell.method.label, message))
+                note(f"Failed: {cell.title}: {message}")
 
 
 def _samples(episode: Episode) -> np.ndarray:
