@@ -12,6 +12,8 @@ from zoo import ZooError
 from zoo.runner.parts import divide, draw
 from zoo_builtin.shifts.background import Background
 from zoo_builtin.shifts.compose import Compose
+from zoo_builtin.shifts.corruptions.noise import ImpulseNoise, ShotNoise
+from zoo_builtin.shifts.corruptions.weather import Fog
 from zoo_builtin.shifts.marks import DottedLine, GaussianBlur, Inverse, Stripe, Zigzag
 from zoo_builtin.shifts.new_classes import NewClasses
 from zoo_builtin.shifts.published import Published
@@ -92,3 +94,9 @@ def test_the_blur_runs_along_one_axis():
     column = alter(GaussianBlur(), dot)[0, 0, :, 14]
     assert column.sum() == pytest.approx(1)
     assert (column * (torch.arange(28) - 14) ** 2).sum() == pytest.approx(9, abs=0.05)
+
+
+@pytest.mark.parametrize("shift", [Fog(), ImpulseNoise(), ShotNoise()])
+def test_without_a_severity_grey_stays_grey(shift):
+    changed = alter(shift, torch.full((90, 3, 28, 28), 0.5))
+    assert torch.equal(changed[:, 0], changed[:, 2]) and not torch.equal(changed[0], changed[89])

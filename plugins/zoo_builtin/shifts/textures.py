@@ -30,14 +30,14 @@ def _crystals(generator: Generator) -> Tensor:
     distances, owner = _cells(generator, 500)
     facets = 0.35 * uniform(generator, 500)[owner] + 0.15 * (distances[0] - distances[1]).exp()
     light = plasma(generator, 1, SIDE, 1.5)[0]
-    return _colour(1.0, 0.75, 1.1) * (facets + 0.55 * light - 0.1)
+    return _colour(1.0, 0.75, 1.1) * (facets + 0.55 * light - 0.08)
 
 
 def _grass(generator: Generator) -> Tensor:
     blades = torch.zeros(1, SIDE, SIDE)
     for degrees in (60.0, 85.0, 115.0):
         blades += smear(normal(generator, 1, 1, SIDE, SIDE), 4, 2.5, torch.tensor([degrees]))[0]
-    return _colour(0.42, 0.5, 0.2) + _colour(0.1, 0.1, 0.07) * blades / blades.std()
+    return _colour(0.5, 0.63, 0.25) + _colour(0.1, 0.1, 0.07) * blades / blades.std()
 
 
 def _sky(generator: Generator) -> Tensor:

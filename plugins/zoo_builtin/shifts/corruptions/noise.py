@@ -41,7 +41,8 @@ class ShotNoise(Corruption):
         if images.is_mps:  # It has no Poisson sampler.
             seed = int(torch.randint(2**62, (), generator=generator, device=images.device))
             return self.alter(images.cpu(), Generator().manual_seed(seed)).to(images)
-        return torch.poisson(images * photons, generator) / photons
+        noisy = torch.poisson(images * photons, generator) / photons
+        return noisy if self.severity else _grey_as(images, noisy)
 
 
 class ImpulseNoise(Corruption):
@@ -64,4 +65,11 @@ class ImpulseNoise(Corruption):
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
         amount = self.setting(images) if self.severity else self.amount or 0.17
         draw = uniform(generator, *images.shape)
-        return torch.where(draw < amount, (draw < amount / 2).to(images), images)
+        noisy = torch.where(draw < amount, (draw < amount / 2).to(images), images)
+        return noisy if self.severity else _grey_as(images, noisy)
+
+
+def _grey_as(images: Tensor, noisy: Tensor) -> Tensor:
+    """Keep grey images grey: EMNIST-DA adds its noise to a single channel."""
+    is_grey = (images == images[:, :1]).flatten(1).all(1)
+    return torch.where(is_grey[:, None, None, None], noisy[:, :1], noisy)

@@ -1,5 +1,7 @@
 """Weather."""
 
+from math import ceil
+
 import torch
 from pydantic import PositiveFloat
 from torch import Generator, Tensor
@@ -89,11 +91,16 @@ class Fog(Corruption):
         not_both(self.severity, strength=self.strength, decay=self.decay)
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
-        own = (self.strength or 3, self.decay or 1.4)
-        strength, decay = self.setting(images) if self.severity else own
+        count, _, side, _ = images.shape
+        if self.severity:
+            strength, decay = self.setting(images)
+            veil = plasma(generator, count, side, decay)
+        else:  # MNIST-C cuts its fog from a far larger fractal, so an image gets a smooth part.
+            strength, across = self.strength or 3, max(256 // side, 1)
+            large = plasma(generator, ceil(count / across**2), across * side, self.decay or 1.4)
+            veil = large.unfold(2, side, side).unfold(3, side, side).reshape(-1, 1, side, side)
         peak = images.amax((1, 2, 3), keepdim=True)
-        veil = strength * plasma(generator, len(images), images.shape[-1], decay)
-        return (images + veil) * peak / (peak + strength)
+        return (images + strength * veil[:count]) * peak / (peak + strength)
 
 
 class Brightness(Corruption):
