@@ -23,7 +23,7 @@ def describe(device: torch.device) -> str:
     """The device in words, for the record of a run."""
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"
-    return f"cpu ({torch.get_num_threads()} threads)" if device.type == "cpu" else str(device)
+    return f"cpu (threads: {torch.get_num_threads()})" if device.type == "cpu" else str(device)
 
 
 def keep_freed_memory() -> None:

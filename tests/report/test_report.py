@@ -65,7 +65,7 @@ def test_shifts_of_one_level_are_averaged(run):
 def test_users_text_stays_text(zoo, tiny):
     names = ["<script>", "=1+1", "[red]x", "../$\\\\frac$", "\\e[2J"]
     methods = ", ".join(f'{{use: static, name: "{name}"}}' for name in names)
-    shifts = 'shifts={use: class_shift, name: "../../up", occurrences: {sweep: [1, 2]}}'
+    shifts = 'shifts={use: class_shift, name: "../../<script>=a_b", occurrences: {sweep: [1, 2]}}'
     finished = zoo("run", tiny, f"methods=[{methods}]", shifts, "--out", "out")
     assert finished.status == 0 and "[red]x" in finished.out and "\x1b" not in finished.out
     assert "<script>" not in Path("out/report.html").read_text()

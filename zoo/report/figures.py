@@ -71,7 +71,8 @@ def _curves(panels: dict[str, pd.DataFrame], axis: str) -> Figure:
                 color="black" if is_baseline else colours[place % len(colours)],
                 linestyle="--" if is_baseline else "-",
                 marker="" if is_baseline else "osD^v"[place % 5],
-                markersize=4,
+                markersize=5,
+                markerfacecolor="none",  # So that lines which coincide both show.
                 zorder=3 if is_baseline else 2,
             )
         ticks = sorted(rows["x"].unique())

@@ -29,6 +29,9 @@ def print_summary(results: Results) -> None:
     for status, rows in results.table.drop_duplicates(CELL).groupby("status"):
         if status != "ok":
             out.print(f"Cells {status}: {len(rows)}. Running the recipe again retries them.")
+    failed = results.table[results.table["status"] == "failed"]
+    for method, error in failed[["method", "error"]].drop_duplicates().itertuples(index=False):
+        out.print(printable(f"  {method}: {error}"))
 
 
 def _grids(table: Table, width: int) -> list[Grid]:
