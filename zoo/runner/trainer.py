@@ -11,6 +11,7 @@ from torch import Tensor
 from zoo.contracts.activations import Activations
 from zoo.contracts.batch import Labelled, labelled
 from zoo.contracts.model import Model
+from zoo.contracts.split import Split
 from zoo.contracts.training import Training
 from zoo.errors import ZooError
 from zoo.files import replacing
@@ -106,6 +107,10 @@ class Trainer:
 
     def _images(self, part: str, epoch: int) -> Labelled:
         split = getattr(self.parts, part)
+        if self.phase.order is not None:
+            # Repeated to the training images' number, validation images fall into blocks as
+            # long as theirs. Far shorter ones would select against memory.
+            split = Split.join([split] * max(len(self.parts.train) // len(split), 1))
         return labelled(
             draw(split, self.phase.order, self.seed, self.phase.title, epoch), self.source
         )
