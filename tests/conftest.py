@@ -100,7 +100,13 @@ def install(tmp_path, monkeypatch):
         for module in modules:
             sys.modules.pop(module, None)
         caches = (registry.entries, identity.code_version, planner._hash)
-        for cached in (*caches, sources.syntax, sources._locate, sources._imports):
+        for cached in (
+            *caches,
+            sources.syntax,
+            sources._locate,
+            sources._find_spec,
+            sources._imports,
+        ):
             cached.cache_clear()
 
     def install(package, code, **kinds):

@@ -5,12 +5,14 @@ from functools import cache
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
+_find_spec = cache(find_spec)
+
 
 @cache
 def _locate(module: str) -> Path | None:
     top, *rest = module.split(".")
     try:
-        spec = find_spec(top)
+        spec = _find_spec(top)
     except ValueError:  # A script or a notebook has no spec.
         return None
     if spec is None:

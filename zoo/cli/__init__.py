@@ -1,45 +1,15 @@
-"""The `zoo` command. Each subcommand imports its heavy modules when it runs."""
+"""The `zoo` command."""
 
 import sys
-from importlib.metadata import version
-from typing import Annotated
 
-import typer
-
-from zoo.cli import copy, listing, report, run, schema, show, validate
 from zoo.errors import ZooError
-from zoo.registry import DISTRIBUTION
 from zoo.terminal import say
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command("run")(run.run)
-app.command("report")(report.report)
-app.command("list")(listing.listing)
-app.command("show")(show.show)
-app.command("validate")(validate.validate)
-app.command("copy")(copy.copy)
-app.command("schema")(schema.schema)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"zoo {version(DISTRIBUTION)}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Find out which adaptation method helps an image classifier on shifted data."""
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 1 when something failed, and 2 for bad input."""
     try:
-        app(arguments, prog_name="zoo")
+        _dispatch(sys.argv[1:] if arguments is None else arguments)
     except ZooError as error:
         say(str(error), style="red")
         sys.exit(2)
@@ -47,3 +17,16 @@ def main(arguments: list[str] | None = None) -> None:
         place = f": {error.filename}" if error.filename else ""
         say(f"{error.strerror or error}{place}. Finished work is kept.", style="red")
         sys.exit(1)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    words = [word for word in arguments if word != "--json"]
+    # Building the parser takes longer than a plain listing does.
+    if arguments[:1] == ["list"] and len(words) <= 2 and all(map(str.isalpha, words)):
+        from zoo.cli.catalogue import print_catalogue
+
+        print_catalogue(words[1] if words[1:] else None, as_json="--json" in arguments)
+        sys.exit(0)
+    from zoo.cli.app import app
+
+    app(arguments, prog_name="zoo")
