@@ -147,6 +147,14 @@ def test_a_closed_unit_does_not_coast_on_its_momentum(plain, stepped, seen_by):
         assert torch.equal(was[::2], now[::2]) and not torch.equal(was[1::2], now[1::2])
 
 
+def test_surprise_leaves_batch_statistics_alone(model, seen_by):
+    data, method = seen_by(model), Surprise(alpha=-1, beta=99, epochs=2, lr=1e-3)
+    method = method.begin(model, method.calibrate(deepcopy(model), Source(data, data)))
+    method.fit(Target(support=data))
+    assert moved_layers(model, method.model) == list(model.layers)
+    torch.testing.assert_close(dict(method.model.named_buffers()), dict(model.named_buffers()))
+
+
 def test_habituation_frees_the_children(plain, stepped):
     assert moved_layers(plain, stepped(lambda x: x / 4, 2, lr=1e-3).model) == ["conv1"]
     assert "conv2" in moved_layers(plain, stepped(lambda x: x / 4, 2, lr=1e-3, habituation=1).model)

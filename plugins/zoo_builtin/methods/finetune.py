@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from zoo import Batch, Logits, Model, Target, ZooError
 from zoo_builtin.parts.few_shot import MOMENTUM, FewShot, distances, loss_of
-from zoo_builtin.parts.norms import affines
+from zoo_builtin.parts.norms import affines, batch_norms
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ def fit_layers(method: FewShot, names: tuple[str, ...], target: Target) -> Fit:
             optimizer.zero_grad()
             return loss
 
-        target.shared[key] = Fit(model, stage, method.descend(model, target, stage, trained, step))
+        norms = [n for n in batch_norms(model) if any(p.requires_grad for p in n.parameters())]
+        epochs = method.descend(model, target, stage, trained, step, norms)
+        target.shared[key] = Fit(model, stage, epochs)
     return target.shared[key]
 
 

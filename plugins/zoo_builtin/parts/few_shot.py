@@ -11,7 +11,6 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from zoo import Labelled, Logits, Method, Model, Outcome, Target
-from zoo_builtin.parts.norms import batch_norms
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,16 +65,21 @@ class FewShot(Method):
         return replace(self, epochs=2, validation_images=64)
 
     def descend(
-        self, model: Model, target: Target, stage: int, trained: Sequence[Tensor], step: Step
+        self,
+        model: Model,
+        target: Target,
+        stage: int,
+        trained: Sequence[Tensor],
+        step: Step,
+        norms: Sequence[nn.Module] = (),
     ) -> int:
-        """Fit the `trained` tensors, which all lie in or after `stage`. Returns the epochs run."""
+        """Fit the `trained` tensors, which all lie in or after `stage`. Returns the epochs run.
+
+        Only the batch normalisations in `norms` follow the support set's statistics.
+        """
         assert target.support is not None
         support, rng = target.support, np.random.default_rng(0)
         batches = ceil(len(support) / self.batch_size)
-        # Batch normalisation follows the target only in layers that are being trained.
-        norms = [
-            n for n in batch_norms(model) if any(p is t for p in n.parameters() for t in trained)
-        ]
         state = [*trained, *(buffer for norm in norms for buffer in norm.buffers())]
         best, lowest, stale, epochs = [tensor.detach().clone() for tensor in state], inf, 0, 0
         while epochs < self.epochs and stale < self.patience:

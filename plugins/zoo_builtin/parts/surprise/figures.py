@@ -51,7 +51,7 @@ def _map(outcomes: Sequence[Outcome]) -> Figure:
         axes.set(yticks=[], title=f"{outcome.shift}: {outcome.arrays['surprised_share']:.0%}")
     for axes in grid[len(outcomes) :]:
         axes.set_axis_off()
-    figure.colorbar(image, ax=grid, label="surprise").ax.axhline(alpha, color="red")
+    figure.colorbar(image, ax=grid, label="surprise", format="%g").ax.axhline(alpha, color="red")
     return figure
 
 
@@ -78,7 +78,7 @@ def _patches(outcome: Outcome) -> Figure:
     figure = Figure((4.5, 0.65 * len(layers)), layout="constrained")
     rows = figure.subplots(len(layers), squeeze=False)[:, 0]
     for axes, (layer, patches) in zip(rows, layers.items(), strict=True):
-        framed = np.pad(patches, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=255)
+        framed = np.pad(patches, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=128)
         axes.imshow(np.hstack(list(framed)), interpolation="nearest")
         axes.set(xticks=[], yticks=[], frame_on=False)
         axes.set_ylabel(layer, rotation=0, ha="right", va="center")
