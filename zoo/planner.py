@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -141,7 +142,8 @@ def plan(recipe: Recipe) -> Plan:
     """The recipe's cells. Reads no data and no weights."""
     sources = (recipe.holdouts, recipe.backbones, recipe.trainings, recipe.seeds)
     streams = (recipe.shifts, range(recipe.repeats), recipe.shots, recipe.batch_sizes)
-    count = prod(map(len, sources)) * prod(map(len, streams)) * len(recipe.methods)
+    axes: tuple[Sized, ...] = sources + streams + (recipe.methods,)
+    count = prod(map(len, axes))
     if count > MAX_CELLS:
         raise ZooError(f"The recipe has {count:,} cells; a run has at most {MAX_CELLS:,}.")
     cells = []
