@@ -13,6 +13,6 @@ methods:
   - bn
   - {use: tent, optimizer: adam, lr: 1e-3}
   # This one first fits to `shots` labelled images of each class.
-  - {use: surprise, epochs: 20}
+  - {use: surprise, epochs: 20, lr: 0.01}
 shots: 3
 baseline: static
