@@ -130,8 +130,13 @@ class Images:
                 seed = np.random.default_rng([step.seed, number, which]).integers(2**62)
                 generator = torch.Generator(images.device).manual_seed(int(seed))
                 images = step.alter(images, generator).clamp(0, 1)
-            chunk[rows] = (images * 255).round().byte().permute(0, 2, 3, 1)
+            chunk[rows] = to_bytes(images)
         return chunk
+
+
+def to_bytes(images: Tensor) -> Tensor:
+    """Float (N, 3, H, W) images in [0, 1] as uint8 (N, H, W, 3)."""
+    return (images * 255).round().byte().permute(0, 2, 3, 1)
 
 
 def _to_float(pixels: Tensor) -> Tensor:

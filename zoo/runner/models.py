@@ -66,7 +66,8 @@ class Models:
         if path not in self._calibrations:
             source = self.get(plan)
             with locked(path.parent, f"calibrating {plan.title}"):
-                if _read(path) is None:
+                stored = _read(path)
+                if stored is None:
                     torch.manual_seed(seed_from(plan.seed, "calibrate"))
                     train, validation = (
                         labelled(draw(part, None, plan.seed, "calibrate"), source)
@@ -75,7 +76,7 @@ class Models:
                     _write(
                         path, method.calibrate(deepcopy(source.model), Source(train, validation))
                     )
-                stored = _read(path) or {}
+                    stored = _read(path) or {}
             self._calibrations[path] = {name: t.to(self.device) for name, t in stored.items()}
         return self._calibrations[path]
 
@@ -83,7 +84,8 @@ class Models:
         folder = _folder(self.data, plan)
         path = folder / "model.safetensors"
         with locked(folder, f"training {plan.title}"):
-            if _read(path) is None:
+            weights = _read(path)
+            if weights is None:
                 model = self._starting_point(plan)
                 trainer = Trainer(
                     Activations(model, self._memory), plan.phases[-1], self.parts, plan.seed
@@ -92,11 +94,12 @@ class Models:
                 write(folder / "history.json", json.dumps({"model": plan.title, "epochs": history}))
                 _write(path, model.state_dict())
                 (folder / "checkpoint.pt").unlink()
+                weights = _read(path) or {}
         # Always from the file, so that a first run and a later one hold the very same model.
         model = self._blank(plan, pretrained=False)
         for phase in plan.phases:
             phase.extend(model)
-        model.load_state_dict(_read(path) or {})
+        model.load_state_dict(weights)
         return self._placed(model).eval().requires_grad_(False)
 
     def _starting_point(self, plan: ModelPlan) -> Model:

@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 import torch
 
-from zoo.contracts.images import Pixels
+from zoo.contracts.images import Pixels, to_bytes
 from zoo.contracts.shift import Holdout
 from zoo.errors import ZooError
 from zoo.planner import Cell, Plan
@@ -131,5 +131,4 @@ class Run:
 def _samples(episode: Episode) -> np.ndarray:
     """A few images from along the stream, as uint8 (N, H, W, 3)."""
     places = np.linspace(0, len(episode.stream) - 1, SAMPLES).astype(int)
-    images = episode.stream._images.read(places)
-    return (images * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
+    return to_bytes(episode.stream._images.read(places)).cpu().numpy()

@@ -47,6 +47,15 @@ def _read(pointers, inside):
 
 
 @triton.jit
+def _rule(eta, A, B, C, D, E, row, inside):
+    """One row's eta, its a to d with eta multiplied in, and its e."""
+    rate, e = _read(eta + row, inside), _read(E + row, inside)
+    a, b = rate * _read(A + row, inside), rate * _read(B + row, inside)
+    c, d = rate * _read(C + row, inside), rate * _read(D + row, inside)
+    return rate, a, b, c, d, e
+
+
+@triton.jit
 def _enter(slot, fresh, inputs, columns, inside, w, momentum):
     """The state that a step begins with."""
     if slot >= 0:
@@ -72,9 +81,7 @@ def forward_kernel(
 ):  # fmt: skip
     j, columns = tl.program_id(0), tl.arange(0, BLOCK)
     inside, row = columns < inputs, j * inputs + columns
-    rate, e = _read(eta + row, inside), _read(E + row, inside)
-    a, b = rate * _read(A + row, inside), rate * _read(B + row, inside)
-    c, d = rate * _read(C + row, inside), rate * _read(D + row, inside)
+    _rate, a, b, c, d, e = _rule(eta, A, B, C, D, E, row, inside)
     w, momentum = _read(weight + row, inside), _read(delta + row, inside)
     for t in range(steps):
         now, slot = _read(x + t * inputs + columns, inside), tl.load(slots + t * outputs + j)
@@ -97,9 +104,7 @@ def backward_kernel(
     past_momentum = past_w + steps * inputs
     for j in range(tl.program_id(0), outputs, tl.num_programs(0)):
         row = j * inputs + columns
-        rate, e = _read(eta + row, inside), _read(E + row, inside)
-        a, b = rate * _read(A + row, inside), rate * _read(B + row, inside)
-        c, d = rate * _read(C + row, inside), rate * _read(D + row, inside)
+        rate, a, b, c, d, e = _rule(eta, A, B, C, D, E, row, inside)
         w, momentum = _read(weight + row, inside), _read(delta + row, inside)
         for t in range(steps):
             now, slot = _read(x + t * inputs + columns, inside), tl.load(slots + t * outputs + j)

@@ -32,9 +32,9 @@ class Fit:
 def chosen_parameters(model: Model, names: tuple[str, ...]) -> list[nn.Parameter]:
     """The parameters of these layers, in the model's order."""
     groups = {name.lower(): list(layer.parameters()) for name, layer in model.layers.items()}
-    groups |= {"all": list(model.parameters())} | (
-        {"norm": affines(model)} if affines(model) else {}
-    )
+    groups["all"] = list(model.parameters())
+    if norms := affines(model):
+        groups["norm"] = norms
     if unknown := [name for name in names if name.lower() not in groups]:
         raise ZooError(f"it has no layer '{unknown[0]}'. Choose from: {', '.join(groups)}.")
     wanted = {parameter for name in names for parameter in groups[name.lower()]}
