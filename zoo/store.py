@@ -143,6 +143,10 @@ class RunFolder:
         with replacing(self.path / "samples" / f"{key}.npy") as file:
             np.save(file, images)
 
+    def has_samples(self, key: str) -> bool:
+        """Whether `samples` would give any."""
+        return (self.path / "samples" / f"{key}.npy").exists()
+
     def samples(self, key: str) -> np.ndarray | None:
         """A few images of a shift, once a cell has run on it."""
         path = self.path / "samples" / f"{key}.npy"

@@ -21,7 +21,7 @@ class Batch:
 
     Nothing is computed until it is read. `features`, `logits` and `entering` are computed
     once per image and shared between cells, so a method that leaves layers frozen should
-    start from them.
+    start from them. Batches of the same images of one stream are equal, so can key a cache.
     """
 
     _images: Images
@@ -30,6 +30,16 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self._positions)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Batch) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @property
+    def _identity(self) -> tuple[object, ...]:
+        return self._images, self._source, self._positions.tobytes()
 
     def __getitem__(self, positions: slice | np.ndarray) -> Self:
         return replace(self, _positions=self._positions[positions])

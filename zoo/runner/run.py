@@ -99,7 +99,7 @@ class Run:
             for cell in group:
                 with self._reporting_failure(cell, folder):
                     folder.save(cell.key, *run_cell(cell, episode, models))
-                    if folder.samples(samples) is None:
+                    if not folder.has_samples(samples):
                         folder.save_samples(samples, _samples(episode))
                 task.advance()
 

@@ -1,7 +1,7 @@
 """Fine-tune chosen layers on the support set."""
 
 from copy import deepcopy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Annotated
 
 import numpy as np
@@ -22,11 +22,14 @@ class Fit:
     stage: int
     """The first stage that differs from the source's."""
     epochs: int
+    _predicted: dict[Batch, Logits] = field(default_factory=dict)
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> Logits:
-        """Start from the cached output of the frozen layers."""
-        return self.model(batch.entering(self.stage), self.stage)
+        """Start from the cached output of the frozen layers, and score a batch only once."""
+        if batch not in self._predicted:
+            self._predicted[batch] = self.model(batch.entering(self.stage), self.stage)
+        return self._predicted[batch]
 
 
 def chosen_parameters(model: Model, names: tuple[str, ...]) -> list[nn.Parameter]:
@@ -44,7 +47,7 @@ def chosen_parameters(model: Model, names: tuple[str, ...]) -> list[nn.Parameter
 def fit_layers(method: FewShot, names: tuple[str, ...], target: Target) -> Fit:
     """Fit a copy of the method's model, unless another cell has made this very fit."""
     lr = method.lr or (0.01 if "all" in map(str.lower, names) else 0.1)
-    settings = (getattr(method, field.name) for field in fields(FewShot) if field.name != "lr")
+    settings = (getattr(method, f.name) for f in fields(FewShot) if f.name != "lr")
     key = (Fit, frozenset(map(str.lower, names)), lr, *settings)
     if key not in target.shared:
         model = deepcopy(method.model)
