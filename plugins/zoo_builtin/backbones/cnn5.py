@@ -37,8 +37,24 @@ class Cnn5(Backbone):
             size = (size + 4 - kernel) // 2 + 1
         linear = [nn.Flatten(), nn.Linear(256 * size * size, 128)]
         layers["fc1"] = self._layer(linear, nn.BatchNorm1d(128), 0.5)
-        return Network(nn.Sequential(layers), 128, mean=(0.5,) * 3, std=(0.5,) * 3)
+        return Network(
+            nn.Sequential(layers).apply(_initialise), 128, mean=(0.5,) * 3, std=(0.5,) * 3
+        )
+
+    def head(self, width: int, outputs: int) -> nn.Module:
+        return nn.Linear(width, outputs).apply(_initialise)
 
     def _layer(self, weights: list[nn.Module], norm: nn.Module, dropout: float) -> nn.Module:
         norms = [norm] if self.batch_norm else []
         return nn.Sequential(*weights, *norms, nn.ReLU(inplace=True), Dropout(dropout))
+
+
+def _initialise(module: nn.Module) -> None:
+    """Xavier's weights, as in the authors' code.
+
+    The rows of unseen classes keep their first values, and a fit of fc1 must tell those apart.
+    torch's own are half as large, and then such a fit silences the layer instead.
+    """
+    if isinstance(module, nn.Conv2d | nn.Linear) and module.bias is not None:
+        nn.init.xavier_uniform_(module.weight)
+        nn.init.zeros_(module.bias)
