@@ -6,7 +6,6 @@ from dataclasses import replace
 from torch import nn
 
 from zoo import Backbone, Network
-from zoo_builtin.backbones.cpu_layers import skip_padding
 from zoo_builtin.backbones.timm_model import timm_network
 
 
@@ -23,7 +22,7 @@ class ResNet18(Backbone):
             **{name: part[name] for name in ("layer1", "layer2", "layer3", "layer4")},
             pool=part["global_pool"],
         )
-        return replace(network, body=skip_padding(nn.Sequential(stages)))
+        return replace(network, body=nn.Sequential(stages))
 
     def head(self, width: int, outputs: int) -> nn.Module:
         return nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, outputs))

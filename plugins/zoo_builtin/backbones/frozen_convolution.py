@@ -1,0 +1,54 @@
+"""Quicker 3 x 3 convolutions on a CPU, for as long as their weights stay as they are."""
+
+from math import ceil
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from zoo_builtin.backbones.cpu_layers import SmallMapConv2d, skip_padding
+from zoo_builtin.kernels.winograd import Winograd
+
+FEWEST_CHANNELS, FEWEST_TILES = 32, 16
+"""Below these, in a layer or in a batch of maps, torch's own convolution is as quick."""
+
+
+class FrozenConv2d(SmallMapConv2d):
+    """Takes Winograd's way from the second time that it meets the same frozen weights."""
+
+    _met: tuple[object, Winograd] | None = None
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self._suits(input):
+            return super().forward(input)
+        weight = self.weight.detach()
+        # A change made through `.data` leaves the version as it was, so the sum is compared too.
+        state = (weight.data_ptr(), weight._version, weight.sum().item())
+        if self._met is None or self._met[0] != state:
+            self._met = state, Winograd(weight)
+            return super().forward(input)
+        output = self._met[1](input)
+        return output if self.bias is None else output + self.bias[:, None, None]
+
+    def _suits(self, input: Tensor) -> bool:
+        return (
+            not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+            and type(input) is Tensor
+            and input.is_cpu
+            and input.dtype == torch.float32
+            and not (self.weight.requires_grad or torch.is_autocast_enabled("cpu"))
+            and min(self.weight.shape[:2]) >= FEWEST_CHANNELS
+            and min(input.shape[2:]) >= 2
+            and len(input) * ceil(input.shape[2] / 4) * ceil(input.shape[3] / 4) >= FEWEST_TILES
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_met": None}
+
+
+def quicken(module: nn.Module) -> nn.Module:
+    """Make the module's plain 3 x 3 convolutions `FrozenConv2d`s."""
+    for part in skip_padding(module).modules():
+        if type(part) is SmallMapConv2d:
+            part.__class__ = FrozenConv2d
+    return module
