@@ -63,9 +63,15 @@ class Cell:
     shift: Choice[Shift]
     repeat: int
     shots: int
-    batch_size: int
+    usual_batch: int
+    """The recipe's batch size."""
     method: Choice[Method]
     split: str
+
+    @property
+    def batch_size(self) -> int:
+        """How many images arrive at once."""
+        return self.shift.component.batch_size or self.usual_batch
 
     @property
     def coordinates(self) -> dict[str, Any]:

@@ -22,8 +22,8 @@ class Collection:
 
     read: Callable[[int], Image]
     """Open one image, in any mode and size. Called from several threads."""
-    fingerprint: str
-    """Changes whenever any image does, and not when the files move."""
+    fingerprint: str | Callable[[], str]
+    """Changes whenever any image does, and not when the files move. A function, if it is slow."""
     labels: Mapping[str, np.ndarray]
     """For each head, every image's index into `classes`. One head is named `class`."""
     classes: Mapping[str, Sequence[str]]
@@ -44,6 +44,8 @@ class Dataset(Component, ABC):
 
     size: Annotated[int, Field(ge=8, le=1024)] = 224
     """Images are resized to a square of this many pixels a side."""
+    crop: Annotated[float, Field(ge=0.1, le=1)] | None = None
+    """Keep a central square of this share of the shorter side. By default, stretch the whole."""
     skip_unreadable: bool = False
     """Leave out truncated or empty image files, instead of stopping."""
 

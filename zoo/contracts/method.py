@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from zoo.contracts.component import Component
+from zoo.errors import ZooError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -57,7 +58,7 @@ class Method(Component, ABC):
     """Every moment is optional but `predict`. Each cell gets a fresh instance.
 
     The moments, in order: `backbone` and `training`; `check`; `calibrate`; then for each
-    cell `start`, `fit`, `predict` for every batch, and `arrays`.
+    cell `start`, `fit`, `predict` for every batch, and `arrays`, `explain` and `export`.
     """
 
     needs: ClassVar[str] = ""
@@ -123,6 +124,14 @@ class Method(Component, ABC):
     def arrays(self) -> Mapping[str, np.ndarray]:
         """Anything to store with the cell's predictions."""
         return {}
+
+    def explain(self) -> str:
+        """In a sentence, what it has decided so far. Reports and `zoo adapt` show it."""
+        return ""
+
+    def export(self) -> Model:
+        """The adapted model as it stands, to classify each image alone from now on."""
+        raise ZooError("its state cannot be exported: it is more than a model's weights.")
 
     @classmethod
     def figures(cls, outcomes: Sequence[Outcome]) -> Iterator[tuple[str, Figure]]:

@@ -25,6 +25,11 @@ class Shift(Component, ABC):
         """`low` if it changes how images look, `high` if what they show. Reports group by it."""
         return None
 
+    @property
+    def batch_size(self) -> int | None:
+        """How many of its images arrive at once, if not the recipe's `batch_size`."""
+        return None
+
     @abstractmethod
     def apply(self, split: Split, rng: np.random.Generator) -> Split:
         """The shifted split. `split` arrives in random order; draw only from `rng`."""

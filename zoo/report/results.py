@@ -11,6 +11,7 @@ from zoo.files import write
 from zoo.store import RunFolder
 
 CELL = ["data", "holdout", "backbone", "shift", "shots", "batch_size", "method", "seed", "repeat"]
+PLACE = [*CELL, "usual_batch", "split", "head"]
 COLUMNS = [
     *CELL,
     *("head", "accuracy", "n", "seconds", "oracle", "offline", "source_accuracy"),
@@ -50,9 +51,9 @@ class Results:
         finished_first = table.sort_values(
             "status", key=lambda status: status != "ok", kind="stable"
         )
-        table = finished_first.drop_duplicates([*CELL, "split", "head", "request"]).sort_index()
+        table = finished_first.drop_duplicates([*PLACE, "request"]).sort_index()
         # One label for two different cells would pool them in a mean.
-        if table.duplicated([*CELL, "split", "head"]).any():
+        if table.duplicated(PLACE).any():
             where = [run.folder.path.name for run in runs]
             table["backbone"] += [f" (run {place + 1}: {where[place]})" for place in table["run"]]
         return cls(runs, table)
@@ -63,7 +64,7 @@ class Results:
 
     def write_csv(self, path: Path) -> None:
         """Write the table, with text that a spreadsheet would run marked as text."""
-        table = self.table[COLUMNS].copy()
+        table = self.table.drop_duplicates([*CELL, "split", "head"])[COLUMNS].copy()
         for column in ("data", "holdout", "backbone", "shift", "method", "head", "error"):
             table[column] = table[column].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
         write(path, table.to_csv(index=False, lineterminator="\n"))

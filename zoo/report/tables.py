@@ -7,7 +7,7 @@ import pandas as pd
 
 from zoo.report.results import Results
 
-SETTING = ["data", "holdout", "backbone", "shots", "batch_size", "split"]
+SETTING = ["data", "holdout", "backbone", "shots", "usual_batch", "split"]
 """Cells that differ in any of these are never pooled."""
 
 HARM = 0.01
@@ -67,7 +67,7 @@ def grouped(
             varies = whole[key].nunique() > 1
             if key == "shots":
                 words += [f"{value} shots"] if value or varies else []
-            elif key == "batch_size":
+            elif key == "usual_batch":
                 words += [f"batches of {value}"] * varies
             elif key == "split":
                 words += [f"{value} split"] * (varies or value != "test")

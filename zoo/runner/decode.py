@@ -20,6 +20,7 @@ from zoo.identity import code_version, digest
 from zoo.progress import Task, note
 
 FORMAT = 1
+MOST_PIXELS = 120 * 10**6
 _CHUNK = 32
 
 
@@ -34,36 +35,53 @@ class Decoded:
     """A hash of the pixels and labels."""
 
 
-def as_shown(image: Image.Image, size: int) -> np.ndarray:
+def as_shown(image: Image.Image, size: int, crop: float | None = None) -> np.ndarray:
     """An image as a viewer shows it (upright, 8-bit RGB, on white), resized to a square."""
+    if image.width * image.height > MOST_PIXELS:
+        raise ZooError(f"larger than the limit of {MOST_PIXELS // 10**6} megapixels")
     image.draft("RGB", (2 * size, 2 * size))  # Large JPEGs decode at a fraction of the cost.
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BICUBIC))
+    image = image.convert("RGB")
+    if crop:
+        return np.asarray(ImageOps.fit(image, (size, size), bleed=(1 - crop) / 2))
+    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
 
 
-def decode(dataset: Dataset) -> Decoded:
-    """The dataset's images, from the cache if they are there."""
-    collection, size = dataset.load(), dataset.size
-    key = digest(FORMAT, collection.fingerprint, len(collection), size, code_version(type(dataset)))
+def reason(error: Exception) -> str:
+    """Why an image could not be read."""
+    if isinstance(error, UnidentifiedImageError):
+        return "empty, or not an image"
+    return getattr(error, "strerror", None) or str(error)
+
+
+def decode(
+    dataset: Dataset,
+    collection: Collection | None = None,
+    skip: str = "set data.skip_unreadable=true",
+) -> Decoded:
+    """The dataset's images, or those of a part of it, from the cache if they are there."""
+    collection, size = collection or dataset.load(), dataset.size
+    content = _fingerprint(collection)
+    key = digest(FORMAT, content, len(collection), size, dataset.crop, code_version(type(dataset)))
     folder = cache_folder("images", key)
     with locked(folder, "decoding these images"):
-        record = _record(folder, len(collection), size) or _fill(folder, collection, size)
+        record = _record(folder, len(collection), size) or _fill(folder, collection, dataset)
 
-    unreadable = {int(place): reason for place, reason in record["unreadable"].items()}
+    unreadable = {int(place): why for place, why in record["unreadable"].items()}
     names = [
-        f"  {collection.files[place] if collection.files else f'image {place}'}: {reason}"
-        for place, reason in unreadable.items()
+        f"  {collection.files[place] if collection.files else f'image {place}'}: {why}"
+        for place, why in unreadable.items()
     ]
     if len(unreadable) == len(collection) or (unreadable and not dataset.skip_unreadable):
-        advice = "Repair or remove them, or set data.skip_unreadable=true."
+        advice = f"Repair or remove them, or {skip}."
         raise ZooError("\n".join([f"{len(names)} images cannot be read:", *names, advice]))
     if unreadable:
         note("\n".join([f"Skipping {len(names)} images that cannot be read:", *names]))
-        collection = _only(collection, np.delete(np.arange(len(collection)), list(unreadable)))
+        collection = only(collection, np.delete(np.arange(len(collection)), list(unreadable)))
 
     shape = (len(collection), size, size, 3)
     columns = {**collection.labels, **collection.tags, "reserved": collection.reserved}
@@ -85,7 +103,8 @@ def _record(folder: Path, count: int, size: int) -> dict[str, Any] | None:
         return None
 
 
-def _fill(folder: Path, collection: Collection, size: int) -> dict[str, Any]:
+def _fill(folder: Path, collection: Collection, dataset: Dataset) -> dict[str, Any]:
+    size = dataset.size
     needed = len(collection) * size * size * 3
     if needed > shutil.disk_usage(folder).free:
         raise OSError(errno.ENOSPC, f"The decoded images need {needed / 1e9:.1f} GB in {folder}")
@@ -95,11 +114,9 @@ def _fill(folder: Path, collection: Collection, size: int) -> dict[str, Any]:
         images = []
         for place in range(first, min(first + _CHUNK, len(collection))):
             try:
-                images.append(as_shown(collection.read(place), size).tobytes())
-            except UnidentifiedImageError:
-                unreadable[place] = "empty, or not an image"
+                images.append(as_shown(collection.read(place), size, dataset.crop).tobytes())
             except Exception as error:  # Each decoder has errors of its own.
-                unreadable[place] = str(error)
+                unreadable[place] = reason(error)
         return b"".join(images)
 
     content, workers = hashlib.sha256(), min(os.cpu_count() or 1, 32)
@@ -120,9 +137,15 @@ def _fill(folder: Path, collection: Collection, size: int) -> dict[str, Any]:
     return record
 
 
-def _only(collection: Collection, kept: np.ndarray) -> Collection:
+def _fingerprint(collection: Collection) -> str:
+    return collection.fingerprint() if callable(collection.fingerprint) else collection.fingerprint
+
+
+def only(collection: Collection, kept: np.ndarray) -> Collection:
+    """The images at these positions."""
     return replace(
         collection,
+        fingerprint=lambda: digest(_fingerprint(collection), kept.tolist()),
         read=lambda place: collection.read(int(kept[place])),
         labels={head: column[kept] for head, column in collection.labels.items()},
         tags={name: column[kept] for name, column in collection.tags.items()},

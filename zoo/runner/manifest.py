@@ -58,6 +58,7 @@ def manifest(plan: Plan, data: Decoded, device: torch.device) -> dict[str, Any]:
             | {
                 "oracle": cell.method.component.oracle,
                 "offline": cell.method.component.offline(cell.shots),
+                "usual_batch": cell.usual_batch,
                 "key": cell.key,
                 "request": cell.request,
             }

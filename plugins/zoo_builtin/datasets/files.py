@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from io import BytesIO
 from pathlib import Path
 from typing import IO
@@ -24,17 +25,19 @@ class Files:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._archive: ZipFile | None = None
-        if root.is_dir():
-            names = _walk(root)
-        elif not root.exists():
-            raise ZooError(f"{root} does not exist. Set data.root to a folder or a zip file.")
-        else:
+        if not root.exists():
+            raise ZooError(f"{root} does not exist. Give a folder or a zip file.")
+        if not root.is_dir():
             try:
                 self._archive = ZipFile(root)
             except (BadZipFile, OSError) as error:
                 raise ZooError(f"{root} is no folder and no complete zip file: {error}") from error
-            names = [name for name in self._archive.namelist() if not name.endswith("/")]
-        self.names = sorted(name for name in names if not _is_clutter(name))
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Every file but for clutter, sorted."""
+        names = self._archive.namelist() if self._archive else _walk(self.root)
+        return sorted(name for name in names if not (name.endswith("/") or _is_clutter(name)))
 
     def images(self) -> list[str]:
         """The names of the image files."""

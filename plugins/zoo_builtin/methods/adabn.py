@@ -43,3 +43,6 @@ class Adabn(Mapped):
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self.map_of(self.model)
+
+    def export(self) -> Model:
+        return self.model

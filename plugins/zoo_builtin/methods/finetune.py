@@ -44,28 +44,34 @@ def chosen_parameters(model: Model, names: tuple[str, ...]) -> list[nn.Parameter
     return [parameter for parameter in model.parameters() if parameter in wanted]
 
 
+def train_layers(
+    method: FewShot, model: Model, names: tuple[str, ...], lr: float, target: Target
+) -> Fit:
+    """Fit these layers in place. Those before them must still be the source's."""
+    trained = [parameter.requires_grad_() for parameter in chosen_parameters(model, names)]
+    thawed = [any(p.requires_grad for p in stage.parameters()) for stage in model.stages]
+    stage = [*thawed, True].index(True)
+    optimizer = torch.optim.SGD(trained, lr, momentum=MOMENTUM)
+
+    def step(x: Tensor, labels: dict[str, Tensor]) -> Tensor:
+        loss = loss_of(model(x, stage), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    norms = [n for n in batch_norms(model) if any(p.requires_grad for p in n.parameters())]
+    epochs = method.descend(model, target, stage, trained, step, norms)
+    return Fit(model, stage, epochs)
+
+
 def fit_layers(method: FewShot, names: tuple[str, ...], target: Target) -> Fit:
     """Fit a copy of the method's model, unless another cell has made this very fit."""
     lr = method.lr or (0.01 if "all" in map(str.lower, names) else 0.1)
     settings = (getattr(method, f.name) for f in fields(FewShot) if f.name != "lr")
     key = (Fit, frozenset(map(str.lower, names)), lr, *settings)
     if key not in target.shared:
-        model = deepcopy(method.model)
-        trained = [parameter.requires_grad_() for parameter in chosen_parameters(model, names)]
-        thawed = [any(p.requires_grad for p in stage.parameters()) for stage in model.stages]
-        stage = [*thawed, True].index(True)
-        optimizer = torch.optim.SGD(trained, lr, momentum=MOMENTUM)
-
-        def step(x: Tensor, labels: dict[str, Tensor]) -> Tensor:
-            loss = loss_of(model(x, stage), labels)
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            return loss
-
-        norms = [n for n in batch_norms(model) if any(p.requires_grad for p in n.parameters())]
-        epochs = method.descend(model, target, stage, trained, step, norms)
-        target.shared[key] = Fit(model, stage, epochs)
+        target.shared[key] = train_layers(method, deepcopy(method.model), names, lr, target)
     return target.shared[key]
 
 
@@ -86,3 +92,6 @@ class Finetune(FewShot):
 
     def arrays(self) -> dict[str, np.ndarray]:
         return distances(self.model, self.fitted.model) | {"epochs": np.array(self.fitted.epochs)}
+
+    def export(self) -> Model:
+        return deepcopy(self.fitted.model)

@@ -32,3 +32,6 @@ class Flextune(Finetune):
 
     def arrays(self) -> dict[str, np.ndarray]:
         return super().arrays() | {"layer": np.array(self.choice)}
+
+    def explain(self) -> str:
+        return f"It chose {self.choice}."

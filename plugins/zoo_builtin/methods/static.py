@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from zoo import Backbone, Batch, Logits, Method
+from zoo import Backbone, Batch, Logits, Method, Model
 
 
 class Static(Method):
@@ -16,3 +16,6 @@ class Static(Method):
 
     def predict(self, batch: Batch) -> Logits:
         return batch.logits
+
+    def export(self) -> Model:
+        return self.model

@@ -106,3 +106,6 @@ class Surprise(Mapped, FewShot):
     def arrays(self) -> dict[str, np.ndarray]:
         moved = distances(self.unadapted, self.model)
         return self.map_of(self.unadapted) | moved | {"epochs": np.array(self.epochs_run)}
+
+    def export(self) -> Model:
+        return self.model

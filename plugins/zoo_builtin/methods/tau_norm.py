@@ -5,7 +5,8 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from zoo import Batch, Logits, Method, Model, Source, ZooError
+from zoo import Batch, Logits, Method, Model, Source
+from zoo_builtin.parts.heads import classifier, require_linear_heads
 
 CANDIDATES = [step / 10 for step in range(21)]
 
@@ -22,27 +23,24 @@ class TauNorm(Method):
     """The power. By default each head takes the best of 0, 0.1, ... 2 on validation data."""
 
     def check(self, model: Model) -> None:
-        if not all(
-            isinstance(list(head.modules())[-1], nn.Linear) for head in model.heads.values()
-        ):
-            raise ZooError("its heads do not end in a linear layer.")
+        require_linear_heads(model)
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
         if self.tau is not None:
             return {name: torch.tensor(self.tau) for name in model.heads}
         features, best = source.validation.batch.features, {}
         for name, head in model.heads.items():
-            trained = _classifier(head).weight.clone()
+            trained = classifier(head).weight.clone()
             hits = []
             for tau in CANDIDATES:
-                _normalise(_classifier(head), trained, tau)
+                _normalise(classifier(head), trained, tau)
                 hits.append(int((head(features).argmax(1) == source.validation.labels[name]).sum()))
             best[name] = torch.tensor(CANDIDATES[np.argmax(hits)])
         return best
 
     def start(self) -> None:
         for name, head in self.model.heads.items():
-            _normalise(_classifier(head), _classifier(head).weight, self.calibration[name])
+            _normalise(classifier(head), classifier(head).weight, self.calibration[name])
 
     def predict(self, batch: Batch) -> Logits:
         return self.model.classify(batch.features)
@@ -50,11 +48,11 @@ class TauNorm(Method):
     def arrays(self) -> dict[str, np.ndarray]:
         return {f"tau/{name}": tau.cpu().numpy() for name, tau in self.calibration.items()}
 
-
-def _classifier(head: nn.Module) -> nn.Linear:
-    return [module for module in head.modules() if isinstance(module, nn.Linear)][-1]
+    def export(self) -> Model:
+        return self.model
 
 
 def _normalise(layer: nn.Linear, weight: Tensor, tau: float | Tensor) -> None:
     layer.weight.copy_(weight / weight.norm(dim=1, keepdim=True).clamp_min(1e-12) ** tau)
-    layer.register_parameter("bias", None)
+    if layer.bias is not None:
+        layer.bias.zero_()

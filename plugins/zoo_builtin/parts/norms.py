@@ -1,11 +1,20 @@
 """Find normalisation layers, and make batch normalisation follow the batch."""
 
+from typing import Literal
+
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 
 from zoo import ZooError
 
-__all__ = ["BatchNorm", "affines", "batch_norms", "require_batch_norm", "use_batch_statistics"]
+__all__ = [
+    "BatchNorm",
+    "affines",
+    "batch_norms",
+    "choose_statistics",
+    "require_batch_norm",
+    "use_batch_statistics",
+]
 
 
 def batch_norms(model: nn.Module) -> list[BatchNorm]:
@@ -35,8 +44,16 @@ def use_batch_statistics(model: nn.Module) -> None:
     for norm in batch_norms(model):
         if norm.track_running_stats:
             norm.track_running_stats = False
-            norm.register_forward_pre_hook(_choose_statistics)
+            norm.register_forward_pre_hook(_unless_single)
 
 
-def _choose_statistics(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+def _unless_single(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
     norm.training = inputs[0].numel() > inputs[0].shape[1]
+
+
+def choose_statistics(model: nn.Module, which: Literal["stored", "batch", "kept"]) -> None:
+    """Normalise by the stored statistics, by the batch's, or by the batch's and store them."""
+    for norm in batch_norms(model):
+        if norm.running_mean is not None:
+            norm.training, norm.track_running_stats = which != "stored", which != "batch"
+            norm.momentum = 1.0

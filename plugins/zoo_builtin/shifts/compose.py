@@ -19,6 +19,10 @@ class Compose(Shift):
         levels = {shift.level for shift in self.shifts} - {None}
         return levels.pop() if len(levels) == 1 else None
 
+    @property
+    def batch_size(self) -> int | None:
+        return min(filter(None, (shift.batch_size for shift in self.shifts)), default=None)
+
     def apply(self, split: Split, rng: np.random.Generator) -> Split:
         for shift in self.shifts:
             split = shift.apply(split, rng)

@@ -9,10 +9,10 @@ from zoo import Shift, Split, ZooError
 
 
 class Domain(Shift):
-    """One of the dataset's own shifted folders, in the classes that training saw."""
+    """One of the dataset's own domains, in the classes that training saw."""
 
     folder: str | None = None
-    """The domain's name. By default, the source's."""
+    """The domain's name. By default, whichever training did not get."""
 
     @property
     def level(self) -> Literal["low"]:
@@ -23,7 +23,8 @@ class Domain(Shift):
 
     def apply(self, split: Split, rng: np.random.Generator) -> Split:
         if self.folder is None:
-            return split
+            spare = split.reserved or split
+            return spare.take(np.isin(spare.labels["class"], split.labels["class"])) or split
         if "domain" not in split.tags:
             raise ZooError("The dataset has no domains.")
         everything = Split.join([split, split.reserved]) if split.reserved else split

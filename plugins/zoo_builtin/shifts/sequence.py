@@ -16,8 +16,14 @@ class Sequence(Compose):
     """In the order in which they arrive."""
     images: Literal["all", "divided"] = "all"
     """Each shift gets all the images, or the next equal share of them."""
+    passes: Annotated[int, Field(ge=1, le=1000)] = 1
+    """The whole sequence comes this many times, each in a new order."""
 
     def apply(self, split: Split, rng: np.random.Generator) -> Split:
+        orders = (split.take(rng.permutation(len(split))) for _ in range(self.passes - 1))
+        return Split.join([self._once(ordered, rng) for ordered in (split, *orders)])
+
+    def _once(self, split: Split, rng: np.random.Generator) -> Split:
         parts = [split] * len(self.shifts)
         if self.images == "divided":
             shares = np.array_split(np.arange(len(split)), len(self.shifts))

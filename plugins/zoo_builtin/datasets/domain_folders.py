@@ -1,0 +1,28 @@
+"""Images in `<domain>/<class>/`, as PACS, Office-Home and DomainNet come."""
+
+from pathlib import Path
+
+from zoo import Collection, Dataset, Task, ZooError
+from zoo_builtin.datasets.files import Files
+from zoo_builtin.datasets.listing import collect, folders_of
+
+
+class DomainFolders(Dataset):
+    """Your images, in folders `<domain>/<class>/`. Use the holdout `leave_domain_out`."""
+
+    root: Path
+    """A folder or zip file above the domains' folders."""
+
+    def load(self) -> Collection:
+        files = Files(self.root)
+        images = files.images()
+        names = [name for name in images if name.count("/") >= 2]
+        if not names:
+            raise ZooError(f"{self.root} has no images in folders `<domain>/<class>/`.")
+        if len(names) < len(images):
+            Task.note(
+                f"Leaving out {len(images) - len(names):,} images outside `<domain>/<class>/`"
+            )
+        folders = folders_of(names, 2)
+        classes, domains = [own[-1] for own in folders], [own[0] for own in folders]
+        return collect(files, names, {"class": classes}, {"domain": domains})

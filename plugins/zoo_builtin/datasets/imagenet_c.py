@@ -1,0 +1,83 @@
+"""The published ImageNet-C files."""
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from PIL import Image, ImageOps
+from pydantic import Field, PositiveInt
+
+from zoo import Collection, Dataset, ZooError
+from zoo_builtin.datasets.files import Files
+from zoo_builtin.datasets.listing import numbered
+
+
+class ImageNetC(Dataset):
+    """ImageNet-C: `<corruption>/<severity>/<class>/`. Its domains are named as `fog_5` is."""
+
+    citation = (
+        "Hendrycks and Dietterich, Benchmarking neural network robustness "
+        "to common corruptions and perturbations, 2019"
+    )
+
+    root: Path
+    """A folder or zip file above the corruptions' folders."""
+    source: Path
+    """Clean training images in `<class>/` folders."""
+    corruptions: tuple[str, ...] = ()
+    """Those to load. By default, all that are there."""
+    severities: tuple[Annotated[int, Field(ge=1, le=5)], ...] = (5,)
+    """Those to load."""
+    per_class: PositiveInt = 5
+    """The first images of each class in each domain. The whole set has 50."""
+    source_per_class: PositiveInt = 12
+    """The first clean images of each class."""
+
+    def load(self) -> Collection:
+        corrupted, clean = Files(self.root), Files(self.source)
+        groups: dict[tuple[str, str], list[str]] = {}
+        for name in clean.images():
+            if "/" in name:
+                groups.setdefault(("clean", name.split("/")[-2]), []).append(name)
+        if not groups:
+            raise ZooError(f"{self.source} has no images in `<class>/` folders.")
+        wanted = {name.lower() for name in self.corruptions}
+        for name in (name for name in corrupted.images() if name.count("/") >= 3):
+            kind, severity, label = name.lower().split("/")[-4:-1]
+            if severity in map(str, self.severities) and (kind in wanted or not wanted):
+                groups.setdefault((f"{kind}_{severity}", label), []).append(name)
+        found = {domain.rpartition("_")[0] for domain, _ in groups if domain != "clean"}
+        if missing := wanted - found or ({"<corruption>"} if not found else set()):
+            raise ZooError(
+                f"{self.root} has no images in {min(missing)}/{self.severities[0]}/<class>/."
+            )
+
+        rows = [
+            (domain, label, name)
+            for (domain, label), names in groups.items()
+            for name in names[: self.source_per_class if domain == "clean" else self.per_class]
+        ]
+        domains, labels, names = zip(*rows, strict=True)
+        sources = domains.count("clean")
+
+        def read(place: int) -> Image.Image:
+            if place >= sources:
+                return corrupted.image(names[place])
+            # The crop that the corrupted images were made from.
+            return ImageOps.fit(clean.image(names[place]).convert("RGB"), (256, 256)).crop(
+                (16, 16, 240, 240)
+            )
+
+        classes, numbers = numbered(labels)
+        reserved = np.arange(len(rows)) >= sources
+        part = np.where(reserved, "test", "train")
+        part[:sources:6] = "test"
+        return Collection(
+            read=read,
+            fingerprint=clean.fingerprint(names[:sources]) + corrupted.fingerprint(names[sources:]),
+            labels={"class": numbers},
+            classes={"class": classes},
+            files=[str((self.root if d != "clean" else self.source) / name) for d, _, name in rows],
+            tags={"part": part, "domain": np.array(domains)},
+            reserved=reserved,
+        )

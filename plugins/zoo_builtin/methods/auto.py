@@ -1,0 +1,131 @@
+"""Decide what changed, and adapt to just that."""
+
+from collections import Counter
+from copy import deepcopy
+from dataclasses import replace
+from typing import Self
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from zoo import Batch, Logits, Model, Source, Target
+from zoo_builtin.methods.surprise_plus import SurprisePlus
+from zoo_builtin.parts.looks import Looks
+from zoo_builtin.parts.mixes import Filtering
+from zoo_builtin.parts.moments import restore_moments
+from zoo_builtin.parts.regimes import Regime
+
+PIXELS, FEWEST, MOST = 2**20, 64, 512
+"""It keeps as many of the latest images as have this many pixels, within these bounds."""
+PASSES, SETTLED = 3, 0.1
+"""The mix and the moments are estimated in turns, until the mix moves less than this."""
+
+VERDICTS = {
+    (False, False): "nothing changed",
+    (True, False): "the images' appearance changed",
+    (False, True): "the mix of labels changed",
+    (True, True): "both appearance and the mix of labels changed",
+}
+
+
+class Auto(Filtering):
+    """Find out whether the images changed, the label mix, both or neither, and adapt to that."""
+
+    support = "optional"
+
+    images: bool = True
+    """Adapt to changes of appearance."""
+    labels: bool = True
+    """Adapt to changes in the mix of labels."""
+    toll: NonNegativeFloat = 0.3
+    """Changed images bias predictions, which looks like another mix. On such images a mix must
+    explain each prediction better than the source's by this many nats."""
+    source_images: PositiveInt = 3000
+    """At most this many training images describe the source."""
+
+    def for_smoke(self) -> Self:
+        return replace(self, source_images=256)
+
+    def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
+        described = SurprisePlus(source_images=self.source_images).calibrate(model, source)
+        return super().calibrate(model, source) | described
+
+    def start(self) -> None:
+        super().start()
+        self.regime, self.corrected = Regime(Looks.restore(self.calibration)), deepcopy(self.model)
+        self.capacity = min(max(PIXELS // self.model.size**2, FEWEST), MOST)
+        self.kept: list[Tensor] = []
+        self.mixes: list[Tensor] = []
+        """For each kept image, its class as far as that departs from the source's mix."""
+        self.due, self.altered = 0, False
+        self.verdicts: dict[str, int] = {}
+        self.few_shot: SurprisePlus | None = None
+
+    def fit(self, target: Target) -> None:
+        if target.support is not None:
+            self.few_shot = SurprisePlus().begin(self.model, self.calibration)
+            self.few_shot.fit(target)
+
+    def predict(self, batch: Batch) -> Logits:
+        if self.few_shot:
+            return self.few_shot.predict(batch)
+        pieces = self.regime.pieces(self.regime.looks.points(batch))
+        parts = [self._predict(batch[span], *regime) for span, *regime in pieces]
+        return {head: torch.cat([part[head] for part in parts]) for head in parts[0]}
+
+    def _predict(self, batch: Batch, earlier: int, altered: bool) -> Logits:
+        self.altered = altered and self.images
+        if earlier < len(self.kept):
+            del self.kept[: len(self.kept) - earlier], self.mixes[: len(self.mixes) - earlier]
+            self.due = 0
+        last = self.mixes[-16:] or [self.calibration["mix/class"]]
+        self.kept += batch.images
+        self.mixes += [torch.stack(last).mean(0)] * len(batch)
+        for kept in (self.kept, self.mixes):
+            del kept[: -max(self.capacity, len(batch))]
+        self.due -= len(batch)
+        if not self.altered:
+            logits = batch.logits
+        elif self.due > 0:
+            logits = self.corrected(batch.images)
+        else:
+            logits = {head: scores[-len(batch) :] for head, scores in self._correct().items()}
+
+        shifted = batch.images.new_zeros(len(batch))
+        if self.labels:
+            logits, shifted = self.filtered(logits, self.experts, self.toll * self.altered)
+            self.mixes[-len(batch) :] = self._departures(logits, shifted)
+        found = Counter(VERDICTS[self.altered, mixed] for mixed in (shifted > 0.5).tolist())
+        self.verdicts = dict(found + Counter(self.verdicts))
+        return logits
+
+    def _correct(self) -> Logits:
+        """Restore the source's moments for the kept images. The next time is when they double."""
+        images, self.due = torch.stack(self.kept), len(self.kept)
+        for _ in range(PASSES):
+            mix = torch.stack(self.mixes).mean(0)
+            logits = restore_moments(self.corrected, self.model, self.calibration, images, mix)
+            if self.labels:
+                self.mixes = self._departures(*self.filtered(logits, {}, self.toll))
+            if (torch.stack(self.mixes).mean(0) - mix).abs().sum() / 2 < SETTLED:
+                break
+        return logits
+
+    def _departures(self, posteriors: Logits, shifted: Tensor) -> list[Tensor]:
+        return list(self.calibration["mix/class"].lerp(posteriors["class"].exp(), shifted[:, None]))
+
+    def export(self) -> Model:
+        if self.few_shot:
+            return self.few_shot.export()
+        return self.folded(deepcopy(self.corrected if self.altered else self.model))
+
+    def explain(self) -> str:
+        if self.few_shot:
+            return self.few_shot.explain()
+        total = sum(self.verdicts.values())
+        shares = (
+            (verdict, count / total) for verdict, count in Counter(self.verdicts).most_common()
+        )
+        found = [f"{verdict} for {share:.0%}" for verdict, share in shares if share >= 0.005]
+        return f"It found that {', '.join(found)} of the images." if found else ""

@@ -1,0 +1,53 @@
+"""Laplacian-adjusted maximum-likelihood estimation."""
+
+from typing import Literal
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from zoo import Batch, Logits, Method
+
+MOST_ITERATIONS = 100
+
+
+class Lame(Method):
+    """Make a batch's predictions agree where its features are close. No weight changes."""
+
+    citation = "Boudiaf et al., Parameter-free online test-time adaptation, 2022"
+
+    affinity: Literal["rbf", "linear", "knn"] = "rbf"
+    """A Gaussian of the features' distance, their dot product, or links to the nearest."""
+    neighbours: PositiveInt = 5
+    """Sets the Gaussian's width, or the number of links."""
+
+    def predict(self, batch: Batch) -> Logits:
+        if len(batch) == 1:
+            return batch.logits
+        links = self._links(normalize(batch.features))
+        return {head: _agree(scores, links) for head, scores in batch.logits.items()}
+
+    def _links(self, features: Tensor) -> Tensor:
+        if self.affinity == "linear":
+            return features @ features.T
+        distances = torch.cdist(features, features, compute_mode="donot_use_mm_for_euclid_dist")
+        nearest, order = distances.sort(1)
+        if self.affinity == "knn":
+            return torch.zeros_like(distances).scatter(1, order[:, 1 : self.neighbours + 1], 1)
+        width = nearest[:, : self.neighbours][:, -1].mean().clamp_min(1e-12)
+        return (-distances.square() / (2 * width**2)).exp()
+
+
+def _agree(logits: Tensor, links: Tensor) -> Tensor:
+    """The logarithm of the assignments that minimise the Laplacian energy."""
+    unary = -(logits.softmax(1) + 1e-10).log()
+    assigned, last = (-unary).softmax(1), 0.0
+    for iteration in range(MOST_ITERATIONS):
+        field = links @ assigned - unary
+        assigned = field.softmax(1)
+        energy = (assigned * (assigned.clamp_min(1e-20).log() - field)).sum().item()
+        if iteration > 1 and abs(energy - last) <= 1e-8 * abs(last):
+            break
+        last = energy
+    return field.log_softmax(1)

@@ -1,0 +1,81 @@
+"""Few-shot adaptation of just what changed, in one fit."""
+
+from copy import deepcopy
+from dataclasses import replace
+from typing import Annotated, Self
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from zoo import Batch, Logits, Method, Model, Source, Target
+from zoo_builtin.parts.few_shot import distances
+from zoo_builtin.parts.heads import require_linear_heads
+from zoo_builtin.parts.looks import Looks
+from zoo_builtin.parts.moments import balanced, restore_moments
+from zoo_builtin.parts.norms import batch_norms
+from zoo_builtin.parts.repair.classifier import refit_classifier
+from zoo_builtin.parts.repair.first_layers import repair_first_layers
+from zoo_builtin.parts.repair.source import describe_source
+
+
+class SurprisePlus(Method):
+    """Repair the first layers if the images look new, and the classifier if the classes are."""
+
+    needs = "heads that end in a linear layer"
+    support = "required"
+
+    steps: PositiveInt = 60
+    """Steps on the first layers."""
+    restoration: bool = True
+    """Also ask the later layers for the activations that the source gave them."""
+    replay: bool = True
+    """Mix a few source images into each step, so that the source is not forgotten."""
+    source_share: Annotated[float, Field(ge=0, lt=1)] = 0.02
+    """The source's weight when the classifier is refitted. Raise it if old classes still come."""
+    source_images: PositiveInt = 3000
+    """At most this many training images describe the source."""
+
+    def for_smoke(self) -> Self:
+        return replace(self, steps=2, source_images=256)
+
+    def check(self, model: Model) -> None:
+        require_linear_heads(model)
+
+    def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
+        return describe_source(model, balanced(source.train, self.source_images))
+
+    def fit(self, target: Target) -> None:
+        assert target.support is not None
+        support, stored = target.support, self.calibration
+        labels, classes = support.labels["class"], len(self.model.classes["class"])
+        known = stored["labels/class"].bincount(minlength=classes) > 0
+        looks, self.adapted = Looks.restore(stored), deepcopy(self.model)
+        self.altered = looks.excess(looks.points(support.batch)) > 1
+        self.new = len(labels[~known[labels]].unique())
+        if self.altered:
+            if batch_norms(self.model) or self.new:
+                some = support[:256]
+                mix = some.labels["class"].bincount(minlength=classes) / len(some)
+                restore_moments(self.adapted, self.model, stored, some.batch.images, mix)
+            options = {"restoration": self.restoration, "replay": self.replay}
+            repair_first_layers(self.adapted, support, known, stored, self.steps, **options)
+        if self.new or not self.altered:
+            refit_classifier(self.adapted, support, stored, self.source_share)
+
+    @torch.no_grad()
+    def predict(self, batch: Batch) -> Logits:
+        return self.adapted(batch.images) if self.altered else self.adapted.classify(batch.features)
+
+    def explain(self) -> str:
+        repairs = ["The images look new, so it repaired the first layers."] * self.altered
+        if self.new:
+            repairs.append(f"It taught the classifier new classes: {self.new}.")
+        return " ".join(repairs) or "The images look familiar, so it refitted only the classifier."
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return distances(self.model, self.adapted)
+
+    def export(self) -> Model:
+        return self.adapted

@@ -1,0 +1,32 @@
+"""Label skew over time, as in NOTE and RoTTA."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from zoo import Shift, Split
+
+
+class Dirichlet(Shift):
+    """Each class spreads unevenly over the stream's slots, and arrives there in a run."""
+
+    citation = "Gong et al., NOTE: robust continual test-time adaptation, 2022"
+
+    concentration: Annotated[float, Field(ge=1e-3, le=1e6)] = 0.1
+    """The smaller it is, the fewer slots a class comes in."""
+    slots: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    """By default, as many as there are classes, up to 100."""
+    runs: bool = True
+    """False shuffles the images within each slot."""
+
+    def apply(self, split: Split, rng: np.random.Generator) -> Split:
+        present, labels = np.unique(split.labels["class"], return_inverse=True)
+        slots = self.slots or min(len(present), 100)
+        slot, turn = np.zeros(len(split), int), np.zeros(len(split))
+        for label in range(len(present)):
+            members = labels == label
+            shares = rng.dirichlet(np.full(slots, self.concentration))
+            slot[members] = rng.choice(slots, members.sum(), p=shares)
+            turn[members] = self.runs * rng.random(slots)[slot[members]]
+        return split.take(np.lexsort((rng.random(len(split)), turn, slot)))
