@@ -99,7 +99,7 @@ def install(tmp_path, monkeypatch):
         invalidate_caches()
         for module in modules:
             sys.modules.pop(module, None)
-        caches = (registry.entries, identity.code_version, planner._hash)
+        caches = (registry.offered, identity.code_version, planner._hash)
         for cached in (
             *caches,
             sources.syntax,

@@ -2,10 +2,13 @@
 
 import ctypes
 import platform
+from typing import TypeVar
 
 import torch
 
 from zoo.errors import ZooError
+
+M = TypeVar("M", bound=torch.nn.Module)
 
 
 def find_device(name: str | None = None) -> torch.device:
@@ -17,6 +20,12 @@ def find_device(name: str | None = None) -> torch.device:
     if wanted not in present:
         raise ZooError(f"This machine has no device '{name}'. Choose from: {', '.join(present)}.")
     return torch.device(wanted)
+
+
+def placed(module: M, device: torch.device) -> M:
+    """The module, moved to the device in the layout that is quickest there."""
+    layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
+    return module.to(device, memory_format=layout)  # type: ignore[call-overload]
 
 
 def describe(device: torch.device) -> str:

@@ -36,11 +36,11 @@ class ModelPlan:
     @cached_property
     def parent(self) -> ModelPlan | None:
         """The model that the last phase starts from."""
-        if len(self.phases) == 1:
-            return None
-        return ModelPlan(
-            self.holdout, self.backbone, self.phases[:-1], self.seed, self.backbone_label
-        )
+        return self.after(len(self.phases) - 1) if len(self.phases) > 1 else None
+
+    def after(self, phases: int) -> ModelPlan:
+        """This model after only its first phases."""
+        return self if phases == len(self.phases) else replace(self, phases=self.phases[:phases])
 
     @cached_property
     def key(self) -> str:
@@ -72,6 +72,16 @@ class Cell:
     def batch_size(self) -> int:
         """How many images arrive at once."""
         return self.shift.component.batch_size or self.usual_batch
+
+    @property
+    def family(self) -> tuple[Choice[Holdout], str, int]:
+        """The holdout, backbone and seed: cells that agree on these hold their models together."""
+        return self.model.holdout, self.model.backbone_label, self.model.seed
+
+    @property
+    def draw(self) -> tuple[object, ...]:
+        """Cells that agree on this meet the same images."""
+        return *self.family, self.shift, self.repeat
 
     @property
     def coordinates(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import sys
 import time
 from datetime import timedelta
 from functools import cache
+from threading import Event
 from typing import Self
 
 from rich import progress
@@ -11,6 +12,8 @@ from rich import progress
 from zoo.terminal import console, printable, say
 
 SECONDS_BETWEEN_LINES = 15
+
+_silent = Event()
 
 
 @cache
@@ -26,8 +29,15 @@ def _bars() -> progress.Progress:
     )
 
 
+def silence() -> None:
+    """Show nothing from this process, a worker whose run shows the progress."""
+    _silent.set()
+
+
 def note(text: str) -> None:
     """Print a line that stays, above any bars."""
+    if _silent.is_set():
+        return
     if _bars().tasks:
         _bars().console.print(printable(text), soft_wrap=True)
     else:
@@ -45,11 +55,11 @@ class Task:
 
     def __enter__(self) -> Self:
         self._began = self._last_line = time.monotonic()
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and not _silent.is_set():
             self._bar = _bars().add_task(self.description, total=self.total or None)
             _bars().start()
         else:
-            say(self.description)
+            note(self.description)
         return self
 
     def advance(self, steps: int = 1) -> None:
@@ -62,7 +72,7 @@ class Task:
             self._last_line = now
             share = self._done / self.total
             left = timedelta(seconds=round((now - self._began) * (1 - share) / share))
-            say(f"{self.description}: {share:.0%}, {left} left")
+            note(f"{self.description}: {share:.0%}, {left} left")
 
     @staticmethod
     def note(text: str) -> None:

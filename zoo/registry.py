@@ -4,7 +4,7 @@ import ast
 import inspect
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, distributions, version
 
 from zoo.errors import ZooError, suggestion
 from zoo.sources import syntax
@@ -30,6 +30,8 @@ class Entry:
     def load(self) -> type:
         """Import the component's class."""
         try:
+            if self.package != DISTRIBUTION:
+                self._refuse_incompatible()
             loaded = self.point.load()
         except (Exception, SystemExit) as error:
             raise ZooError(
@@ -38,7 +40,19 @@ class Entry:
             ) from error
         if not isinstance(loaded, type):
             raise ZooError(f"The {self.kind} '{self.name}' of {self.package} is not a class.")
+        if inspect.isabstract(loaded):
+            missing = min(getattr(loaded, "__abstractmethods__", ""))
+            raise ZooError(f"The {self.kind} '{self.name}' of {self.package} has no `{missing}`.")
         return loaded
+
+    def _refuse_incompatible(self) -> None:
+        from packaging.requirements import Requirement
+
+        ours = version(DISTRIBUTION)
+        for need in map(Requirement, (self.point.dist and self.point.dist.requires) or ()):
+            applies = need.name.lower() == DISTRIBUTION and not need.marker
+            if applies and not need.specifier.contains(ours, prereleases=True):
+                raise ImportError(f"it needs {need}, and this is {ours}")
 
     def summary(self) -> str:
         """The first line of the class's docstring.
@@ -54,15 +68,24 @@ class Entry:
 
 
 @cache
-def entries() -> tuple[Entry, ...]:
+def offered() -> tuple[Entry, ...]:
+    """What every installed package offers zoo, recipes included, by name."""
+    found: dict[str, Entry] = {}
+    for distribution in distributions():
+        try:
+            points = [p for p in distribution.entry_points if p.group.startswith("zoo.")]
+        except (TypeError, ValueError):  # One package's damaged metadata harms no other.
+            continue
+        package = distribution.name if points else ""
+        for point in points:
+            entry = Entry(point.group.removeprefix("zoo.")[:-1], point.name, package, point)
+            found.setdefault(f"{point.name} {entry.kind} {package}", entry)
+    return tuple(found[key] for key in sorted(found))
+
+
+def entries() -> list[Entry]:
     """Every installed component, by kind and name."""
-    points = entry_points()
-    packages = cache(lambda dist: dist.name)  # Each look-up parses the package's metadata.
-    return tuple(
-        Entry(kind, point.name, packages(point.dist), point)
-        for kind in KINDS
-        for point in sorted(points.select(group=f"zoo.{kind}s"), key=lambda point: point.name)
-    )
+    return [entry for kind in KINDS for entry in offered() if entry.kind == kind]
 
 
 def matching(name: str, kind: str | None = None) -> list[Entry]:

@@ -27,6 +27,14 @@ def _locate(module: str) -> Path | None:
     return None
 
 
+def package_folder(package: str) -> Path | None:
+    """Where a package's files are. It is not imported."""
+    top, *rest = package.split(".")
+    spec = _find_spec(top)
+    folders = (Path(root, *rest) for root in (spec and spec.submodule_search_locations) or ())
+    return next((folder for folder in folders if folder.is_dir()), None)
+
+
 @cache
 def syntax(module: str) -> ast.Module | None:
     """The module's syntax tree, if it has Python source."""

@@ -13,18 +13,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 from filelock import FileLock, Timeout
 
 from zoo.errors import ZooError
-from zoo.files import replacing, write
+from zoo.files import is_whole_zip, remove_drafts, replacing, write
 
 FORMAT = 1
 REPORT_MARK = ".report"
 
-_OUTPUTS = ("results.csv", "report.html", "recipe.yaml", "cells")
+_OUTPUTS = ("results.csv", "report.html", "tables.md", "tables.tex", "recipe.yaml", "cells")
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,9 @@ class Result:
     seconds: float
     source_accuracy: dict[str, float] = field(default_factory=dict)
     """On clean images of the source classes, after a fit."""
+    memory: int | None = None
+    """The peak in bytes, beyond what was in use before."""
+    explanation: str = ""
 
 
 class RunFolder:
@@ -108,20 +110,19 @@ class RunFolder:
         write(self.path / "recipe.yaml", recipe)
         for name in ("cells", "samples"):
             (self.path / name).mkdir(exist_ok=True)
+            remove_drafts(self.path / name)
 
     def save(self, key: str, result: Result, arrays: Mapping[str, np.ndarray]) -> None:
         """Store a finished cell."""
         with replacing(self._cell(key)) as file:
             np.savez_compressed(file, allow_pickle=False, result=json.dumps(vars(result)), **arrays)
-        self._cell(key, ".txt").unlink(missing_ok=True)
+        self.forget_failure(key)
 
     def result(self, key: str) -> Result | None:
         """A cell's scores, unless it has not finished or its file is damaged."""
-        try:
-            with self._cell(key).open("rb") as file, np.load(file) as stored:
-                return Result(**json.loads(stored["result"].item()))
-        except (FileNotFoundError, BadZipFile, EOFError, KeyError, ValueError):
+        if not is_whole_zip(self._cell(key)):
             return None
+        return Result(**json.loads(self.arrays(key, "result")[""].item()))
 
     def arrays(self, key: str, prefix: str) -> dict[str, np.ndarray]:
         """A finished cell's `prediction/`, `label/` or `method/` arrays."""
@@ -129,9 +130,17 @@ class RunFolder:
             names = (name for name in stored.files if name.startswith(prefix))
             return {name.removeprefix(prefix): stored[name] for name in names}
 
+    def images(self, key: str) -> np.ndarray:
+        """The numbers of a finished cell's images, in the order of its stream."""
+        return self.arrays(key, "image")[""]
+
     def save_failure(self, key: str, message: str, details: str) -> None:
         """Store why a cell failed. The next run tries it again."""
         write(self._cell(key, ".txt"), f"{' '.join(message.split())}\n\n{details}")
+
+    def forget_failure(self, key: str) -> None:
+        """Make way for another attempt."""
+        self._cell(key, ".txt").unlink(missing_ok=True)
 
     def failure(self, key: str) -> str | None:
         """In one line, why a cell failed, if it did."""
@@ -150,7 +159,10 @@ class RunFolder:
     def samples(self, key: str) -> np.ndarray | None:
         """A few images of a shift, once a cell has run on it."""
         path = self.path / "samples" / f"{key}.npy"
-        return np.load(path) if path.exists() else None
+        try:
+            return np.load(path)
+        except (OSError, ValueError, EOFError):
+            return None
 
     def _cell(self, key: str, suffix: str = ".npz") -> Path:
         return self.path / "cells" / f"{key}{suffix}"

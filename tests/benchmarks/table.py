@@ -26,7 +26,6 @@ from zoo.device import describe, find_device, keep_freed_memory
 from zoo.recipe.bundled import locate
 from zoo.recipe.load import load
 from zoo.runner.cell import Episode, run_cell
-from zoo.runner.manifest import manifest
 from zoo.runner.models import Models
 from zoo.runner.run import Run
 from zoo.store import RunFolder
@@ -132,7 +131,7 @@ def main(root, out):
     stored = models.calibration(last.model, last.method.component)
     seconds, scores = defaultdict(float), defaultdict(list)
     with folder.claimed():
-        folder.begin(manifest(plan, run.data, run.device), plan.recipe.text)
+        run.begin(folder)
         for shift, cells in groupby(plan.cells, lambda cell: cell.shift):
             began, episode = time.perf_counter(), Episode(parts, shift.component, "test", 0, 0)
             for cell in cells:

@@ -17,6 +17,11 @@ def main(arguments: list[str] | None = None) -> None:
         place = f": {error.filename}" if error.filename else ""
         say(f"{error.strerror or error}{place}. Finished work is kept.", style="red")
         sys.exit(1)
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # torch's, which may not be loaded.
+            raise
+        say("The device ran out of memory. Lower --size, or give --device cpu.", style="red")
+        sys.exit(1)
 
 
 def _dispatch(arguments: list[str]) -> None:

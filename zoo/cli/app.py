@@ -1,21 +1,39 @@
 """The subcommands. Each imports its heavy modules when it runs."""
 
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from zoo.cli import copy, listing, report, run, schema, show, validate
+from zoo.cli import (
+    adapt,
+    cache,
+    check,
+    copy,
+    diagnose,
+    export,
+    listing,
+    new_plugin,
+    predict,
+    report,
+    run,
+    schema,
+    show,
+    train,
+    validate,
+)
 from zoo.registry import DISTRIBUTION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command("run")(run.run)
-app.command("report")(report.report)
-app.command("list")(listing.listing)
-app.command("show")(show.show)
-app.command("validate")(validate.validate)
-app.command("copy")(copy.copy)
-app.command("schema")(schema.schema)
+PANELS: dict[str, list[Callable[..., None]]] = {
+    "Your model and images": [train.train, diagnose.diagnose, adapt.adapt, predict.predict],
+    "Recipes": [run.run, report.report, export.export, copy.copy, validate.validate, schema.schema],
+    "Components": [listing.listing, show.show, new_plugin.new_plugin, check.check, cache.cache],
+}
+for panel, commands in PANELS.items():
+    for command in commands:
+        app.command("list" if command is listing.listing else None, rich_help_panel=panel)(command)
 
 
 def _print_version(wanted: bool) -> None:

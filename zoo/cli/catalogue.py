@@ -6,7 +6,7 @@ from rich.table import Table
 
 from zoo import registry
 from zoo.errors import ZooError, suggestion
-from zoo.recipe.bundled import bundled, summary
+from zoo.recipe.bundled import shipped, summary
 from zoo.terminal import console, printable
 
 KINDS = (*registry.KINDS, "recipe")
@@ -19,10 +19,7 @@ def print_catalogue(kind: str | None, *, as_json: bool) -> None:
         raise ZooError(f"There is no kind '{kind}'. {suggestion(kinds[0], KINDS)}")
     rows = [_describe(entry) for entry in registry.entries() if entry.kind in kinds]
     if "recipe" in kinds:
-        rows += [
-            _row("recipe", name, summary(path), registry.DISTRIBUTION)
-            for name, path in bundled().items()
-        ]
+        rows += [_row("recipe", path.stem, summary(path), package) for package, path in shipped()]
     if as_json:
         print(json.dumps(rows, indent=2))
         return

@@ -1,17 +1,11 @@
 """`zoo report`."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from zoo.errors import ZooError
-from zoo.terminal import printable
-
-if TYPE_CHECKING:
-    from zoo.report.results import Results
 
 
 def report(
@@ -22,6 +16,7 @@ def report(
     ] = None,
 ) -> None:
     """Make tables, figures and one HTML page from stored runs, finished or not."""
+    from zoo.report.publish import publish
     from zoo.report.results import Results
     from zoo.store import RunFolder
 
@@ -33,14 +28,3 @@ def report(
         RunFolder(out).reserve_for_report()
     with RunFolder(out).claimed():
         publish(results, out)
-
-
-def publish(results: Results, out: Path) -> None:
-    """Write the results, the figures and the page, and print the summary."""
-    from zoo.report.page import write_page
-    from zoo.report.summary import print_summary
-
-    results.write_csv(out / "results.csv")
-    print_summary(results)
-    write_page(results, out)
-    print(printable(f"Results: {out / 'results.csv'}\nReport:  {out / 'report.html'}"))

@@ -9,7 +9,7 @@ from rich.table import Table
 
 from zoo import registry
 from zoo.errors import ZooError, suggestion
-from zoo.recipe.bundled import bundled
+from zoo.recipe.bundled import bundled, named
 from zoo.terminal import console, printable
 
 
@@ -24,8 +24,8 @@ def show(
         _show(f"{entry.name} ({entry.kind}, from {entry.package})", entry.load())
     if name.lower() == "train":
         _show("train (a recipe's section)", Training)
-    elif recipe := bundled().get(name.lower()):
-        print(recipe.read_text(encoding="utf-8"), end="")
+    elif recipe := named(name):
+        print(printable(recipe.read_text(encoding="utf-8", errors="replace")), end="")
     elif not found:
         names = [entry.name for entry in registry.entries()] + list(bundled())
         raise ZooError(f"Nothing is called '{name}'. {suggestion(name, names)}")
@@ -41,6 +41,7 @@ def _show(title: str, kind: type) -> None:
         "Needs": getattr(kind, "needs", ""),
         "Support set": {"unused": ""}.get(use := getattr(kind, "support", ""), use),
         "Predicts": (when := getattr(kind, "predicts", None)) and f"{when} it adapts to a batch",
+        "Example": getattr(kind, "example", ""),
         "Citation": getattr(kind, "citation", ""),
     }
     for heading, fact in facts.items():

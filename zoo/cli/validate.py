@@ -1,15 +1,12 @@
 """`zoo validate`."""
 
 from zoo.cli.arguments import Overrides, RecipeName
-from zoo.recipe.bundled import locate
 from zoo.terminal import printable
 
 
 def validate(recipe: RecipeName, overrides: Overrides = None) -> None:
     """Check a recipe, without reading its data or any weights."""
-    from zoo import planner
-    from zoo.recipe.load import load
+    from zoo.jobs.run import checked_plan
 
-    plan = planner.plan(load(locate(recipe), overrides or ()))
-    planner.check(plan)
+    plan = checked_plan(recipe, overrides or (), smoke=False)
     print(f"{printable(recipe)} is valid. Cells: {len(plan.cells)}. Models: {len(plan.models)}.")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from zoo.contracts.images import Images
+from zoo.contracts.images import Images, rows_of
 from zoo.contracts.model import Logits, Model
 
 BUDGET_BYTES = 2**30
@@ -42,7 +42,7 @@ class Activations:
         table = self._table(stage, images)
         if table is None:
             return self.model.features(images.read(positions), 0, stage)
-        return table[torch.from_numpy(images.canonical[2][positions])]
+        return rows_of(table, images.canonical[2][positions])
 
     @torch.no_grad()
     def logits(self, images: Images, positions: np.ndarray) -> Logits:
@@ -57,8 +57,13 @@ class Activations:
             chunks = map(self.model.classify, features.split(images.pixels.chunk))
             table = torch.cat([torch.cat(list(chunk.values()), 1) for chunk in chunks])
             self._remember((self._token, key), table)
-        rows = table[torch.from_numpy(places[positions])]
+        rows = rows_of(table, places[positions])
         return dict(zip(self.model.classes, rows.split(sizes, 1), strict=True))
+
+    def forget(self) -> None:
+        """Drop all that is stored, for images that will not come again."""
+        self._memory.clear()
+        self._too_large.clear()
 
     def _table(self, stage: int, images: Images) -> Tensor | None:
         """The input of a stage for the canonical ordering, unless it outgrows the budget."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from zoo.contracts.component import Component
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from zoo.contracts.model import Model
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Backbone(Component, ABC):
 
     pretrained: bool = True
     """Start from published weights, not random ones."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the body's arithmetic. `auto` is bfloat16 on GPUs that have it, and else float32."""
 
     @abstractmethod
     def build(self, size: int) -> Network:
@@ -45,6 +49,9 @@ class Backbone(Component, ABC):
         from torch import nn
 
         return nn.Linear(width, outputs)
+
+    def finish(self, model: Model) -> None:
+        """Change the new model: give its heads trained weights, say."""
 
     def for_smoke(self) -> Self:
         return replace(self, pretrained=False)

@@ -17,6 +17,8 @@ class Component:
 
     citation: ClassVar[str] = ""
     """The paper to cite, for `zoo show`."""
+    example: ClassVar[str] = ""
+    """If some options have no default: YAML values for them, which `zoo check` then uses."""
 
     def __init_subclass__(cls) -> None:
         dataclass(cls, kw_only=True, eq=False)

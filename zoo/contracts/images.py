@@ -41,8 +41,18 @@ class Pixels:
     def read(self, index: np.ndarray) -> Tensor:
         """These images as uint8 (N, H, W, 3) on the device."""
         if self._resident is None:
-            return torch.from_numpy(np.asarray(self.array[index])).to(self.device)
-        return self._resident[torch.tensor(index).to(self.device, non_blocking=True)]
+            return torch.from_numpy(np.asarray(self.array[index])).to(
+                self.device, non_blocking=self.device.type != "mps"
+            )
+        return rows_of(self._resident, index)
+
+
+class GivenPixels(Pixels):
+    """Images that are already on the device."""
+
+    def __init__(self, pixels: Tensor) -> None:
+        super().__init__(np.empty((0, *pixels.shape[1:])), pixels.device)
+        self._resident = pixels
 
 
 @dataclass(frozen=True)
@@ -102,11 +112,11 @@ class Images:
     def read(self, positions: np.ndarray) -> Tensor:
         """Float (N, 3, H, W) images in [0, 1]. An image is the same in whatever batch."""
         if not any(self.treatments):
-            return _to_float(self.pixels.read(self.index[positions]))
+            return to_float(self.pixels.read(self.index[positions]))
         numbers, offsets = np.divmod(positions, self.pixels.chunk)
         chunks = {number: self._chunk(number) for number in np.unique(numbers).tolist()}
         pairs = zip(numbers.tolist(), offsets.tolist(), strict=True)
-        return _to_float(torch.stack([chunks[number][offset] for number, offset in pairs]))
+        return to_float(torch.stack([chunks[number][offset] for number, offset in pairs]))
 
     @cached_property
     def _kept(self) -> dict[int, Tensor]:
@@ -124,8 +134,10 @@ class Images:
         span = slice(number * self.pixels.chunk, (number + 1) * self.pixels.chunk)
         chunk, treatment = self.pixels.read(self.index[span]), self.treatment[span]
         for which in np.unique(treatment):
-            rows = torch.from_numpy(np.flatnonzero(treatment == which))
-            images = _to_float(chunk[rows])
+            rows = rows_of(
+                torch.arange(len(chunk), device=chunk.device), np.flatnonzero(treatment == which)
+            )
+            images = to_float(chunk[rows])
             for step in self.treatments[which]:
                 seed = np.random.default_rng([step.seed, number, which]).integers(2**62)
                 generator = torch.Generator(images.device).manual_seed(int(seed))
@@ -134,10 +146,16 @@ class Images:
         return chunk
 
 
+def rows_of(table: Tensor, positions: np.ndarray) -> Tensor:
+    """These rows, without waiting for the device. MPS would read the positions too late."""
+    return table[torch.tensor(positions).to(table.device, non_blocking=table.device.type != "mps")]
+
+
 def to_bytes(images: Tensor) -> Tensor:
     """Float (N, 3, H, W) images in [0, 1] as uint8 (N, H, W, 3)."""
     return (images * 255).round().byte().permute(0, 2, 3, 1)
 
 
-def _to_float(pixels: Tensor) -> Tensor:
+def to_float(pixels: Tensor) -> Tensor:
+    """The inverse of `to_bytes`."""
     return pixels.permute(0, 3, 1, 2).float().div_(255)

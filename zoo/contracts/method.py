@@ -67,6 +67,10 @@ class Method(Component, ABC):
     """Whether a batch's prediction is made before or after the update that it causes."""
     support: ClassVar[Literal["unused", "optional", "required"]] = "unused"
     """Whether `fit` takes a labelled support set."""
+    frozen_backbone: ClassVar[bool] = False
+    """Claims that it leaves the body's weights and statistics alone. `zoo check` tests it."""
+    causal: ClassVar[bool] = False
+    """Claims that no prediction depends on a later image, even of its own batch. Likewise."""
 
     @property
     def oracle(self) -> bool:

@@ -1,7 +1,10 @@
 """A backbone with its heads, class names and preprocessing."""
 
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import cache
+from unicodedata import normalize
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +25,9 @@ class Model(nn.Module):
         super().__init__()
         network = backbone.build(size)
         self.size, self.width, self.head_name = size, network.width, backbone.head_name
+        self.backbone = backbone
+        self.crop: float | None = None
+        """The share of an image's shorter side that it takes. None stretches the whole."""
         self.classes = {head: list(names) for head, names in classes.items()}
         self.register_buffer("mean", torch.tensor(network.mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(network.std).view(-1, 1, 1))
@@ -30,6 +36,7 @@ class Model(nn.Module):
         self.heads = nn.ModuleDict(
             {head: backbone.head(self.width, len(names)) for head, names in classes.items()}
         )
+        backbone.finish(self)
 
     @property
     def device(self) -> torch.device:
@@ -54,13 +61,25 @@ class Model(nn.Module):
         parts[self.head_name] = self.heads
         return {name: part for name, part in parts.items() if list(part.parameters())}
 
+    def outputs_for(self, names: Sequence[str], head: str = "class") -> list[int | None]:
+        """Each name's output, if any. Letter case, and spaces against underscores, do not count."""
+        outputs: dict[str, int] = {}
+        for place, name in enumerate(self.classes[head]):
+            # ImageNet's classes go by their number or by their word: `n01440764 tench`.
+            parts = name.split(" ", 1) if re.match(r"n\d{8} ", name) else []
+            outputs |= {key: place for key in map(_plain, [name, *parts]) if key not in outputs}
+        exact = {name: place for place, name in enumerate(self.classes[head])}
+        return [exact.get(name, outputs.get(_plain(name))) for name in names]
+
     def features(self, x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
         """The body's output for images; or that of `stages[start:stop]`, for their input."""
         if start == 0:
             x = (x - self.mean) / self.std
         if x.dim() == 4 and x.device.type != "mps":
             x = x.contiguous(memory_format=torch.channels_last)
-        with torch.autocast("cuda", torch.bfloat16, enabled=_mixed_precision(x.device)):
+        precision = self.backbone.precision
+        is_mixed = precision == "bfloat16" or (precision == "auto" and _has_bfloat16(x.device))
+        with torch.autocast(x.device.type, torch.bfloat16) if is_mixed else nullcontext():
             for stage in self.stages[start:stop]:
                 x = stage(x)
         return x.to(self.mean.dtype)
@@ -81,7 +100,11 @@ class Model(nn.Module):
                 reset()
 
 
+def _plain(name: str) -> str:
+    return " ".join(normalize("NFC", name).casefold().replace("_", " ").split())
+
+
 @cache
-def _mixed_precision(device: torch.device) -> bool:
+def _has_bfloat16(device: torch.device) -> bool:
     # bfloat16 needs no loss scaling, so no method has to know of it.
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8

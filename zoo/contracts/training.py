@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from zoo.contracts.component import Component
 from zoo.contracts.shift import Shift
@@ -25,8 +25,8 @@ class Training(Component):
     title: ClassVar[str] = "source"
     """What progress and `--dry-run` call this phase."""
 
-    epochs: PositiveInt = 10
-    """Passes over the training images."""
+    epochs: NonNegativeInt = 10
+    """Passes over the training images. 0 suits the backbone `trained`."""
     batch_size: PositiveInt = 64
     """Images a step."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
@@ -43,6 +43,8 @@ class Training(Component):
     """Leave the backbone as it is, and train on its features, computed once and not augmented."""
     order: Shift | None = None
     """A shift that orders the training and validation images, drawn anew each epoch."""
+    compile: bool = False
+    """Pass each step through torch.compile, which pays only in long trainings."""
 
     def extend(self, model: Model) -> None:
         """Change the architecture before this phase, or before its saved weights load."""

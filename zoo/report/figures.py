@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from zoo import registry
 from zoo.contracts.method import Method, Outcome
 from zoo.progress import note
 from zoo.report.results import Results
+from zoo.report.streams import along_streams, colour
 from zoo.report.tables import SETTING, grouped, marked
 
 Captioned = Iterator[tuple[str, Figure]]
@@ -22,6 +22,7 @@ def figures(results: Results) -> Captioned:
     """Every figure, with its caption."""
     yield from _against_shift_options(results)
     yield from _against_shots(results)
+    yield from along_streams(results)
     yield from _by_methods(results)
     yield from _samples(results)
 
@@ -56,7 +57,6 @@ def _against_shots(results: Results) -> Captioned:
 
 def _curves(panels: dict[str, pd.DataFrame], axis: str) -> Figure:
     figure = Figure((3.1 * len(panels) + 1.8, 3.4), layout="constrained")
-    colours = [colormaps["tab20"](place) for place in (*range(0, 20, 2), *range(1, 20, 2))]
     lines = {}
     for axes, (title, rows) in zip(
         figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
@@ -68,7 +68,7 @@ def _curves(panels: dict[str, pd.DataFrame], axis: str) -> Figure:
             (lines[marked(own)],) = axes.plot(
                 curve.index,
                 curve,
-                color="black" if is_baseline else colours[place % len(colours)],
+                color="black" if is_baseline else colour(place),
                 linestyle="--" if is_baseline else "-",
                 marker="" if is_baseline else "osD^v"[place % 5],
                 markersize=5,

@@ -1,22 +1,21 @@
-"""Write report.html, one self-contained page, and its figures as files."""
+"""Write report.html, one self-contained page, and its figures and tables as files."""
 
 import re
-from base64 import b64encode
-from io import BytesIO
 from pathlib import Path
-from warnings import catch_warnings, filterwarnings
-
-import matplotlib
-from jinja2 import Environment, PackageLoader
 
 from zoo.files import write
 from zoo.report.figures import figures
+from zoo.report.gains import Comparison
+from zoo.report.markup import latex, markdown
+from zoo.report.rendering import drawn, render
 from zoo.report.results import CELL, Results
 from zoo.report.tables import by_holdout, by_shift
 
+MOST_EXPLANATIONS = 60
 
-def write_page(results: Results, out: Path) -> None:
-    """Write `report.html` and `figures/*.png` into a folder."""
+
+def write_page(results: Results, comparisons: list[Comparison], out: Path) -> None:
+    """Write `report.html`, `tables.md`, `tables.tex` and `figures/*.png` into a folder."""
     sections = {"Accuracy by holdout and head (%)": list(by_holdout(results))}
     for head in results.table["head"].unique():
         sections[f"{head.capitalize()} accuracy by shift (%)"] = list(by_shift(results, head))
@@ -24,29 +23,32 @@ def write_page(results: Results, out: Path) -> None:
         by_shift(results, "class", "source_accuracy")
     )
     cells = results.table.drop_duplicates([*CELL, "split"])
-    page = Environment(loader=PackageLoader("zoo.report", ""), autoescape=True, trim_blocks=True)
-    html = page.get_template("page.html.jinja").render(
+    smoke = bool(cells["smoke"].any())
+    tables = [(f"Gain over {c.baseline}, in points: {c.title}", c.rows()) for c in comparisons]
+    tables += [(f"{name}: {t.title}", t.text()) for name, found in sections.items() for t in found]
+    tables = [("Smoke run. " * smoke + title, rows) for title, rows in tables]
+    write(out / "tables.md", markdown(tables))
+    write(out / "tables.tex", latex(tables))
+
+    pictures = drawn(figures(results))
+    (out / "figures").mkdir(exist_ok=True)
+    for caption, png in pictures:
+        name = re.sub(r"[^a-z0-9]+", "-", caption.lower()).strip("-")[:180]
+        write(out / "figures" / f"{name}.png", png)
+    said = cells[cells["explanation"] != ""].drop_duplicates(["method", "data", "shift", "shots"])
+    html = render(
+        "report",
         title=", ".join(dict.fromkeys(run.manifest["recipe"] for run in results.runs)),
-        smoke=cells["smoke"].any(),
+        smoke=smoke,
         missing=(cells["status"] == "missing").sum(),
         failures=cells[cells["status"] == "failed"].value_counts(["method", "error"]).items(),
+        comparisons=comparisons,
+        one_draw=len(cells.drop_duplicates(["seed", "repeat"])) == 1,
         sections=sections,
-        figures=_save_figures(results, out / "figures"),
+        explanations=said.sort_values("method", kind="stable")[:MOST_EXPLANATIONS].to_dict(
+            "records"
+        ),
+        figures=pictures,
         runs=[(run.manifest, run.folder.recipe()) for run in results.runs],
     )
     write(out / "report.html", html)
-
-
-def _save_figures(results: Results, folder: Path) -> list[tuple[str, str]]:
-    """Each figure's caption and base64 PNG."""
-    folder.mkdir(exist_ok=True)
-    saved = []
-    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}), catch_warnings():
-        filterwarnings("ignore", "Glyph .* missing")  # Of a label in a script that the font lacks.
-        for caption, figure in figures(results):
-            png = BytesIO()
-            figure.savefig(png, format="png", dpi=120)
-            name = re.sub(r"[^a-z0-9]+", "-", caption.lower()).strip("-")[:180]
-            write(folder / f"{name}.png", png.getvalue())
-            saved.append((caption, b64encode(png.getvalue()).decode()))
-    return saved

@@ -1,6 +1,6 @@
 """Stored runs as one long table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -9,13 +9,14 @@ import pandas as pd
 
 from zoo.files import write
 from zoo.store import RunFolder
+from zoo.terminal import inert
 
 CELL = ["data", "holdout", "backbone", "shift", "shots", "batch_size", "method", "seed", "repeat"]
 PLACE = [*CELL, "usual_batch", "split", "head"]
 COLUMNS = [
     *CELL,
     *("head", "accuracy", "n", "seconds", "oracle", "offline", "source_accuracy"),
-    *("split", "smoke", "status", "error"),
+    *("memory_mb", "explanation", "split", "smoke", "status", "error"),
 ]
 
 
@@ -46,7 +47,13 @@ class Results:
             for row in _rows(run)
         )
         table = pd.DataFrame(rows).astype(
-            {"accuracy": float, "source_accuracy": float, "n": "Int64"}
+            {
+                "accuracy": float,
+                "source_accuracy": float,
+                "seconds": float,
+                "memory_mb": float,
+                "n": "Int64",
+            }
         )
         finished_first = table.sort_values(
             "status", key=lambda status: status != "ok", kind="stable"
@@ -62,12 +69,31 @@ class Results:
         """How many cells failed or have not run."""
         return len(self.table[self.table["status"] != "ok"].drop_duplicates([*CELL, "split"]))
 
+    def public(self) -> pd.DataFrame:
+        """The rows and columns of results.csv."""
+        return self.table.drop_duplicates([*CELL, "split", "head"])[COLUMNS].reset_index(drop=True)
+
     def write_csv(self, path: Path) -> None:
         """Write the table, with text that a spreadsheet would run marked as text."""
-        table = self.table.drop_duplicates([*CELL, "split", "head"])[COLUMNS].copy()
-        for column in ("data", "holdout", "backbone", "shift", "method", "head", "error"):
-            table[column] = table[column].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
+        table = self.public()
+        for column in (
+            "data",
+            "holdout",
+            "backbone",
+            "shift",
+            "method",
+            "head",
+            "explanation",
+            "error",
+        ):
+            table[column] = table[column].map(inert)
         write(path, table.to_csv(index=False, lineterminator="\n"))
+
+    def hits(self, row: Mapping[Any, Any]) -> pd.Series:
+        """Whether each prediction of a finished row was right, in order, by image number."""
+        folder = self.runs[row["run"]].folder
+        predicted, labels = (folder.arrays(row["key"], kind) for kind in ("prediction/", "label/"))
+        return pd.Series(predicted[row["head"]] == labels[row["head"]], folder.images(row["key"]))
 
 
 def _data_names(runs: Sequence[StoredRun]) -> list[str]:
@@ -96,6 +122,8 @@ def _rows(run: StoredRun) -> Iterator[dict[str, Any]]:
                     "source_accuracy": result.source_accuracy.get(head) if result else None,
                     "n": result.n if result else None,
                     "seconds": round(result.seconds, 3) if result else None,
+                    "memory_mb": result.memory and round(result.memory / 1e6) if result else None,
+                    "explanation": result.explanation if result else "",
                     "status": "ok" if result else "failed" if failure else "missing",
                     "error": failure or "",
                 }

@@ -3,6 +3,7 @@
 from rich import box
 from rich.table import Table as Grid
 
+from zoo.report.gains import Comparison
 from zoo.report.results import CELL, Results
 from zoo.report.tables import Table, by_holdout, by_shift
 from zoo.terminal import console, printable
@@ -12,7 +13,7 @@ LABEL_WIDTH = 28
 GAP = 2
 
 
-def print_summary(results: Results) -> None:
+def print_summary(results: Results, comparisons: list[Comparison]) -> None:
     """Print class accuracy on every shift, and every head on the first."""
     out = console()
     out.width = min(out.width, WIDTH)
@@ -24,6 +25,9 @@ def print_summary(results: Results) -> None:
             out.print(grid, "")
     for line in dict.fromkeys(line for _, table in tables for line in table.legend()):
         out.print(line, style="dim")
+    for comparison in comparisons:
+        where = f"{comparison.title}: " * (len(comparisons) > 1)
+        out.print(printable(where + comparison.finding()))
     if results.table["smoke"].any():
         out.print("Smoke run: it shows that the recipe works. The figures mean nothing.")
     for status, rows in results.table.drop_duplicates(CELL).groupby("status"):

@@ -49,6 +49,11 @@ class Table:
     columns: list[str]
     rows: dict[str, list[Score | None]]
 
+    def text(self) -> list[list[str]]:
+        """The header and the rows."""
+        body = ([method, *(str(score or "") for score in row)] for method, row in self.rows.items())
+        return [["method", *self.columns], *body]
+
     def legend(self) -> list[str]:
         """What the marks in this table mean."""
         scores = " ".join(str(score) for row in self.rows.values() for score in row)

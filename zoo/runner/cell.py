@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,7 @@ from zoo.contracts.split import Split
 from zoo.errors import ZooError
 from zoo.identity import seed_from
 from zoo.planner import Cell
+from zoo.runner.memory import Peak
 from zoo.runner.models import Models
 from zoo.runner.parts import Parts, draw, support_set
 from zoo.store import Result
@@ -58,8 +60,19 @@ class Episode:
         return self._supports[shots]
 
 
-def run_cell(cell: Cell, episode: Episode, models: Models) -> tuple[Result, dict[str, np.ndarray]]:
-    """The cell's scores, and the arrays to store with them."""
+@dataclass(frozen=True)
+class Played:
+    """A method at the end of its stream."""
+
+    method: Method
+    predictions: dict[str, np.ndarray]
+    seconds: float
+    memory: int | None
+    was_fitted: bool
+
+
+def play(cell: Cell, episode: Episode, models: Models) -> Played:
+    """Start the cell's method afresh, fit it, and give it the stream."""
     options, source = cell.method.component, models.get(cell.model)
     calibration = models.calibration(cell.model, options)
     has_support = cell.shots > 0 and options.support != "unused"
@@ -71,12 +84,21 @@ def run_cell(cell: Cell, episode: Episode, models: Models) -> tuple[Result, dict
     )
 
     torch.manual_seed(seed_from(cell.model.seed, cell.repeat, "method"))
-    began = time.perf_counter()
-    method = options.begin(source.model, calibration)
-    method.fit(target)
-    predictions = _predict(method, episode.stream, source, cell.batch_size)
-    seconds = time.perf_counter() - began
+    with Peak(source.model.device) as peak:
+        began = time.perf_counter()
+        method = options.begin(source.model, calibration)
+        method.fit(target)
+        predictions = _predict(method, episode.stream, source, cell.batch_size)
+        seconds = time.perf_counter() - began
+    return Played(
+        method, predictions, seconds, peak.bytes, has_support or target.stream is not None
+    )
 
+
+def run_cell(cell: Cell, episode: Episode, models: Models) -> tuple[Result, dict[str, np.ndarray]]:
+    """The cell's scores, and the arrays to store with them."""
+    played = play(cell, episode, models)
+    method, predictions = played.method, played.predictions
     labels = episode.stream.labels
     arrays = {"image": episode.stream._images.index}
     for kind, named in (
@@ -85,11 +107,12 @@ def run_cell(cell: Cell, episode: Episode, models: Models) -> tuple[Result, dict
         ("method", method.arrays()),
     ):
         arrays |= {f"{kind}/{name}": np.asarray(array) for name, array in named.items()}
-    retained = {}
-    if has_support or target.stream is not None:
-        clean = _predict(method, episode.source, source, cell.batch_size)
+    explanation, retained = method.explain(), {}
+    if played.was_fitted:
+        clean = _predict(method, episode.source, models.get(cell.model), cell.usual_batch)
         retained = accuracy(clean, episode.source.labels)
-    return Result(accuracy(predictions, labels), len(episode.stream), seconds, retained), arrays
+    scores, count = accuracy(predictions, labels), len(episode.stream)
+    return Result(scores, count, played.seconds, retained, played.memory, explanation), arrays
 
 
 def accuracy(

@@ -33,6 +33,7 @@ class Decoded:
     """(N, size, size, 3) uint8, mapped from the cache."""
     fingerprint: str
     """A hash of the pixels and labels."""
+    crop: float | None
 
 
 def as_shown(image: Image.Image, size: int, crop: float | None = None) -> np.ndarray:
@@ -65,7 +66,7 @@ def decode(
 ) -> Decoded:
     """The dataset's images, or those of a part of it, from the cache if they are there."""
     collection, size = collection or dataset.load(), dataset.size
-    content = _fingerprint(collection)
+    content = fingerprint(collection)
     key = digest(FORMAT, content, len(collection), size, dataset.crop, code_version(type(dataset)))
     folder = cache_folder("images", key)
     with locked(folder, "decoding these images"):
@@ -91,6 +92,7 @@ def decode(
         collection,
         np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape),
         digest(record["sha256"], size, listed, classes),
+        dataset.crop,
     )
 
 
@@ -98,8 +100,10 @@ def _record(folder: Path, count: int, size: int) -> dict[str, Any] | None:
     try:
         record: dict[str, Any] = json.loads((folder / "record.json").read_bytes())
         expected = (count - len(record["unreadable"])) * size * size * 3
-        return record if (folder / "pixels.u8").stat().st_size == expected else None
-    except (FileNotFoundError, ValueError, KeyError):
+        with (folder / "pixels.u8").open("rb") as file:
+            is_whole = hashlib.file_digest(file, "sha256").hexdigest() == record["sha256"]
+            return record if is_whole and file.tell() == expected else None
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
 
 
@@ -137,7 +141,8 @@ def _fill(folder: Path, collection: Collection, dataset: Dataset) -> dict[str, A
     return record
 
 
-def _fingerprint(collection: Collection) -> str:
+def fingerprint(collection: Collection) -> str:
+    """What stands for the images' content."""
     return collection.fingerprint() if callable(collection.fingerprint) else collection.fingerprint
 
 
@@ -145,7 +150,7 @@ def only(collection: Collection, kept: np.ndarray) -> Collection:
     """The images at these positions."""
     return replace(
         collection,
-        fingerprint=lambda: digest(_fingerprint(collection), kept.tolist()),
+        fingerprint=lambda: digest(fingerprint(collection), kept.tolist()),
         read=lambda place: collection.read(int(kept[place])),
         labels={head: column[kept] for head, column in collection.labels.items()},
         tags={name: column[kept] for name, column in collection.tags.items()},

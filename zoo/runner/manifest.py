@@ -5,11 +5,8 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-import torch
-
 from zoo import registry
 from zoo.contracts.shift import Shift
-from zoo.device import describe
 from zoo.identity import digest, identity
 from zoo.planner import Plan
 from zoo.recipe.model import Choice
@@ -21,7 +18,7 @@ def samples_key(shift: Choice[Shift]) -> str:
     return digest(shift.label, identity(shift.component))
 
 
-def manifest(plan: Plan, data: Decoded, device: torch.device) -> dict[str, Any]:
+def manifest(plan: Plan, data: Decoded, device: str) -> dict[str, Any]:
     """The content of run.json."""
     recipe, heads = plan.recipe, list(data.collection.classes)
     versions = {"python": platform.python_version()}
@@ -38,7 +35,7 @@ def manifest(plan: Plan, data: Decoded, device: torch.device) -> dict[str, Any]:
         "heads": heads + ["pair"] * (len(heads) > 1),
         "split": recipe.split,
         "baseline": recipe.baseline,
-        "device": describe(device),
+        "device": device,
         "versions": versions,
         "shifts": {
             shift.label: {

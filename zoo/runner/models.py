@@ -1,25 +1,26 @@
 """Trained models and their calibrations: made once, then read from the cache."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load, save
 from torch import Tensor
 
 from zoo.contracts.activations import Activations, Memory
 from zoo.contracts.batch import labelled
 from zoo.contracts.method import Method, Source
 from zoo.contracts.model import Model
+from zoo.device import placed
 from zoo.files import cache_folder, locked, write
 from zoo.identity import digest, identity, seed_from
 from zoo.planner import ModelPlan
+from zoo.runner.calibration import calibrated
 from zoo.runner.decode import Decoded
 from zoo.runner.parts import Parts, draw
+from zoo.runner.tensors import read_tensors, write_tensors
 from zoo.runner.trainer import Trainer
 
 FORMAT = 1
@@ -44,7 +45,7 @@ class Models:
         self.data, self.parts, self.device = data, parts, device
         self._memory = Memory()
         self._ready: dict[str, Activations | Exception] = {}
-        self._calibrations: dict[Path, dict[str, Tensor]] = {}
+        self._calibrations: dict[tuple[str, str], dict[str, Tensor]] = {}
 
     def get(self, plan: ModelPlan) -> Activations:
         """The finished model. One whose training failed is not trained again for each cell."""
@@ -62,29 +63,27 @@ class Models:
         """What the method reads from this model and its source data."""
         if type(method).calibrate is Method.calibrate:
             return {}
-        path = _folder(self.data, plan) / f"calibration-{digest(identity(method))}.safetensors"
-        if path not in self._calibrations:
+        key = (plan.key, digest(identity(method)))
+        if key not in self._calibrations:
             source = self.get(plan)
-            with locked(path.parent, f"calibrating {plan.title}"):
-                stored = _read(path)
-                if stored is None:
-                    torch.manual_seed(seed_from(plan.seed, "calibrate"))
-                    train, validation = (
-                        labelled(draw(part, None, plan.seed, "calibrate"), source)
-                        for part in (self.parts.train, self.parts.validation)
-                    )
-                    _write(
-                        path, method.calibrate(deepcopy(source.model), Source(train, validation))
-                    )
-                    stored = _read(path) or {}
-            self._calibrations[path] = {name: t.to(self.device) for name, t in stored.items()}
-        return self._calibrations[path]
+            parts = (
+                draw(p, None, plan.seed, "calibrate")
+                for p in (self.parts.train, self.parts.validation)
+            )
+            self._calibrations[key] = calibrated(
+                method,
+                source.model,
+                lambda: Source(*(labelled(part, source) for part in parts)),
+                _folder(self.data, plan),
+                plan.seed,
+            )
+        return self._calibrations[key]
 
     def _obtain(self, plan: ModelPlan) -> Model:
         folder = _folder(self.data, plan)
         path = folder / "model.safetensors"
         with locked(folder, f"training {plan.title}"):
-            weights = _read(path)
+            weights = read_tensors(path)
             if weights is None:
                 model = self._starting_point(plan)
                 trainer = Trainer(
@@ -92,15 +91,15 @@ class Models:
                 )
                 history = trainer.run(folder / "checkpoint.pt", plan.title)
                 write(folder / "history.json", json.dumps({"model": plan.title, "epochs": history}))
-                _write(path, model.state_dict())
-                (folder / "checkpoint.pt").unlink()
-                weights = _read(path) or {}
+                write_tensors(path, model.state_dict())
+                (folder / "checkpoint.pt").unlink(missing_ok=True)
+                weights = read_tensors(path) or {}
         # Always from the file, so that a first run and a later one hold the very same model.
         model = self._blank(plan, pretrained=False)
         for phase in plan.phases:
             phase.extend(model)
         model.load_state_dict(weights)
-        return self._placed(model).eval().requires_grad_(False)
+        return placed(model, self.device).eval().requires_grad_(False)
 
     def _starting_point(self, plan: ModelPlan) -> Model:
         if plan.parent is None:
@@ -110,31 +109,14 @@ class Models:
             model = deepcopy(self.get(plan.parent).model).cpu()
         torch.manual_seed(seed_from(plan.seed, "extend", len(plan.phases)))
         plan.phases[-1].extend(model)
-        return self._placed(model)
+        return placed(model, self.device)
 
     def _blank(self, plan: ModelPlan, *, pretrained: bool) -> Model:
         backbone = replace(plan.backbone, pretrained=pretrained)
-        return Model(backbone, self.data.pixels.shape[1], self.data.collection.classes)
-
-    def _placed(self, model: Model) -> Model:
-        layout = torch.contiguous_format if self.device.type == "mps" else torch.channels_last
-        return model.to(self.device, memory_format=layout)  # type: ignore[call-overload,no-any-return]
+        model = Model(backbone, self.data.pixels.shape[1], self.data.collection.classes)
+        model.crop = self.data.crop
+        return model
 
 
 def _folder(data: Decoded, plan: ModelPlan) -> Path:
     return cache_folder("models", digest(FORMAT, data.fingerprint, plan.key))
-
-
-def _read(path: Path) -> dict[str, Tensor] | None:
-    try:
-        return load(path.read_bytes())
-    except (FileNotFoundError, SafetensorError):
-        return None
-
-
-def _write(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    plain = {
-        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
-        for name, tensor in tensors.items()
-    }
-    write(path, save(plain, metadata={"format": str(FORMAT)}))

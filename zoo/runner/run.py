@@ -2,8 +2,9 @@
 
 import errno
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -11,8 +12,9 @@ import torch
 
 from zoo.contracts.images import Pixels, to_bytes
 from zoo.contracts.shift import Holdout
+from zoo.device import describe
 from zoo.errors import ZooError
-from zoo.planner import Cell, Plan
+from zoo.planner import Cell, ModelPlan, Plan
 from zoo.progress import Task, note
 from zoo.recipe.document import Mistakes
 from zoo.recipe.model import Choice
@@ -32,6 +34,8 @@ class Run:
     def __init__(self, plan: Plan, device: torch.device) -> None:
         self.plan, self.device = plan, device
         self.data: Decoded = decode(plan.recipe.data.component)
+        if list(self.data.collection.classes["class"]) == [""]:
+            raise ZooError("A recipe needs labelled images. For others, see `zoo adapt`.")
         pixels, mistakes = Pixels(self.data.pixels, device), Mistakes()
         self.parts: dict[Choice[Holdout], Parts] = {}
         for holdout in plan.recipe.holdouts:
@@ -43,6 +47,10 @@ class Run:
                 self._try_shifts(self.parts[holdout], mistakes)
         mistakes.raise_any()
         fetch_weights(self.data, plan.models)
+        if device.type == "cuda":
+            torch.backends.cudnn.benchmark = True
+            torch.cuda.set_device(device)  # Triton launches on the current one.
+        self._models: dict[object, Models] = {}
         self._reported: set[tuple[str, str]] = set()
 
     def _try_shifts(self, parts: Parts, mistakes: Mistakes) -> None:
@@ -64,44 +72,60 @@ class Run:
             except ZooError as error:
                 mistakes.add(method.where, f"'{method.name}' cannot train on this data. {error}")
 
-    def execute(self, folder: RunFolder) -> None:
-        """Run every cell that the folder lacks. The caller has claimed it."""
-        folder.refuse_others({cell.request for cell in self.plan.cells}, self.data.fingerprint)
-        folder.begin(manifest(self.plan, self.data, self.device), self.plan.recipe.text)
+    @cached_property
+    def distinct(self) -> dict[str, Cell]:
+        """The cells by key. Those that would give the same predictions count once."""
         distinct: dict[str, Cell] = {}
         for cell in self.plan.cells:
             distinct.setdefault(cell.key, cell)
-        waiting = [cell for key, cell in distinct.items() if folder.result(key) is None]
-        if len(waiting) < len(distinct):
-            note(f"Resuming: {len(distinct) - len(waiting)} of {len(distinct)} cells are done")
-        if self.device.type == "cuda":
-            torch.backends.cudnn.benchmark = True
-        groups = groupby(waiting, lambda c: (c.model.holdout, c.model.backbone_label, c.model.seed))
-        for (holdout, backbone, seed), group in groups:
-            models = Models(self.data, self.parts[holdout], self.device)
+        return distinct
+
+    def begin(self, folder: RunFolder, workers: str | None = None) -> list[Cell]:
+        """Record the plan in a folder that the caller has claimed. Returns the cells it lacks."""
+        folder.refuse_others({cell.request for cell in self.plan.cells}, self.data.fingerprint)
+        device = workers or describe(self.device)
+        folder.begin(manifest(self.plan, self.data, device), self.plan.recipe.text)
+        waiting = [cell for key, cell in self.distinct.items() if folder.result(key) is None]
+        if done := len(self.distinct) - len(waiting):
+            note(f"Resuming: {done} of {len(self.distinct)} cells are done")
+        return waiting
+
+    def train(self, plan: ModelPlan, cells: Sequence[Cell], folder: RunFolder) -> list[Cell]:
+        """Make a model ready for these cells. Returns them, or none if it fails them."""
+        ready = []
+        for cell in cells:
+            with self._reporting_failure(cell, folder):
+                self._models_of(cell).get(plan)
+                ready.append(cell)
+        return ready
+
+    def compute(self, cells: Iterable[Cell], folder: RunFolder) -> None:
+        """Run these cells, and store each as it ends."""
+        for (holdout, backbone, seed), family in groupby(cells, lambda cell: cell.family):
             # Training comes first, so that the cells' time remaining is the cells' alone.
-            trained = []
-            for cell in group:
-                with self._reporting_failure(cell, folder):
-                    models.get(cell.model)
-                    trained.append(cell)
+            trained = [cell for cell in family if self.train(cell.model, [cell], folder)]
             title = f"Running {len(trained)} cells of {backbone} on {holdout.label}, seed {seed}"
             with Task(title, len(trained)) as task:
-                self._run_cells(trained, models, folder, task)
+                for _, drawn in groupby(trained, lambda cell: cell.draw):
+                    self._run_stream(list(drawn), folder, task)
 
-    def _run_cells(
-        self, cells: Iterable[Cell], models: Models, folder: RunFolder, task: Task
-    ) -> None:
-        draws = groupby(cells, lambda cell: (cell.shift, cell.model.seed, cell.repeat))
-        for (shift, seed, repeat), group in draws:
-            episode = Episode(models.parts, shift.component, self.plan.recipe.split, seed, repeat)
-            samples = samples_key(shift)
-            for cell in group:
-                with self._reporting_failure(cell, folder):
-                    folder.save(cell.key, *run_cell(cell, episode, models))
-                    if not folder.has_samples(samples):
-                        folder.save_samples(samples, _samples(episode))
-                task.advance()
+    def _models_of(self, cell: Cell) -> Models:
+        if cell.family not in self._models:
+            self._models = {cell.family: Models(self.data, self.parts[cell.family[0]], self.device)}
+        return self._models[cell.family]
+
+    def _run_stream(self, cells: list[Cell], folder: RunFolder, task: Task) -> None:
+        first, models = cells[0], self._models_of(cells[0])
+        episode = Episode(
+            models.parts, first.shift.component, first.split, first.model.seed, first.repeat
+        )
+        samples = samples_key(first.shift)
+        for cell in cells:
+            with self._reporting_failure(cell, folder):
+                folder.save(cell.key, *run_cell(cell, episode, models))
+                if not folder.has_samples(samples):
+                    folder.save_samples(samples, _samples(episode))
+            task.advance()
 
     @contextmanager
     def _reporting_failure(self, cell: Cell, folder: RunFolder) -> Iterator[None]:

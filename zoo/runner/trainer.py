@@ -2,7 +2,6 @@
 
 from math import ceil, cos, pi
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from zoo.contracts.model import Model
 from zoo.contracts.split import Split
 from zoo.contracts.training import Training
 from zoo.errors import ZooError
-from zoo.files import replacing
+from zoo.files import is_whole_zip, replacing
 from zoo.identity import seed_from
 from zoo.progress import Task, note
 from zoo.runner.augment import augment
@@ -30,6 +29,7 @@ class Trainer:
         self.source, self.phase, self.parts, self.seed = source, phase, parts, seed
         self.model: Model = source.model
         self.model.requires_grad_(True).body.requires_grad_(not phase.frozen)
+        self.loss = torch.compile(phase.loss) if phase.compile else phase.loss
         groups = phase.parameter_groups(self.model)
         self.rates = [group["lr"] for group in groups]
         shared: dict[str, Any] = {
@@ -48,9 +48,7 @@ class Trainer:
         if history:
             note(f"Resuming {title} after epoch {len(history)}")
         else:
-            torch.manual_seed(seed_from(self.seed, "initialise"))
-            self.model.eval()
-            self.phase.initialise(self.model, self._images("train", 0))
+            self.initialise()
         steps = ceil(len(self.parts.train) / self.phase.batch_size)
         with Task(f"Training {title}", (self.phase.epochs - len(history)) * steps) as task:
             for epoch in range(len(history), self.phase.epochs):
@@ -62,8 +60,14 @@ class Trainer:
                 self._save(checkpoint, history, best)
                 listed = ", ".join(f"{head} {score:.1%}" for head, score in scores.items())
                 note(f"  epoch {epoch + 1}/{self.phase.epochs}: validation {listed}")
-        self.model.load_state_dict(best)
+        self.model.load_state_dict(best or self.model.state_dict())
         return history
+
+    def initialise(self) -> None:
+        """Let the phase set its new weights from the training images."""
+        torch.manual_seed(seed_from(self.seed, "initialise"))
+        self.model.eval()
+        self.phase.initialise(self.model, self._images("train", 0))
 
     def train_epoch(self, epoch: int, task: Task) -> None:
         """One pass over the training images."""
@@ -82,7 +86,7 @@ class Trainer:
             for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
                 group["lr"] = rate * factor
             x = part.batch.features if phase.frozen else augment(part.batch.images, phase.augment)
-            loss = phase.loss(model, x, part.labels)
+            loss = self.loss(model, x, part.labels)
             self.optimizer.zero_grad()
             loss.backward()
             self.optimizer.step()
@@ -131,10 +135,9 @@ class Trainer:
                 raise (error.__context__ or error) from None
 
     def _resume(self, path: Path) -> tuple[list[dict[str, float]], dict[str, Tensor]]:
-        try:
-            state = torch.load(path, map_location=self.model.device, weights_only=True)
-        except (OSError, RuntimeError, EOFError, UnpicklingError):
+        if not is_whole_zip(path):
             return [], {}
+        state = torch.load(path, map_location=self.model.device, weights_only=True)
         self.model.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
         return state["history"], state["best"]

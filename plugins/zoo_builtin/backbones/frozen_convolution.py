@@ -32,7 +32,7 @@ class FrozenConv2d(SmallMapConv2d):
 
     def _suits(self, input: Tensor) -> bool:
         return (
-            not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+            not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined]
             and type(input) is Tensor
             and input.is_cpu
             and input.dtype == torch.float32

@@ -15,6 +15,7 @@ class Timm(Backbone):
     """Any timm model, with its own preprocessing and a linear head."""
 
     citation = "Wightman, PyTorch Image Models, 2019"
+    example = "model: resnet10t"
 
     model: str
     """A timm name, such as resnet50.a1_in1k or vit_tiny_patch16_224."""

@@ -71,7 +71,7 @@ class Auto(Filtering):
         if self.few_shot:
             return self.few_shot.predict(batch)
         pieces = self.regime.pieces(self.regime.looks.points(batch))
-        parts = [self._predict(batch[span], *regime) for span, *regime in pieces]
+        parts = [self._predict(batch[span], earlier, altered) for span, earlier, altered in pieces]
         return {head: torch.cat([part[head] for part in parts]) for head in parts[0]}
 
     def _predict(self, batch: Batch, earlier: int, altered: bool) -> Logits:

@@ -12,6 +12,7 @@ class Bbse(Reweighted):
         "with black box predictors, 2018"
     )
     predicts = "after"
+    frozen_backbone = True
 
     def offline(self, shots: int) -> bool:
         return True

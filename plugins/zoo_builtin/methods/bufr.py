@@ -36,7 +36,7 @@ class Bufr(WholeTarget):
         return replace(self, epochs=1, source_images=256)
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
-        stored = {}
+        stored: dict[str, Tensor] = {}
         features = source.train.batch[: self.source_images].features
         for name, values in _watched(model, features).items():
             low, high = values.aminmax(dim=0)

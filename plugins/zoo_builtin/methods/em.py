@@ -14,6 +14,7 @@ class Em(Reweighted):
         "to new a priori probabilities, 2002"
     )
     predicts = "after"
+    frozen_backbone = True
 
     def offline(self, shots: int) -> bool:
         return True

@@ -15,6 +15,8 @@ class FlhFtl(Reweighted):
         "Baby et al., Online label shift: optimal dynamic regret meets practical algorithms, 2023"
     )
     predicts = "before"
+    frozen_backbone = True
+    causal = True
 
     rate: PositiveFloat | None = None
     """How fast an expert's squared error lowers its weight. By default 1/K, for K classes."""

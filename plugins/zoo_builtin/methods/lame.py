@@ -16,6 +16,7 @@ class Lame(Method):
     """Make a batch's predictions agree where its features are close. No weight changes."""
 
     citation = "Boudiaf et al., Parameter-free online test-time adaptation, 2022"
+    frozen_backbone = True
 
     affinity: Literal["rbf", "linear", "knn"] = "rbf"
     """A Gaussian of the features' distance, their dot product, or links to the nearest."""

@@ -7,6 +7,8 @@ from zoo_builtin.parts.mixes import Filtering
 class PriorFilter(Filtering):
     """Track which classes are arriving now, and reweight the calibrated predictions."""
 
+    frozen_backbone = True
+
     def start(self) -> None:
         super().start()
         self.images, self.shifted = 0, 0.0

@@ -60,6 +60,7 @@ class Rotta(Method):
     citation = "Yuan, Xie and Li, Robust test-time adaptation in dynamic scenarios, 2023"
     needs = "batch normalisation"
     predicts = "before"
+    causal = True
 
     lr: PositiveFloat = 1e-3
     """Adam's rate."""

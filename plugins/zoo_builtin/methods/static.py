@@ -8,6 +8,9 @@ from zoo import Backbone, Batch, Logits, Method, Model
 class Static(Method):
     """No adaptation: the source model as it was trained."""
 
+    frozen_backbone = True
+    causal = True
+
     pretrained: bool = True
     """False trains a model of its own from random weights, whatever the backbone says."""
 

@@ -32,7 +32,7 @@ class SurprisePlus(Method):
     """Also ask the later layers for the activations that the source gave them."""
     replay: bool = True
     """Mix a few source images into each step, so that the source is not forgotten."""
-    source_share: Annotated[float, Field(ge=0, lt=1)] = 0.02
+    source_share: Annotated[float, Field(ge=0, lt=1)] = 0.001
     """The source's weight when the classifier is refitted. Raise it if old classes still come."""
     source_images: PositiveInt = 3000
     """At most this many training images describe the source."""
@@ -55,7 +55,7 @@ class SurprisePlus(Method):
         self.altered = looks.excess(looks.points(support.batch)) > 1
         self.new = len(labels[~known[labels]].unique())
         if self.altered:
-            if batch_norms(self.model) or self.new:
+            if batch_norms(self.model):
                 some = support[:256]
                 mix = some.labels["class"].bincount(minlength=classes) / len(some)
                 restore_moments(self.adapted, self.model, stored, some.batch.images, mix)

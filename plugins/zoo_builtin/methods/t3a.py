@@ -21,6 +21,7 @@ class T3a(Method):
     )
     needs = "heads that end in a linear layer"
     predicts = "after"
+    frozen_backbone = True
 
     supports: PositiveInt | None = 100
     """The features that each class keeps; `null` for all."""

@@ -18,6 +18,8 @@ class TauNorm(Method):
         "Kang et al., Decoupling representation and classifier for long-tailed recognition, 2020"
     )
     needs = "heads that end in a linear layer"
+    frozen_backbone = True
+    causal = True
 
     tau: NonNegativeFloat | None = None
     """The power. By default each head takes the best of 0, 0.1, ... 2 on validation data."""

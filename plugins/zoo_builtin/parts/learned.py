@@ -49,6 +49,9 @@ class Learned(Method):
 class Recurrent(Learned):
     """A learned method whose state lies behind the backbone, and carries across batches."""
 
+    frozen_backbone = True
+    causal = True
+
     citation = PAPER
     predicts = "after"
 

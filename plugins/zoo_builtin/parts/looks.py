@@ -73,6 +73,10 @@ class Looks:
         """Each image's point."""
         return _clipped((_described(batch) - self.centre) @ self.whitening)
 
+    def strangeness(self, batch: Batch) -> np.ndarray:
+        """Each image's distance from the source's mean look."""
+        return np.linalg.norm((_described(batch) - self.centre) @ self.whitening, axis=1)
+
     def unexplained(self, points: np.ndarray) -> np.ndarray:
         """The way from the nearest mix of the source's classes to these points' mean."""
         mean, heavy = points.mean(0), 10.0  # A heavy row makes the shares sum to 1.

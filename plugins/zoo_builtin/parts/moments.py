@@ -32,8 +32,12 @@ def balanced(source: Labelled, most: int) -> Labelled:
 def taps(model: Model) -> dict[str, nn.Module]:
     """The batch normalisations or, without any, the layers whose weights can take a correction."""
     named = dict(model.body.named_modules())
-    norms = {n: m for n, m in named.items() if isinstance(m, BatchNorm) and m.track_running_stats}
-    return norms or {  # type: ignore[return-value]
+    norms: dict[str, nn.Module] = {
+        name: norm
+        for name, norm in named.items()
+        if isinstance(norm, BatchNorm) and norm.track_running_stats
+    }
+    return norms or {
         name: module
         for name, module in named.items()
         if isinstance(module, nn.Conv2d | nn.Linear) and module.bias is not None

@@ -11,6 +11,8 @@ from zoo import Shift, Split
 class Compose(Shift):
     """Apply several shifts to the same images: fog over a class-ordered stream, say."""
 
+    example = "shifts: [class_shift, fog]"
+
     shifts: Annotated[tuple[Shift, ...], Field(min_length=1)]
     """Each acts on the result of the one before."""
 

@@ -16,6 +16,7 @@ class Gradual(Sequence):
     """Each corruption in turn rises from severity 1 to 5, and falls back."""
 
     citation = "Wang et al., Continual test-time domain adaptation, 2022"
+    example = "shifts: [fog, snow]"
 
     shifts: Annotated[tuple[Shift, ...], Field(min_length=1)]
     """Shifts that have a `severity`."""

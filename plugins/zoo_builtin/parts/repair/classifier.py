@@ -10,7 +10,8 @@ from zoo import Labelled, Model
 from zoo_builtin.parts.heads import classifier, penultimate
 
 STEPS, DRAWS = 300, 128
-RATE, SPREAD = 0.1, 1.0
+RATE, SPREAD = 0.15, 2.5
+"""Draws vary this many times as much as a source class does, as their mean is uncertain."""
 
 
 def refit_classifier(
@@ -52,8 +53,8 @@ def refit_classifier(
             optimizer.zero_grad()
             decay.step()
         with torch.no_grad():
-            layer.weight += change @ white.T
-            layer.bias += offset - change @ white.T @ centre
+            layer.weight.add_(change @ white.T)
+            layer.bias.add_(offset - change @ white.T @ centre)
 
 
 def _class_means(features: Tensor, labels: Tensor, classes: int) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from zoo import Labelled, Model
-from zoo_builtin.parts.repair.source import channel_moments, flat, stage_outputs
+from zoo_builtin.parts.repair.source import flat, stage_outputs
 
 BATCH, REPLAYED = 37, 5
 """The support images and the source images in a step."""
@@ -16,7 +16,7 @@ RATES = (0.2, 0.03)
 """Adam's rate in the first layer and the second, as shares of their weights' typical size."""
 WEIGHTS = (2.0, 1.0)
 """Of the distance from the class's mean, in the last stage but one and in the last."""
-MOMENTS = 10.0
+MOMENTS = 3.0
 """The weight of the distance from the source's moments, for images of new classes."""
 
 
@@ -71,9 +71,11 @@ def _departures(
     for stage, weight in zip(reversed(range(len(outputs))), reversed(WEIGHTS), strict=False):
         distances = (flat(outputs[stage]) - stored[f"means/{stage}"][labels]).square().mean(1)
         losses.append(weight * (distances * old).mean() / stored[f"variance/{stage}"])
-    if not old.all():
+    if (new := (~old).sum()) > 1:
         for stage, x in list(enumerate(outputs))[: max(len(outputs) - 1, 1)]:
-            aim = stored[f"channels/{stage}"]
-            distance = (channel_moments(x[~old]) - aim).square().mean() / aim[1].square().mean()
-            losses.append(MOMENTS * distance * (~old).float().mean())
+            rows, (mean, square) = flat(x[~old]), stored[f"maps/{stage}"]
+            variance = (square - mean.square()).clamp_min(0) + 1e-6
+            spread = ((rows - rows.mean(0)).square().mean(0) + 1e-6).sqrt()
+            distance = (rows.mean(0) - mean).square() + (spread - variance.sqrt()).square()
+            losses.append(MOMENTS * distance.mean() / variance.mean() * new / len(old))
     return losses

@@ -11,7 +11,7 @@ from zoo_builtin.parts.looks import Looks
 from zoo_builtin.parts.moments import class_moments
 
 REPLAY_PIXELS = 2**20
-LARGEST_MAP = 2**13
+LARGEST_MAP = 2**14
 LATE_STAGES = 2
 
 
@@ -30,13 +30,6 @@ def flat(x: Tensor) -> Tensor:
     return x.flatten(1)
 
 
-def channel_moments(x: Tensor) -> Tensor:
-    """Each channel's mean and deviation."""
-    rows = x.movedim(1, -1).flatten(0, -2)
-    mean = rows.mean(0)
-    return torch.stack([mean, ((rows - mean).square().mean(0) + 1e-6).sqrt()])
-
-
 def describe_source(model: Model, source: Labelled) -> dict[str, Tensor]:
     """Its looks, moments, features and labels, the late stages' class means, and a few images."""
     classes, sums, features = len(model.classes["class"]), dict[str, Tensor](), []
@@ -44,7 +37,10 @@ def describe_source(model: Model, source: Labelled) -> dict[str, Tensor]:
     def run(part: Labelled) -> None:
         members = one_hot(part.labels["class"], classes).float()
         outputs = stage_outputs(model, part.batch.images)
-        found = {f"channels/{s}": len(part) * channel_moments(x) for s, x in enumerate(outputs)}
+        found = {
+            f"maps/{s}": torch.stack([x.sum(0), x.square().sum(0)])
+            for s, x in enumerate(map(flat, outputs))
+        }
         for stage in range(len(outputs))[-LATE_STAGES:]:
             rows = flat(outputs[stage])
             found[f"means/{stage}"] = members.T @ rows

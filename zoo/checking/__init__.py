@@ -1,0 +1,1 @@
+"""The conformance suite: what every plugin of a kind must do."""

@@ -1,0 +1,77 @@
+"""`zoo diagnose`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from zoo.cli import model_options as given
+from zoo.cli.arguments import Device
+from zoo.files import writable
+from zoo.terminal import printable, say
+
+if TYPE_CHECKING:
+    from zoo.jobs.diagnose import Diagnosis
+
+MOST_LAYERS, BAR = 12, 30
+
+
+def diagnose(
+    model: given.ModelName,
+    source: given.SourceFolder,
+    target: given.TargetFolder,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the finding as JSON.")] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.html", help="Also write a page with the map and the images."),
+    ] = None,
+    device: Device = None,
+    skip_unreadable: given.Skip = False,
+    weights: given.Weights = None,
+    classes: given.Classes = None,
+    size: given.Size = None,
+    crop: given.Crop = None,
+    mean: given.Mean = None,
+    std: given.Std = None,
+) -> None:
+    """Find out whether the data shifted, and where in the network."""
+    from zoo.jobs.diagnose import METHOD
+    from zoo.jobs.diagnose import diagnose as job
+
+    page = out and writable(out, model, weights, classes, source, target)
+    loaded = given.open_model(
+        model, weights, classes, source, size=size, crop=crop, mean=mean, std=std
+    )
+    found = job(loaded, source, target, device=device, skip_unreadable=skip_unreadable)
+    public = {name: value for name, value in vars(found).items() if not name.startswith("_")}
+    print(json.dumps(public, indent=2) if as_json else printable(_described(found)))
+    if page:
+        from zoo.report.diagnosis import write_diagnosis
+
+        write_diagnosis(page, public, METHOD, found._arrays, found._shown)
+        say(f"Page: {page}")
+
+
+def _described(found: Diagnosis) -> str:
+    verdict = f"Shifted, at a {found.level} level" if found.shifted else "Not shifted"
+    lines = [f"{verdict} (p = {found.p_value:.3f}, {found.images:,} images).", found.explanation]
+    layers = list(found.surprise.items())
+    if len(layers) > MOST_LAYERS:
+        layers = [layers[n * (len(layers) - 1) // (MOST_LAYERS - 1)] for n in range(MOST_LAYERS)]
+    width = max((len(name) for name, _ in layers), default=0)
+    lines += ["", "Surprised units, from the input on:"]
+    lines += [
+        f"  {name:{width}}  {share:4.0%} {'#' * round(BAR * share)}" for name, share in layers
+    ]
+    lines += ["", "Most surprising images:", *(f"  {path}" for path in found.most_surprising[:5])]
+    advice = {
+        "none": "Keep the model as it is.",
+        "low": "Run `zoo adapt`. It needs no labels, though a few help.",
+        "high": "Run `zoo adapt`, with a few labelled images of any new class.",
+    }
+    return "\n".join(
+        [*lines, "", f"Recommended method: {found.recommended}. {advice[found.level]}"]
+    )

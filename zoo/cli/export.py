@@ -1,0 +1,30 @@
+"""`zoo export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from zoo.cli.arguments import Device, ModelOut, Onnx
+from zoo.cli.model_out import Destination
+
+
+def export(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A folder of `zoo run`.")],
+    out: ModelOut,
+    where: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[COLUMN=VALUE]...",
+            help="As in results.csv: method=auto shift=fog. With no method, the source model.",
+        ),
+    ] = None,
+    onnx: Onnx = False,
+    device: Device = None,
+) -> None:
+    """Save a run's trained model, or one that a method adapted."""
+    from zoo.jobs.from_run import from_run
+
+    destination = Destination(out, onnx=onnx)
+    pairs = (pair.partition("=") for pair in where or ())
+    destination.write(from_run(run, {key.lower(): value for key, _, value in pairs}, device=device))

@@ -1,0 +1,1 @@
+"""Whole jobs, as Python functions. The commands are thin layers over them."""

@@ -1,0 +1,100 @@
+"""Make a method ready for a user's model and source folder."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from zoo.contracts.activations import Activations
+from zoo.contracts.method import Method, Source
+from zoo.contracts.model import Model
+from zoo.contracts.training import Training
+from zoo.device import find_device, placed
+from zoo.errors import ZooError
+from zoo.files import cache_folder
+from zoo.identity import digest, weights_digest
+from zoo.jobs.folders import (
+    Sample,
+    has_labels,
+    listed,
+    ranks,
+    some,
+    train_and_validation,
+    unknown_classes,
+)
+from zoo.progress import note
+from zoo.recipe.document import Mistakes, parse
+from zoo.recipe.options import C, build
+from zoo.runner.calibration import calibrated
+
+SOURCE_PIXELS, FEWEST, MOST = 2**24, 500, 4000
+"""It reads as many source images as have this many pixels, within these bounds."""
+
+
+def chosen(contract: type[C], component: str | C, where: str) -> C:
+    """A component by name, or as a recipe would write it: `{use: tent, lr: 1e-3}`."""
+    if not isinstance(component, str):
+        return component
+    mistakes = Mistakes()
+    built = build(contract, parse(component, lambda line: where, Path.cwd(), mistakes), mistakes)
+    mistakes.raise_any()
+    assert built is not None
+    return built
+
+
+def refuse_unfit(method: Method, model: Model) -> None:
+    """Raise unless the method can work on a finished model, and on this one."""
+    if len(phases := method.training(usual := Training())) > 1 or phases[0] is not usual:
+        raise ZooError("This method trains a source model of its own. Run it in a recipe.")
+    try:
+        method.check(deepcopy(model))
+    except ZooError as error:
+        raise ZooError(f"The method cannot adapt this model: {error}") from error
+
+
+def frozen(model: Model, device: str | None) -> Activations:
+    """A copy of the model on the device."""
+    return Activations(placed(deepcopy(model), find_device(device)).eval().requires_grad_(False))
+
+
+class SourceFolder:
+    """The images that a model was trained on."""
+
+    def __init__(self, folder: str | Path, model: Model, *, skip_unreadable: bool) -> None:
+        self.dataset, self.collection = listed(folder, skip_unreadable=skip_unreadable)
+        self.train, self.validation = train_and_validation(self.collection)
+        unknown = unknown_classes(model, self.collection.classes)
+        if len(unknown) == len(self.collection.classes["class"]):
+            problem = "none of the model's classes" if has_labels(self.collection) else "no labels"
+            note(f"The source has {problem}, so the model's own answers stand for them.")
+        elif unknown:
+            raise ZooError(
+                f"{folder} has classes that the model lacks: {', '.join(unknown[:8])}. "
+                "The source is the images that the model was trained on."
+            )
+
+    def calibration(self, method: Method, source: Activations) -> Mapping[str, Tensor]:
+        """What the method reads from the model and from a sample of these images. Cached."""
+        if type(method).calibrate is Method.calibrate:
+            return {}
+        model = source.model
+        most = min(max(SOURCE_PIXELS // model.size**2, FEWEST), MOST)
+        kept = some(self.train, most)
+        # No class may be left out, or it would pass for a new one.
+        firsts = self.train[ranks(self.collection.labels["class"][self.train]) < 2]
+        kept = some(np.union1d(kept, firsts), len(self.train))
+        train, validation = (
+            Sample.of(self.dataset, self.collection, positions, source)
+            for positions in (kept, some(self.validation, most // 4))
+        )
+        key = digest(
+            weights_digest(model), model.classes, train.fingerprint, validation.fingerprint
+        )
+        return calibrated(
+            method,
+            model,
+            lambda: Source(train.labelled(model), validation.labelled(model)),
+            cache_folder("models", key),
+        )

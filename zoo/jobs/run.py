@@ -1,0 +1,87 @@
+"""Run a recipe."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from zoo import planner
+from zoo.errors import ZooError
+from zoo.identity import digest
+from zoo.recipe.bundled import locate
+from zoo.runner.planning import planned
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from zoo.store import RunFolder
+
+
+def run(
+    recipe: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    out: str | Path | None = None,
+    device: str | None = None,
+    smoke: bool = False,
+    jobs: int | None = None,
+    executor: str = "local",
+    resources: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Do as `zoo run` does, and return the table of results.csv. See `status` for failed cells."""
+    from zoo.report.publish import publish
+    from zoo.report.results import Results
+
+    plan = checked_plan(
+        recipe, [overrides] if isinstance(overrides, str) else overrides, smoke=smoke
+    )
+    with executed(plan, out, device, jobs, executor, resources or {}) as folder:
+        results = Results.read([folder])
+        publish(results, folder.path, summary=False)
+    return results.public()
+
+
+def checked_plan(recipe: str | Path, overrides: Sequence[str], *, smoke: bool) -> planner.Plan:
+    """The plan of a recipe, by path or name, in which no mistake is left."""
+    plan = planned(locate(str(recipe)), overrides, smoke=smoke)
+    planner.check(plan)
+    return plan
+
+
+@contextmanager
+def executed(
+    plan: planner.Plan,
+    out: str | Path | None,
+    device: str | None,
+    jobs: int | None,
+    executor: str,
+    resources: Mapping[str, Any],
+) -> Iterator[RunFolder]:
+    """Compute the cells that the folder lacks, and hold it for the block."""
+    from zoo.device import find_device
+    from zoo.report.results import Results
+    from zoo.runner.run import Run
+    from zoo.store import RunFolder
+    from zoo.workers.choice import open_pool
+    from zoo.workers.dispatch import dispatch
+
+    recipe = plan.recipe
+    usual = Path("runs", f"{recipe.name}{'-smoke' * recipe.smoke}-{digest(recipe.text)[:8]}")
+    folder = RunFolder(Path(out or usual).expanduser())
+    folder.refuse_others({cell.request for cell in plan.cells})
+    with ExitStack() as held:
+        if pool := open_pool(executor, jobs, device, resources, folder.path):
+            held.callback(pool.close)
+        prepared = Run(plan, find_device("cpu" if pool else device and device.split(",")[0]))
+        held.enter_context(folder.claimed())
+        workers = f"{pool.size} {executor} workers ({device or 'auto'})" if pool else None
+        waiting = prepared.begin(folder, workers)
+        try:
+            dispatch(waiting, folder, pool) if pool else prepared.compute(waiting, folder)
+        except KeyboardInterrupt:
+            with suppress(ZooError):
+                Results.read([folder]).write_csv(folder.path / "results.csv")
+            raise
+        yield folder

@@ -1,0 +1,31 @@
+"""Self-contained pages, and the pictures in them."""
+
+from base64 import b64encode
+from collections.abc import Iterable
+from io import BytesIO
+from typing import Any
+from warnings import catch_warnings, filterwarnings
+
+import matplotlib
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+
+
+def render(template: str, **values: Any) -> bytes:
+    """A page, in which every value is escaped."""
+    pages = Environment(
+        loader=PackageLoader("zoo.report", "pages"), autoescape=True, trim_blocks=True
+    )
+    pages.filters["png"] = lambda content: f"data:image/png;base64,{b64encode(content).decode()}"
+    return pages.get_template(f"{template}.html.jinja").render(values).encode(errors="replace")
+
+
+def drawn(figures: Iterable[tuple[str, Figure]]) -> list[tuple[str, bytes]]:
+    """Each figure's caption and PNG. Give a generator, so that its text is not read as maths."""
+    pictures = []
+    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}), catch_warnings():
+        filterwarnings("ignore", "Glyph .* missing")  # Of a label in a script that the font lacks.
+        for caption, figure in figures:
+            figure.savefig(png := BytesIO(), format="png", dpi=120)
+            pictures.append((caption, png.getvalue()))
+    return pictures

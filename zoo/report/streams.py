@@ -1,0 +1,53 @@
+"""Accuracy along each stream."""
+
+from collections.abc import Iterator
+from math import ceil
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from zoo.report.results import Results
+from zoo.report.tables import SETTING, grouped, marked
+
+POINTS, FEWEST_IN_A_POINT = 20, 50
+MOST_SHIFTS, MOST_SETTINGS, ACROSS = 12, 6, 3
+
+
+def colour(place: int) -> tuple[float, float, float, float]:
+    """The colour of the method at this place in the recipe."""
+    return colormaps["tab20"](2 * place % 20 + place // 10 % 2)
+
+
+def along_streams(results: Results) -> Iterator[tuple[str, Figure]]:
+    """For each setting, a panel for each shift, from its first seed and repeat."""
+    table = results.table[(results.table["head"] == "class") & (results.table["status"] == "ok")]
+    for title, rows in list(grouped(table, SETTING))[:MOST_SETTINGS]:
+        shifts = list(rows.groupby("shift", sort=False))[:MOST_SHIFTS]
+        across, down = min(len(shifts), ACROSS), ceil(len(shifts) / ACROSS)
+        figure = Figure((3.1 * across + 1.8, max(2.3 * down, 3.4)), layout="constrained")
+        methods, lines = list(rows["method"].unique()), {}
+        for place, (shift, own) in enumerate(shifts):
+            axes = figure.add_subplot(down, across, place + 1)
+            first = (own[["seed", "repeat"]] == own[["seed", "repeat"]].iloc[0]).all(axis=1)
+            for row in own[first].to_dict("records"):
+                is_baseline = row["method"] == row["baseline"]
+                (lines[marked(pd.DataFrame([row]))],) = axes.plot(
+                    *_curve(results.hits(row).to_numpy()),
+                    "--" if is_baseline else "-",
+                    color="black" if is_baseline else colour(methods.index(row["method"])),
+                    linewidth=1.2,
+                    zorder=3 if is_baseline else 2,
+                )
+            axes.set_title(f"{shift!s:.45}", fontsize=9)
+            axes.grid(alpha=0.25)
+        figure.supxlabel("images seen", fontsize=9)
+        figure.supylabel("accuracy (%)", fontsize=9)
+        figure.legend(list(lines.values()), list(lines), loc="outside right center", frameon=False)
+        yield f"Class accuracy along the stream: {title}", figure
+
+
+def _curve(hits: np.ndarray) -> tuple[np.ndarray, list[float]]:
+    parts = np.array_split(hits, min(max(len(hits) // FEWEST_IN_A_POINT, 2), POINTS, len(hits)))
+    return np.cumsum([len(part) for part in parts]), [100 * part.mean() for part in parts]

@@ -1,0 +1,57 @@
+"""Export to ONNX."""
+
+import json
+import logging
+from copy import deepcopy
+from importlib.util import find_spec
+from pathlib import Path
+from warnings import catch_warnings
+
+import torch
+from torch import Tensor, nn
+
+from zoo.contracts.model import Model
+from zoo.errors import ZooError
+from zoo.files import writable, write
+from zoo.registry import DISTRIBUTION
+from zoo.weights.file import FORMAT, KEY, preprocessing
+
+
+def require_onnx() -> None:
+    """Refuse, before any work, if the exporter is not installed."""
+    if not find_spec("onnxscript"):
+        raise ZooError(f"ONNX export needs an extra: pip install '{DISTRIBUTION}[onnx]'")
+
+
+class _Outputs(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = deepcopy(model).cpu()
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.model(images).values())
+
+
+def save_onnx(model: Model, path: str | Path) -> None:
+    """Write a graph from `images`, float (N, 3, size, size) in [0, 1], to each head's logits.
+
+    Normalisation is in the graph. The metadata key `zoo` holds the classes and preprocessing.
+    """
+    require_onnx()
+    path = writable(path)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            _Outputs(model).eval(),
+            (torch.zeros(2, 3, model.size, model.size),),
+            input_names=["images"],
+            output_names=list(model.classes),
+            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    program.model.metadata_props[KEY] = json.dumps({"format": FORMAT} | preprocessing(model))
+    for node in program.model.graph:
+        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+    write(path, program.model_proto.SerializeToString())

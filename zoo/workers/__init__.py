@@ -1,0 +1,1 @@
+"""Spread one run over processes and machines."""

@@ -1,0 +1,94 @@
+"""Hand a run's models and cells to workers, and outlast their deaths."""
+
+import time
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
+from math import ceil
+
+from zoo.files import cache_folder
+from zoo.planner import Cell
+from zoo.progress import Task, note
+from zoo.store import RunFolder
+from zoo.workers.errand import Errand
+from zoo.workers.pool import Job, Pool
+
+ERRANDS_PER_WORKER = 4
+ATTEMPTS = 2
+"""A cell fails once this many workers have died at it."""
+SECONDS_BETWEEN_LOOKS = 0.1
+
+
+def dispatch(cells: list[Cell], folder: RunFolder, pool: Pool) -> None:
+    """Train each model once, after the one it starts from, and then compute the cells."""
+    blank = Errand(folder.path.resolve(), cache_folder().resolve(), ())
+    for cell in cells:
+        folder.forget_failure(cell.key)
+    for depth in range(max((len(cell.model.phases) for cell in cells), default=0)):
+        waiting: dict[str, list[str]] = {}
+        for cell in _open(cells, folder):
+            if depth < len(cell.model.phases):
+                waiting.setdefault(cell.model.after(depth + 1).key, []).append(cell.key)
+        errands = [
+            replace(blank, cells=tuple(keys), model=model) for model, keys in waiting.items()
+        ]
+        _run_all(errands, folder, pool, f"Preparing models, {pool.size} at a time")
+    errands = [replace(blank, cells=keys) for keys in _shares(_open(cells, folder), pool.size)]
+    _run_all(errands, folder, pool, f"Running {len(cells)} cells on {pool.size} workers")
+
+
+def _open(cells: list[Cell], folder: RunFolder) -> list[Cell]:
+    return [cell for cell in cells if folder.failure(cell.key) is None]
+
+
+def _shares(cells: list[Cell], workers: int) -> Iterator[tuple[str, ...]]:
+    """Cells of one stream share work, so they stay together unless that would idle a worker."""
+    fair, share = ceil(len(cells) / workers), list[str]()
+    for _, stream in groupby(cells, lambda cell: cell.draw):
+        for cell in stream:
+            share.append(cell.key)
+            if len(share) == fair:
+                yield tuple(share)
+                share.clear()
+        if len(share) * ERRANDS_PER_WORKER >= fair:
+            yield tuple(share)
+            share.clear()
+    if share:
+        yield tuple(share)
+
+
+def _run_all(errands: Iterable[Errand], folder: RunFolder, pool: Pool, title: str) -> None:
+    queue, running, deaths = deque(errands), dict[Errand, Job](), Counter[str]()
+    with Task(title, len(queue)) as task:
+        while queue or running:
+            while queue and len(running) < pool.size:
+                errand = queue.popleft()
+                running[errand] = pool.submit(errand)
+            time.sleep(SECONDS_BETWEEN_LOOKS)
+            for errand in [errand for errand, job in running.items() if job.done()]:
+                try:
+                    running.pop(errand).result()
+                except pool.deaths as death:
+                    if rest := _after_death(errand, death, deaths, folder):
+                        queue.appendleft(replace(errand, cells=rest))
+                        continue
+                task.advance()
+
+
+def _after_death(
+    errand: Errand, death: Exception, deaths: Counter[str], folder: RunFolder
+) -> tuple[str, ...]:
+    """The cells to try again. The one in hand is the first with neither result nor failure."""
+    rest = tuple(k for k in errand.cells if folder.result(k) is None and folder.failure(k) is None)
+    if not rest:
+        return ()
+    note("A worker died. Its finished cells are kept.")
+    deaths[rest[0]] += 1
+    if deaths[rest[0]] < ATTEMPTS:
+        return rest
+    lost = rest if errand.model else rest[:1]
+    for key in lost:
+        message = f"Its worker died {ATTEMPTS} times, perhaps for lack of memory or time."
+        folder.save_failure(key, message, str(death))
+    return rest[len(lost) :]

@@ -1,0 +1,56 @@
+"""A worker's piece of a run. It travels as a few names, and its results go to the run's folder."""
+
+import os
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from zoo import progress
+from zoo.device import find_device, keep_freed_memory
+from zoo.errors import ZooError
+from zoo.runner.planning import planned
+from zoo.runner.run import Run
+from zoo.store import RunFolder
+
+
+@dataclass(frozen=True)
+class Errand:
+    """Train one model, or else compute some cells."""
+
+    out: Path
+    cache: Path
+    cells: tuple[str, ...]
+    """By key: those to compute, or those that wait for `model`."""
+    model: str | None = None
+
+    def __call__(self, device: str | None) -> None:
+        if not (self.out / "run.json").exists():
+            raise ZooError(f"A worker cannot see {self.out}. All machines must share that folder.")
+        os.environ["ZOO_CACHE"] = str(self.cache)
+        folder = RunFolder(self.out)
+        run = _prepared(self.out, (self.out / "run.json").stat().st_mtime_ns, device)
+        if missing := set(self.cells) - set(run.distinct):
+            raise ZooError(
+                f"A worker makes other cells of this recipe ({len(missing)} differ). "
+                "All machines need the same versions of zoo and its plugins."
+            )
+        cells = [run.distinct[key] for key in self.cells]
+        if self.model is None:
+            run.compute([cell for cell in cells if folder.result(cell.key) is None], folder)
+        else:
+            run.train(
+                next(plan for plan in run.plan.models if plan.key == self.model), cells, folder
+            )
+
+
+@lru_cache(1)
+def _prepared(out: Path, version: int, device: str | None) -> Run:
+    progress.silence()
+    keep_freed_memory()
+    manifest = RunFolder(out).manifest()
+    run = Run(planned(out / "recipe.yaml", smoke=manifest["smoke"]), find_device(device))
+    if run.data.fingerprint != manifest["fingerprint"]:
+        raise ZooError(
+            "A worker finds other images at the recipe's path. All machines must share them."
+        )
+    return run

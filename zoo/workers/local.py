@@ -1,0 +1,57 @@
+"""Worker processes on this machine."""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.connection import Connection, wait
+from threading import Thread
+
+import torch
+
+from zoo.workers.errand import Errand
+
+
+class LocalPool:
+    """A process for each entry of `devices`. Each is its own executor, so that one dies alone."""
+
+    deaths: tuple[type[Exception], ...] = (BrokenProcessPool,)
+
+    def __init__(self, devices: Sequence[str]) -> None:
+        self.devices, self.size = devices, len(devices)
+        self._context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
+        self._lifeline, self._held = self._context.Pipe(duplex=False)
+        self._workers = [self._started() for _ in devices]
+        self._jobs: dict[int, Future[None]] = {}
+
+    def submit(self, errand: Errand) -> Future[None]:
+        free = next(n for n in range(self.size) if n not in self._jobs or self._jobs[n].done())
+        try:
+            self._jobs[free] = self._workers[free].submit(errand, self.devices[free])
+        except BrokenProcessPool:
+            self._workers[free] = self._started()
+            self._jobs[free] = self._workers[free].submit(errand, self.devices[free])
+        return self._jobs[free]
+
+    def close(self) -> None:
+        self._held.close()
+        for worker in self._workers:
+            worker.shutdown()
+
+    def _started(self) -> ProcessPoolExecutor:
+        threads = max(torch.get_num_threads() // self.size, 1)
+        return ProcessPoolExecutor(1, self._context, _begin, (threads, self._lifeline))
+
+
+def _begin(threads: int, lifeline: Connection) -> None:
+    """A worker ends as soon as the run closes its lifeline, or is killed."""
+
+    def watch() -> None:
+        wait([lifeline])
+        os._exit(0)
+
+    torch.set_num_threads(threads)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    Thread(target=watch, daemon=True).start()

@@ -1,0 +1,63 @@
+"""Workers on a Ray cluster."""
+
+import logging
+import os
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import Any
+
+import ray
+from ray import exceptions
+
+from zoo.errors import ZooError
+from zoo.workers.errand import Errand
+
+
+class RayPool:
+    """Uses the cluster that `RAY_ADDRESS` names, or the one that this machine belongs to."""
+
+    deaths: tuple[type[Exception], ...] = (
+        exceptions.WorkerCrashedError,
+        exceptions.NodeDiedError,
+        exceptions.OutOfMemoryError,
+        exceptions.LocalRayletDiedError,
+    )
+
+    def __init__(self, jobs: int | None, device: str | None, resources: Mapping[str, Any]) -> None:
+        self._device, self._owns_connection = device, not ray.is_initialized()
+        try:
+            if self._owns_connection:
+                ray.init(os.environ.get("RAY_ADDRESS", "auto"), logging_level=logging.ERROR)
+        except ConnectionError as error:
+            raise ZooError(
+                "No Ray cluster answers. Start one with `ray start`, or set RAY_ADDRESS."
+            ) from error
+        present = ray.cluster_resources()
+        on_gpu = device != "cpu" and "GPU" in present
+        options = {"num_cpus": 1, "num_gpus": int(on_gpu), **resources, "max_retries": 0}
+        try:
+            self._task = ray.remote(**options)(_run)
+        except (ValueError, TypeError, AssertionError) as error:
+            raise ZooError(f"Ray does not take this --resource: {error}") from error
+        needs = {kind: options[f"num_{kind.lower()}s"] for kind in ("CPU", "GPU")}
+        room = min((int(present.get(k, 0) / need) for k, need in needs.items() if need), default=1)
+        if not (jobs or room):
+            raise ZooError(
+                "The Ray cluster has no room for one worker. Give --jobs if it will grow."
+            )
+        self.size = jobs or room
+        self._running: list[Any] = []
+
+    def submit(self, errand: Errand) -> Future[None]:
+        self._running.append(self._task.remote(errand, self._device))
+        return self._running[-1].future()
+
+    def close(self) -> None:
+        for reference in self._running:
+            ray.cancel(reference, force=True)
+        if self._owns_connection:
+            ray.shutdown()
+
+
+def _run(errand: Errand, device: str | None) -> None:
+    errand(device)
