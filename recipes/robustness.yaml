@@ -23,16 +23,17 @@ methods:
   - static
   - auto
   - bn
-  - alpha_bn
-  - lame
-  - t3a
-  - flh_ftl
   - prior_filter
-  - {use: tent, optimizer: adam, lr: 1e-3}
-  - {use: eata, optimizer: adam, lr: 1e-3}
-  - {use: rdumb, optimizer: adam, lr: 1e-3}
-  - {use: sar, lr: 1e-2}
-  - {use: deyo, optimizer: adam, lr: 1e-3}
-  - {use: roid, optimizer: adam, lr: 1e-3}
+  - flh_ftl
+  # Each of these has the better of two settings on corrupted validation images.
+  - {use: alpha_bn, alpha: 0.5}
+  - {use: lame, affinity: knn}
+  - {use: t3a, supports: 5}
+  - {use: tent, optimizer: adam, lr: 5e-3}
+  - {use: eata, optimizer: adam, lr: 5e-3}
+  - {use: rdumb, optimizer: adam, lr: 5e-3}
+  - {use: sar, lr: 0.1}
+  - {use: deyo, optimizer: adam, lr: 5e-3}
+  - {use: roid, optimizer: adam, lr: 5e-3}
   - rotta
 baseline: static

@@ -67,6 +67,7 @@ class Cell:
     """The recipe's batch size."""
     method: Choice[Method]
     split: str
+    images: int | None
 
     @property
     def batch_size(self) -> int:
@@ -116,7 +117,9 @@ class Cell:
         """
         shots = 0 if self.method.component.support == "unused" else self.shots
         parts = [_hash(part.component, code=True) for part in (self.shift, self.method)]
-        return digest(self.model.key, parts, self.repeat, shots, self.batch_size, self.split)
+        return digest(
+            self.model.key, parts, self.repeat, shots, self.batch_size, self.split, self.images
+        )
 
     @cached_property
     def request(self) -> str:
@@ -124,7 +127,9 @@ class Cell:
         model = self.model
         parts = [model.holdout.component, model.backbone, *model.phases]
         parts += [self.shift.component, self.method.component]
-        return digest([_hash(part, code=False) for part in parts], self.coordinates, self.split)
+        return digest(
+            [_hash(part, code=False) for part in parts], self.coordinates, self.split, self.images
+        )
 
 
 @cache
@@ -176,7 +181,7 @@ def plan(recipe: Recipe) -> Plan:
             for method in recipe.methods
         }
         cells += [
-            Cell(models[method], shift, repeat, shots, size, method, recipe.split)
+            Cell(models[method], shift, repeat, shots, size, method, recipe.split, recipe.images)
             for shift, repeat, shots, size, method in product(*streams, recipe.methods)
             if shots or method.component.support != "required"
         ]

@@ -31,6 +31,7 @@ class Given(SimpleNamespace):
 
 
 def main(archive, tent, eata, sar, benchmark, precision="float32"):
+    torch.jit.script = lambda function: function  # New versions of torch have none.
     sys.path += [tent, eata, sar]
     tent, eata, sar, sam = map(import_module, ("tent", "eata", "sar", "sam"))
     model, _, fogged = products(archive)

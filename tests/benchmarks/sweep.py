@@ -102,7 +102,8 @@ def main(archive, checkout, folder):
     print(table.assign(ratio=peer["seconds"] / own["seconds"]).round(3))
     total = peer["seconds"].sum()
     print(
-        f"peer {total:.0f} s; zoo cold {cold:.0f} s, {total / cold:.2f}x; warm {warm:.0f} s, {total / warm:.2f}x"
+        f"peer {total:.0f} s; zoo cold {cold:.0f} s, {total / cold:.2f}x; "
+        f"warm {warm:.0f} s, {total / warm:.2f}x"
     )
     print(f"Outside the cells of the warm run: {1 - own['seconds'].sum() / warm:.1%}")
 

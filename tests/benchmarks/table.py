@@ -132,13 +132,14 @@ def main(root, out):
     seconds, scores = defaultdict(float), defaultdict(list)
     with folder.claimed():
         run.begin(folder)
-        for shift, cells in groupby(plan.cells, lambda cell: cell.shift):
-            began, episode = time.perf_counter(), Episode(parts, shift.component, "test", 0, 0)
+        for shift, group in groupby(plan.cells, lambda cell: cell.shift):
+            cells = list(group)
+            began, episode = time.perf_counter(), Episode(parts, cells[0])
             for cell in cells:
                 result, arrays = run_cell(cell, episode, models)
                 folder.save(cell.key, result, arrays)
                 scores["zoo", cell.method.label].append(result.accuracy["class"])
-            between, episode = time.perf_counter(), Episode(parts, shift.component, "test", 0, 0)
+            between, episode = time.perf_counter(), Episode(parts, cells[0])
             for name, score in plain_column(source, stored, episode).items():
                 scores["plain", name].append(score)
             ours, plain = between - began, time.perf_counter() - between

@@ -37,9 +37,7 @@ def from_run(
         raise ZooError(f"The images are no longer those that {run} was run on.")
     models = Models(prepared.data, prepared.parts[cell.model.holdout], prepared.device)
     if "method" in where:
-        episode = Episode(
-            models.parts, cell.shift.component, cell.split, cell.model.seed, cell.repeat
-        )
+        episode = Episode(models.parts, cell)
         model = play(cell, episode, models).method.export()
     else:
         model = models.get(cell.model.after(1)).model

@@ -42,6 +42,7 @@ AXES: dict[str, tuple[Any, int]] = {
 SETTINGS: dict[str, tuple[Any, Any]] = {
     "repeats": (Annotated[int, Field(ge=1, le=100_000)], 1),
     "baseline": (str | None, None),
+    "images": (PositiveInt | None, None),
     "split": (Literal["test", "validation"], "test"),
 }
 
@@ -109,6 +110,7 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Recipe:
         repeats=settings["repeats"],
         baseline=(found := next(baseline, None)),
         split=settings["split"],
+        images=settings["images"],
         text=resolved_text(root, COMPONENTS, found),
     )
 

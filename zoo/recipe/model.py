@@ -48,6 +48,8 @@ class Recipe:
     repeats: int
     baseline: str | None
     split: Literal["test", "validation"]
+    images: int | None
+    """At most this many of the split's images make the streams."""
     text: str
     """The recipe as YAML, with overrides applied and paths absolute."""
     smoke: bool = False

@@ -32,7 +32,7 @@ class Gain:
     @property
     def harms(self) -> bool:
         """Whether it falls clearly below the baseline on some shift."""
-        return self.worst <= -HARM
+        return bool(self.worst <= -HARM)
 
     @property
     def interval(self) -> str:

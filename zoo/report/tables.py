@@ -36,7 +36,7 @@ class Score:
     def __str__(self) -> str:
         if self.mean is None:
             return "failed" if self.failed else "missing"
-        spread = "" if self.spread is None else f" ±{100 * self.spread:.1f}"
+        spread = f" ±{100 * self.spread:.1f}" if self.spread and self.spread >= 5e-4 else ""
         count = f" ({self.finished}/{self.planned})" if self.finished < self.planned else ""
         return f"{'↓' * self.harm}{100 * self.mean:.1f}{spread}{count}"
 

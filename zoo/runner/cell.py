@@ -14,14 +14,13 @@ from torch import Tensor
 from zoo.contracts.activations import Activations
 from zoo.contracts.batch import labelled, unlabelled
 from zoo.contracts.method import Method, Target
-from zoo.contracts.shift import Shift
 from zoo.contracts.split import Split
 from zoo.errors import ZooError
 from zoo.identity import seed_from
 from zoo.planner import Cell
 from zoo.runner.memory import Peak
 from zoo.runner.models import Models
-from zoo.runner.parts import Parts, draw, support_set
+from zoo.runner.parts import Parts, at_most, draw, support_set
 from zoo.store import Result
 
 SOURCE_IMAGES = 2000
@@ -31,9 +30,15 @@ SOURCE_IMAGES = 2000
 class Episode:
     """One draw of a shift: the images that all methods get, and the work that they share."""
 
-    def __init__(self, parts: Parts, shift: Shift, split: str, seed: int, repeat: int) -> None:
-        self._parts, self._shift, self._seed = parts, shift, (seed, repeat)
-        self._clean: Split = getattr(parts, split)
+    def __init__(self, parts: Parts, cell: Cell) -> None:
+        self._parts, self._shift, self._seed = (
+            parts,
+            cell.shift.component,
+            (cell.model.seed, cell.repeat),
+        )
+        self._clean: Split = getattr(parts, cell.split)
+        if cell.images:
+            self._clean = at_most(self._clean, cell.images)
         self._supports: dict[int, Split] = {}
         self.shared: defaultdict[object, dict[Any, Any]] = defaultdict(dict)
 

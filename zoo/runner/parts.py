@@ -48,6 +48,13 @@ def shuffled(split: Split, rng: np.random.Generator) -> Split:
     return Split(split._data, split._images.take(order), reserved)
 
 
+def at_most(split: Split, count: int) -> Split:
+    """A fixed sample of the split, and one of its reserved images."""
+    kept = np.sort(np.random.default_rng(0).permutation(len(split))[:count])
+    reserved = at_most(split.reserved, count) if split.reserved else None
+    return Split(split._data, split._images.take(kept), reserved)
+
+
 def draw(split: Split, shift: Shift | None, *seed: object) -> Split:
     """One random realisation of a shift of the split, fixed by the values in `seed`."""
     rng = np.random.default_rng(seed_from(*seed))

@@ -4,6 +4,7 @@ import errno
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 
@@ -57,7 +58,7 @@ class Run:
         recipe = self.plan.recipe
         uses_support = any(method.component.support != "unused" for method in recipe.methods)
         for shift in recipe.shifts:
-            episode = Episode(parts, shift.component, recipe.split, recipe.seeds[0], 0)
+            episode = Episode(parts, replace(self.plan.cells[0], shift=shift))
             try:
                 len(episode.stream)
                 if uses_support and any(recipe.shots):
@@ -116,9 +117,7 @@ class Run:
 
     def _run_stream(self, cells: list[Cell], folder: RunFolder, task: Task) -> None:
         first, models = cells[0], self._models_of(cells[0])
-        episode = Episode(
-            models.parts, first.shift.component, first.split, first.model.seed, first.repeat
-        )
+        episode = Episode(models.parts, first)
         samples = samples_key(first.shift)
         for cell in cells:
             with self._reporting_failure(cell, folder):

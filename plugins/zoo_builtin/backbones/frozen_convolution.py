@@ -31,15 +31,16 @@ class FrozenConv2d(SmallMapConv2d):
         return output if self.bias is None else output + self.bias[:, None, None]
 
     def _suits(self, input: Tensor) -> bool:
+        if torch.compiler.is_compiling() or type(input) is not Tensor or input.dim() != 4:
+            return False
+        tiles = len(input) * ceil(input.shape[2] / 4) * ceil(input.shape[3] / 4)
         return (
-            not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined]
-            and type(input) is Tensor
-            and input.is_cpu
+            input.is_cpu
             and input.dtype == torch.float32
             and not (self.weight.requires_grad or torch.is_autocast_enabled("cpu"))
             and min(self.weight.shape[:2]) >= FEWEST_CHANNELS
             and min(input.shape[2:]) >= 2
-            and len(input) * ceil(input.shape[2] / 4) * ceil(input.shape[3] / 4) >= FEWEST_TILES
+            and (tiles >= FEWEST_TILES or input.shape[2:] == (2, 2))
         )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -91,7 +91,7 @@ def _remember(
     counts: Array, sizes: Array, weights: Array, heirs: Array, tasks: int, maturity: float
 ) -> None:
     """Once old enough guesses hold most of the weight, make their mean a remembered mix."""
-    mature = tasks + 1 + np.flatnonzero(sizes[tasks + 1 :] >= maturity)
+    mature = tasks + 1 + np.flatnonzero(sizes[tasks + 1 :] > maturity - 1e-3)
     weight = weights[mature].sum()
     if tasks == 0 or weight < 0.5:
         return

@@ -1,0 +1,65 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+import zoo
+
+CLASSES = {"<script>": 3, "=1+1": 4, "[red]": 6, "Ring": 30}
+"""Each class's name, and its polygon's corners."""
+
+
+def write_images(folder, classes, each, seed, *, fog=False, flat=False):
+    rng = np.random.default_rng(seed)
+    for name, corners in classes.items():
+        for _ in range(each):
+            image = Image.new("RGB", (32, 32), tuple(rng.integers(0, 50, 3).tolist()))
+            circle, colour = (
+                (*rng.uniform(14, 18, 2), rng.uniform(10, 13)),
+                tuple(rng.integers(150, 256, 3).tolist()),
+            )
+            if corners:
+                ImageDraw.Draw(image).regular_polygon(
+                    circle, corners, rng.uniform(-8, 8), colour, width=0
+                )
+                if corners > 10:
+                    ImageDraw.Draw(image).regular_polygon((*circle[:2], 6), corners, 0, "black")
+            else:
+                ImageDraw.Draw(image).line(
+                    [(6, 6), circle[:2], (26, 6), circle[:2], (16, 28)], colour, 6
+                )
+            image = image.point(lambda v: 170 + v // 5) if fog else image
+            path = folder / ("" if flat else name) / f"{rng.integers(10**9)}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            image.save(path)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def own(tmp_path_factory, shared_cache):
+    """A model file, the folder that trained it, and folders from the field."""
+    root = tmp_path_factory.mktemp("own")
+    source = write_images(root / "source", CLASSES, 60, 0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ZOO_CACHE", str(shared_cache))
+        model = zoo.train(source, backbone="cnn5_bn", size=16, epochs=6, device="cpu")
+    zoo.save(model, root / "model.safetensors")
+    return SimpleNamespace(
+        model=root / "model.safetensors",
+        source=source,
+        clean=write_images(root / "clean", CLASSES, 20, 1),
+        fog=write_images(root / "fog", CLASSES, 20, 2, fog=True),
+        flat_fog=write_images(root / "flat", CLASSES, 20, 3, fog=True, flat=True),
+        new=write_images(root / "new", {"fork": 0, "ring": 30}, 15, 4),
+        rings=write_images(root / "rings", {"RING": 30}, 50, 5),
+    )
+
+
+@pytest.fixture
+def accuracy():
+    def accuracy(model, folder):
+        found = zoo.predict(zoo.load(model), folder, device="cpu")
+        return np.mean([p.labels["class"].lower() == p.path.split("/")[-2].lower() for p in found])
+
+    return accuracy

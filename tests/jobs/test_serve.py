@@ -1,0 +1,77 @@
+import pytest
+import torch
+from PIL import Image
+
+import zoo
+
+
+@pytest.fixture(scope="module")
+def batches(own):
+    images = [Image.open(path).convert("RGB") for path in sorted(own.flat_fog.iterdir())]
+    return [images[:30], images[30:31], images[31:70], images[70:]]
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        "auto",
+        "{use: eata, optimizer: adam, margin: 1}",
+        "{use: cotta, augmentations: 1}",
+        "{use: rotta, capacity: 16}",
+        "{use: roid, lr: 0.1}",
+        "{use: sar, lr: 0.1}",
+        "t3a",
+        "flh_ftl",
+        "alpha_bn",
+    ],
+)
+def test_reset_save_and_load_are_exact(own, batches, method):
+    first, second = (zoo.Adapter(zoo.load(own.model), own.source, method=method) for _ in range(2))
+    opening = [first(batch) for batch in batches[:2]]
+    first.save("state.pt")
+    second.load("state.pt")
+    with torch.inference_mode():
+        for batch in batches[2:]:
+            torch.testing.assert_close(second(batch), first(batch), rtol=0, atol=0)
+        first.reset()
+    torch.testing.assert_close([first(batch) for batch in batches[:2]], opening, rtol=0, atol=0)
+
+
+def test_it_leaves_the_callers_model_and_random_numbers_alone(own, batches):
+    model = zoo.load(own.model)
+    adapter, state = zoo.Adapter(model, method="{use: roid, lr: 1}"), torch.get_rng_state()
+    adapter(batches[0])
+    assert torch.equal(state, torch.get_rng_state())
+    torch.testing.assert_close(model.state_dict(), zoo.load(own.model).state_dict())
+
+
+def test_misuse_is_named(own):
+    model = zoo.load(own.model)
+    adapter = zoo.Adapter(model, method="tent")
+    adapter.save("tent.pt")
+    for message, mistake in {
+        r"in \[0, 1\]": lambda: adapter(torch.randn(2, 3, 16, 16)),
+        "16, 16": lambda: adapter(torch.rand(2, 3, 8, 8)),
+        "needs `source`": lambda: zoo.Adapter(model),
+        "Use zoo.adapt": lambda: zoo.Adapter(model, own.source, method="shot"),
+        "another model or method": lambda: zoo.Adapter(model, method="sar").load("tent.pt"),
+        "not a whole state": lambda: adapter.load(own.model),
+    }.items():
+        with pytest.raises(zoo.ZooError, match=message):
+            mistake()
+
+
+def test_every_job_takes_a_plain_module(own):
+    trained = zoo.load(own.model)
+    module = torch.nn.Sequential(trained.body, trained.heads["class"])
+    model = zoo.load(
+        module, classes=trained.classes["class"], size=16, mean=[0.5] * 3, std=[0.5] * 3
+    )
+    assert zoo.diagnose(model, own.source, own.fog).level == "low"
+    found = zoo.adapt(model, own.source, own.fog)
+    assert found.before < 0.6 and found.after > 0.9
+    zoo.save(found.model, "a.safetensors")
+    again = zoo.load(module, weights="a.safetensors")
+    assert list(zoo.predict(again, own.fog)) == list(zoo.predict(found.model, own.fog))
+    with pytest.raises(zoo.ZooError, match="written in Python"):
+        zoo.load("a.safetensors")

@@ -1,0 +1,91 @@
+"""`auto` and `surprise_plus`, on drawn characters."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from zoo import run as run_recipe
+from zoo_builtin.parts.looks import Looks
+from zoo_builtin.parts.regimes import Regime
+
+RECIPE = """
+data: {use: glyphs, size: 16, per_pair: 10}
+holdout: {use: unseen_classes, seen: 40}
+backbone: cnn5_bn
+train: {epochs: 4, lr: 3e-3}
+shifts:
+  - iid
+  - &ordered {use: class_shift, tasks: 8}
+  - inverse
+  - {use: compose, name: both, shifts: [*ordered, inverse]}
+  - {use: compose, name: single, shifts: [inverse, batches]}
+  - {use: sequence, name: changing, shifts: [inverse, iid, stripe]}
+methods: [static, auto, bn]
+"""
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory, shared_cache):
+    folder = tmp_path_factory.mktemp("ours")
+    (folder / "ours.yaml").write_text(RECIPE)
+    few_shot = [
+        "shifts=[inverse, new_classes, {use: compose, name: both, shifts: [new_classes, inverse]}]",
+        "methods=[static, surprise_plus, auto, {use: finetune, layers: fc2}]",
+        "shots=5",
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ZOO_CACHE", str(shared_cache))
+        tables = [
+            run_recipe(folder / "ours.yaml", overrides, out=folder / str(place), device="cpu")
+            for place, overrides in enumerate([[], few_shot])
+        ]
+    return (
+        pd.concat(tables)
+        .query("head == 'class'")
+        .set_index(["shots", "shift", "method"])
+        .sort_index()
+    )
+
+
+def test_auto_does_no_harm_and_helps_with_every_shift(results):
+    scores = results.loc[0]["accuracy"].unstack()
+    gains = scores["auto"] - scores["static"]
+    assert gains["iid"] == 0 and gains["class_shift"] > 0.01
+    assert (gains[["inverse", "both", "single", "changing"]] > 0.1).all()
+    assert (scores["auto"] > scores["bn"] + 0.05)[["class_shift", "both", "single"]].all()
+
+
+def test_auto_says_what_it_decided(results):
+    said = results.loc[0].xs("auto", level="method")["explanation"]
+    assert "nothing changed for 100%" in said["iid"]
+    assert said["class_shift"].startswith("It found that the mix of labels changed")
+    assert said["inverse"].startswith("It found that the images' appearance changed")
+    assert "both appearance and the mix" in said["both"]
+
+
+def test_a_stream_of_single_images_is_recorded_as_such(results):
+    assert results.loc[0, "single", "auto"]["batch_size"] == 1
+
+
+def test_surprise_plus_repairs_what_changed_and_auto_uses_it(results):
+    scores, said = (results.loc[5][column].unstack() for column in ("accuracy", "explanation"))
+    assert (scores["surprise_plus"] > scores["static"] + 0.4).all()
+    assert scores["auto"].equals(scores["surprise_plus"])
+    repairs = {
+        s: ("first layers" in t, "new classes: 7" in t) for s, t in said["surprise_plus"].items()
+    }
+    assert repairs == {"inverse": (True, False), "new_classes": (False, True), "both": (True, True)}
+    kept = results.loc[5, "new_classes"]["source_accuracy"]
+    assert kept["surprise_plus"] >= kept["finetune"]
+
+
+@pytest.mark.parametrize("size", [1, 50, 64])
+def test_a_stream_is_cut_where_its_looks_change(size):
+    points = np.random.default_rng(0).normal(0, 0.1, (300, 4))
+    points[130:, 0] += 0.9
+    regime, altered = Regime(Looks(np.zeros(4), np.eye(4), np.zeros((1, 4)), np.array(0.04))), []
+    for first in range(0, 300, size):
+        for span, _, is_altered in regime.pieces(points[first : first + size]):
+            altered += [is_altered] * (span.stop - span.start)
+    assert len(altered) == 300 and regime.changes == 1
+    assert not any(altered[:130]) and all(altered[132:])

@@ -1,0 +1,75 @@
+import socket
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+GRID = ["shifts=[iid, stripe]", "seeds=[0, 1]", "train.epochs=1"]
+
+
+def test_local_workers_train_each_model_once_and_outlast_a_death(trouble, same_as_serial):
+    methods = "methods=[static, counts, {use: dies, times: 1}, {use: roid, lr: 0.1}]"
+    assert same_as_serial([*GRID, methods], "--jobs", 2).err.count("A worker died") == 1
+    assert Path("trainings").read_text() == "xx" * 2  # Two seeds, there and in the serial run.
+
+
+def test_a_cell_that_always_kills_its_worker_fails_alone(trouble, zoo, tiny):
+    methods = "methods=[static, {use: dies, times: 9}, bn]"
+    assert zoo("run", tiny, methods, "--device", "cpu,cpu", "--out", "out").status == 1
+    table = pd.read_csv("out/results.csv").drop_duplicates("method")
+    assert (
+        list(table["status"]) == ["ok", "failed", "ok"] and "worker died" in table["error"].iloc[1]
+    )
+
+
+def test_submitits_local_executor_equals_a_serial_run(trouble, same_as_serial):
+    pytest.importorskip("submitit")
+    flags = ["--executor", "slurm", "--resource", "cluster=local", "--jobs", 1]
+    assert "died" in same_as_serial(["methods=[tent, {use: dies, times: 1}]"], *flags).err
+
+
+@pytest.fixture
+def two_nodes(trouble, monkeypatch):
+    """A Ray cluster on loopback. `NODE` lets a task kill the second node."""
+    pytest.importorskip("ray")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Keeps Ray on loopback.
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{port}")
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as scratch:
+        from ray.cluster_utils import Cluster
+
+        small = {"num_cpus": 1, "object_store_memory": 2**27, "node_ip_address": "127.0.0.1"}
+        cluster = Cluster()
+        cluster.add_node(**small, gcs_server_port=port, include_dashboard=False, temp_dir=scratch)
+        monkeypatch.setenv("NODE", "mortal")
+        cluster.add_node(**small, temp_dir=scratch)
+        monkeypatch.delenv("NODE")
+        yield cluster
+        cluster.shutdown()
+
+
+def test_a_ray_cluster_that_loses_a_node_equals_a_serial_run(two_nodes, same_as_serial):
+    methods = "methods=[static, tent, node_dies]"
+    assert "A worker died" in same_as_serial([*GRID, methods], "--executor", "ray").err
+    assert [
+        node.remaining_processes_alive() and not node.dead_processes()
+        for node in two_nodes.list_all_nodes()
+    ] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--executor", "rey"], "Did you mean 'ray'"),
+        (["--jobs", 0], "--jobs lies between"),
+        (["--device", "cpu,cuda:99"], "no device 'cuda:99'"),
+        (["--resource", "num_cpus=2"], "is for the executors"),
+    ],
+)
+def test_bad_flags_are_refused_before_any_work(zoo, tiny, own_cache, flags, message):
+    finished = zoo("run", tiny, *flags)
+    assert finished.status == 2 and message in finished.err and not own_cache.exists()
