@@ -51,10 +51,10 @@ class Task:
         self.description = printable(description)
         self.total = total
         self._done = 0
+        self._began = self._last_line = time.monotonic()
         self._bar: progress.TaskID | None = None
 
     def __enter__(self) -> Self:
-        self._began = self._last_line = time.monotonic()
         if sys.stderr.isatty() and not _silent.is_set():
             self._bar = _bars().add_task(self.description, total=self.total or None)
             _bars().start()

@@ -60,9 +60,10 @@ def benchmark_method(checkout, file, name, model, classes, *, lr, batch_size, so
     root = Path(checkout, "classification")
     if str(root) not in sys.path:
         sys.path.insert(0, str(root))
-    for stub in ("methods", "models", "models.model", "datasets", "datasets.data_loading"):
+    for stub in ("methods", "utils", "models", "models.model", "datasets", "datasets.data_loading"):
         sys.modules.setdefault(stub, ModuleType(stub))
-    sys.modules["methods"].__path__ = [str(root / "methods")]
+    for package in ("methods", "utils"):
+        sys.modules[package].__path__ = [str(root / package)]
     sys.modules["models.model"].ResNetDomainNet126 = type("Unused", (), {})
     sys.modules["datasets.data_loading"].get_source_loader = lambda **_: (None, source)
     sections = {

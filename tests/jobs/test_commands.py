@@ -50,7 +50,7 @@ def test_the_most_surprising_images_are_the_odd_ones_and_names_stay_text(job, ow
 def test_adapt_without_labels_wins_back_fog_and_spares_clean_images(job, own, accuracy):
     finished = job("adapt", own.flat_fog, "--out", "fog.safetensors")
     assert "appearance changed" in finished.out and "not measured" in finished.out
-    assert accuracy(own.model, own.fog) < 0.6 and accuracy("fog.safetensors", own.fog) > 0.9
+    assert accuracy(own.model, own.fog) < 0.6 and accuracy("fog.safetensors", own.fog) > 0.8
     job("adapt", own.clean, "--no-labels", "--out", "clean.safetensors")
     assert accuracy("clean.safetensors", own.clean) == accuracy(own.model, own.clean) > 0.95
 

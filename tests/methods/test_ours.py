@@ -9,13 +9,13 @@ from zoo_builtin.parts.looks import Looks
 from zoo_builtin.parts.regimes import Regime
 
 RECIPE = """
-data: {use: glyphs, size: 16, per_pair: 10}
-holdout: {use: unseen_classes, seen: 40}
+data: {use: glyphs, size: 16, per_pair: 24}
+holdout: {use: unseen_classes, seen: 12}
 backbone: cnn5_bn
-train: {epochs: 4, lr: 3e-3}
+train: {epochs: 6, lr: 3e-3, batch_size: 32}
 shifts:
   - iid
-  - &ordered {use: class_shift, tasks: 8}
+  - &ordered {use: class_shift, tasks: 4}
   - inverse
   - {use: compose, name: both, shifts: [*ordered, inverse]}
   - {use: compose, name: single, shifts: [inverse, batches]}
@@ -29,7 +29,8 @@ def results(tmp_path_factory, shared_cache):
     folder = tmp_path_factory.mktemp("ours")
     (folder / "ours.yaml").write_text(RECIPE)
     few_shot = [
-        "shifts=[inverse, new_classes, {use: compose, name: both, shifts: [new_classes, inverse]}]",
+        "shifts=[inverse, &new {use: new_classes, classes: [12, 13, 14]}, "
+        "{use: compose, name: both, shifts: [*new, inverse]}]",
         "methods=[static, surprise_plus, auto, {use: finetune, layers: fc2}]",
         "shots=5",
     ]
@@ -72,7 +73,7 @@ def test_surprise_plus_repairs_what_changed_and_auto_uses_it(results):
     assert (scores["surprise_plus"] > scores["static"] + 0.4).all()
     assert scores["auto"].equals(scores["surprise_plus"])
     repairs = {
-        s: ("first layers" in t, "new classes: 7" in t) for s, t in said["surprise_plus"].items()
+        s: ("first layers" in t, "new classes: 3" in t) for s, t in said["surprise_plus"].items()
     }
     assert repairs == {"inverse": (True, False), "new_classes": (False, True), "both": (True, True)}
     kept = results.loc[5, "new_classes"]["source_accuracy"]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from zoo.contracts.backbone import Backbone
+from zoo.errors import ZooError
 
 Logits = dict[str, Tensor]
 """For each head, (N, outputs) scores."""
@@ -23,14 +24,20 @@ class Model(nn.Module):
 
     def __init__(self, backbone: Backbone, size: int, classes: Mapping[str, Sequence[str]]) -> None:
         super().__init__()
+        if taken := [
+            head
+            for head in classes
+            if head == "pair" or "." in head or hasattr(nn.ModuleDict(), head)
+        ]:
+            raise ZooError(f"A head cannot be called '{taken[0]}'. Rename that column of labels.")
         network = backbone.build(size)
         self.size, self.width, self.head_name = size, network.width, backbone.head_name
         self.backbone = backbone
         self.crop: float | None = None
         """The share of an image's shorter side that it takes. None stretches the whole."""
         self.classes = {head: list(names) for head, names in classes.items()}
-        self.register_buffer("mean", torch.tensor(network.mean).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(network.std).view(-1, 1, 1))
+        self.register_buffer("mean", torch.tensor(network.mean).float().view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(network.std).float().view(-1, 1, 1))
         self.body = network.body
         self.neck: nn.Module = nn.Identity()
         self.heads = nn.ModuleDict(

@@ -27,6 +27,9 @@ class _Outputs(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = deepcopy(model).cpu()
+        # The exporter writes modules' names as Python, where `class` is a keyword.
+        heads = enumerate(self.model.heads.values())
+        self.model.heads = nn.ModuleDict({f"head{place}": head for place, head in heads})
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.model(images).values())

@@ -90,6 +90,4 @@ class Folder(Dataset):
                 raise ZooError(
                     f"{self.root} has no column '{title}'. It has: {', '.join(present)}."
                 )
-        if wrong := [head for head in titles if "." in head or head == "pair"]:
-            raise ZooError(f"{self.root}: a head cannot be called '{wrong[0]}'. Rename the column.")
         return titles

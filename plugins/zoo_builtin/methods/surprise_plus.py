@@ -16,7 +16,7 @@ from zoo_builtin.parts.looks import Looks
 from zoo_builtin.parts.moments import balanced, restore_moments
 from zoo_builtin.parts.norms import batch_norms
 from zoo_builtin.parts.repair.classifier import refit_classifier
-from zoo_builtin.parts.repair.first_layers import repair_first_layers
+from zoo_builtin.parts.repair.first_layers import is_deep, repair_first_layers
 from zoo_builtin.parts.repair.source import describe_source
 
 
@@ -55,11 +55,12 @@ class SurprisePlus(Method):
         self.altered = looks.excess(looks.points(support.batch)) > 1
         self.new = len(labels[~known[labels]].unique())
         if self.altered:
-            if batch_norms(self.model):
+            # Corrected statistics no longer suit source images, so those are not replayed.
+            if corrected := is_deep(self.model) and bool(batch_norms(self.model)):
                 some = support[:256]
                 mix = some.labels["class"].bincount(minlength=classes) / len(some)
                 restore_moments(self.adapted, self.model, stored, some.batch.images, mix)
-            options = {"restoration": self.restoration, "replay": self.replay}
+            options = {"restoration": self.restoration, "replay": self.replay and not corrected}
             repair_first_layers(self.adapted, support, known, stored, self.steps, **options)
         if self.new or not self.altered:
             refit_classifier(self.adapted, support, stored, self.source_share)

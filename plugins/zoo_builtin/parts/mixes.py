@@ -16,8 +16,10 @@ Experts = dict[str, tuple[np.ndarray, np.ndarray]]
 
 GUESSES = 16
 """How many guesses are kept at when the mix last changed."""
-EVEN = 0.1
+EVEN = 0.02
 """The source's mix gets this share of an even one, so that rare classes are not overrated."""
+TOLL = 0.05
+"""The least toll. Without one, a long enough stream finds some mix that fits a little better."""
 
 
 class Filtering(Reweighted):
@@ -42,7 +44,12 @@ class Filtering(Reweighted):
         stored = super().calibrate(model, source)
         for head, labels in source.train.labels.items():
             seen = labels.bincount(minlength=len(model.classes[head])) / len(labels)
-            stored[f"mix/{head}"] = (1 - EVEN) * seen + EVEN / len(seen)
+            stored[f"mix/{head}"] = seen
+            # What it predicts on average under that mix. Against the labels' own frequencies,
+            # any bias of the model would pass for a shift.
+            joint = stored[f"confusion/{head}"] * len(source.validation)
+            joint = joint + torch.eye(len(seen), device=seen.device)
+            stored[f"usual/{head}"] = (1 - EVEN) * (joint / joint.sum(0)) @ seen + EVEN / len(seen)
         return stored
 
     def start(self) -> None:
@@ -57,10 +64,10 @@ class Filtering(Reweighted):
         from zoo_builtin.kernels.mixes_numba import follow
 
         posteriors, shifted = {}, {}
-        numbers = (self.concentration, self.hazard, self.onset, self.maturity, toll)
+        numbers = (self.concentration, self.hazard, self.onset, self.maturity, max(toll, TOLL))
         settings = (self.memory, *map(float, numbers), self.look_ahead)
         for head, log_p in self.calibrated(logits).items():
-            prior = self.calibration[f"mix/{head}"].cpu().double().numpy()
+            prior = self.calibration[f"usual/{head}"].cpu().double().numpy()
             if head not in experts:
                 count = 1 + self.memory + GUESSES
                 experts[head] = np.zeros((count, len(prior))), np.eye(1, count)[0]
@@ -72,7 +79,7 @@ class Filtering(Reweighted):
     def folded(self, model: Model) -> Model:
         """With the mix that it now believes in."""
         for head, (counts, weights) in self.experts.items():
-            prior = self.calibration[f"mix/{head}"]
+            prior = self.calibration[f"usual/{head}"]
             mixes = counts + self.concentration * prior.cpu().numpy()
             mix = weights @ (mixes / mixes.sum(1, keepdims=True))
             self.offsets[head] = (prior.new_tensor(mix) / prior).log()

@@ -14,10 +14,20 @@ BATCH, REPLAYED = 37, 5
 """The support images and the source images in a step."""
 RATES = (0.2, 0.03)
 """Adam's rate in the first layer and the second, as shares of their weights' typical size."""
+SHALLOW = 8
 WEIGHTS = (2.0, 1.0)
 """Of the distance from the class's mean, in the last stage but one and in the last."""
 MOMENTS = 3.0
 """The weight of the distance from the source's moments, for images of new classes."""
+
+
+def _layers(model: Model) -> list[nn.Conv2d | nn.Linear]:
+    return [part for part in model.body.modules() if isinstance(part, nn.Conv2d | nn.Linear)]
+
+
+def is_deep(model: Model) -> bool:
+    """Whether so many layers follow the first that large steps there wreck the network."""
+    return len(_layers(model)) > SHALLOW
 
 
 def repair_first_layers(
@@ -31,10 +41,10 @@ def repair_first_layers(
     replay: bool,
 ) -> None:
     """Fit in place. `known` says which classes the source had."""
-    layers = [m for m in model.body.modules() if isinstance(m, nn.Conv2d | nn.Linear)]
+    rates = [rate / 10 for rate in RATES] if is_deep(model) else RATES
     groups = [
         {"params": layer.requires_grad_().parameters(), "lr": rate * layer.weight.std().item()}
-        for layer, rate in zip(layers, RATES, strict=False)
+        for layer, rate in zip(_layers(model), rates, strict=False)
     ]
     optimizer = torch.optim.Adam(groups, betas=(0.8, 0.99))
     decay = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda t: min(1, 2 * (1 - t / steps)))
