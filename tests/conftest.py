@@ -34,6 +34,11 @@ batch_size: 31
 """Its 94 test images end in a batch of one."""
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+
+
 class Finished(NamedTuple):
     status: int
     out: str

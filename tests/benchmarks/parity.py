@@ -14,8 +14,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
-from peers import Plain, benchmark_method, products
 
+from peers import Plain, benchmark_method, products
 from zoo_builtin.methods.bn import Bn
 from zoo_builtin.methods.eata import Eata
 from zoo_builtin.methods.roid import Roid

@@ -15,12 +15,12 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from peers import Plain, benchmark_method, products, write_folder
 from torch.utils.data import DataLoader, Subset
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import ToTensor
 
 import zoo
+from peers import Plain, benchmark_method, products, write_folder
 from zoo.device import describe, keep_freed_memory
 from zoo.store import RunFolder
 

@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import timm
-import torch
 
 from zoo import Model
 from zoo.store import RunFolder
@@ -220,7 +219,7 @@ def test_a_smoke_run_needs_neither_data_nor_weights_and_says_so(zoo):
     assert "Smoke run" in (out / "report.html").read_text()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.gpu
 def test_every_kind_of_method_runs_on_a_gpu(zoo, tiny):
     learned = ", ".join(f"{{use: {m}, epochs: 1}}" for m in ("ttt", "arm_cml", "lstm", "hebb"))
     methods = f"methods=[static, tau_norm, tent, {learned}]"

@@ -75,8 +75,11 @@ class Adapter:
     def save(self, path: str | Path) -> None:
         """Write the state, which may include recent images."""
         record = {"format": FORMAT, "owner": self._owner, "batches": self._batches}
+        kind, attributes = capture(self._method)
+        if weights_digest(self._method.model) == weights_digest(self._source.model):
+            attributes.pop("model", None)
         with replacing(writable(path)) as file:
-            torch.save(record | {"state": capture(self._method)}, file)
+            torch.save(record | {"state": (kind, attributes)}, file)
 
     def load(self, path: str | Path) -> None:
         """Go on from a state that an adapter with this model and method saved."""

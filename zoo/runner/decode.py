@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from warnings import filterwarnings
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -22,6 +23,9 @@ from zoo.progress import Task, note
 FORMAT = 1
 MOST_PIXELS = 120 * 10**6
 _CHUNK = 32
+
+# `as_shown` has a limit of its own, and names the file.
+filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,7 @@
+# Pseudo-labelling against no adaptation, on noisy characters. It runs offline.
+data: {use: glyphs, size: 16}
+holdout: seen_pairs
+backbone: cnn5_bn
+train: {epochs: 4, lr: 3e-3}
+shifts: [iid, impulse_noise]
+methods: [static, pseudo_label]

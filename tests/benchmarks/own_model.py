@@ -1,0 +1,95 @@
+"""How often `zoo diagnose` is right, and what `zoo adapt` wins back, on the products.
+
+python tests/benchmarks/own_model.py products.zip [SEED]
+
+It trains a ResNet-18 with `zoo.train` on 2,400 images of 48 classes. The other images of those
+classes make the clean and the corrupted targets, and the ten other classes the unseen ones.
+"""
+
+import sys
+import tempfile
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import zoo
+from peers import write_folder
+from zoo.contracts.batch import unlabelled
+from zoo.contracts.images import Images, Pixels
+from zoo.device import keep_freed_memory
+from zoo.jobs.preparation import SourceFolder, frozen
+from zoo.runner.decode import decode
+from zoo.runner.parts import draw
+from zoo_builtin.datasets.pair_folders import PairFolders
+from zoo_builtin.methods.shift_test import ShiftTest
+from zoo_builtin.shifts.corruptions.blur import DefocusBlur, MotionBlur
+from zoo_builtin.shifts.corruptions.noise import GaussianNoise, ImpulseNoise
+from zoo_builtin.shifts.corruptions.weather import Fog
+
+CORRUPTIONS = {
+    "fog": [Fog],
+    "blur": [DefocusBlur, MotionBlur],
+    "noise": [GaussianNoise, ImpulseNoise],
+}
+
+
+def accuracy(model, folder):
+    return np.mean(
+        [p.labels["class"] == Path(p.path).parent.name for p in zoo.predict(model, folder)]
+    )
+
+
+def main(folder, archive, seed=0):
+    keep_freed_memory()
+    data, rng = decode(PairFolders(root=Path(archive), size=64)), np.random.default_rng(int(seed))
+    index = rng.permutation(len(data.collection))
+    pixels = Pixels(data.pixels, torch.device("cpu"))
+    everything = zoo.Split(data.collection, Images(pixels, index, 0 * index))
+    held = rng.choice(len(everything.classes["class"]), 10, replace=False)
+    seen = everything.take(~np.isin(everything.labels["class"], held))
+    source, pool = map(seen.take, np.split(np.arange(len(seen)), [2400]))
+    write_folder(source, folder / "source", len(source))
+    model = zoo.train(folder / "source", epochs=3, flip=True)
+
+    fixed, options = frozen(model, None), ShiftTest(map_images=0)
+    calibration = SourceFolder(folder / "source", model, skip_unreadable=False).calibration(
+        options, fixed
+    )
+
+    def level(split, count=200, shift=None):
+        target = draw(
+            split.take(rng.permutation(len(split))[:count]), shift, int(rng.integers(2**30))
+        )
+        test = replace(options).begin(fixed.model, calibration)
+        test.fit(zoo.Target(stream=unlabelled(target, fixed)))
+        return test.arrays()["level"].item()
+
+    for count, trials in ((50, 60), (200, 37), (1000, 2), (5000, 1)):
+        print(
+            f"clean, {count} images:",
+            dict(Counter(level(pool, count) for _ in range(trials))),
+            flush=True,
+        )
+    for name, kinds in CORRUPTIONS.items():
+        shifts = [kind(severity=s) for kind in kinds * (2 // len(kinds)) for s in range(1, 6)]
+        print(
+            f"{name}, severities 1 to 5 twice:", *(level(pool, shift=s) for s in shifts), flush=True
+        )
+    groups = [rng.choice(held, size, replace=False) for size in (2, 3, 5, 10) * 4]
+    unseen = (everything.take(np.isin(everything.labels["class"], group)) for group in groups)
+    print("2, 3, 5 and 10 unseen classes, four times:", *map(level, unseen), flush=True)
+
+    for name, shift in (("clean", None), ("fog", Fog(severity=5))):
+        for part, span in (("field", np.arange(600)), ("later", np.arange(600, 1600))):
+            write_folder(draw(pool.take(span), shift, 0), folder / name / part, len(span))
+        found = zoo.adapt(model, folder / "source", folder / name / "field", labels=False)
+        before, after = (accuracy(one, folder / name / "later") for one in (model, found.model))
+        print(f"{name}: {before:.1%} before, {after:.1%} after. {found.explanation}", flush=True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch), *sys.argv[1:])

@@ -1,0 +1,77 @@
+"""Every built-in on a fake accelerator and, where there is one, on a GPU."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from zoo import Backbone, Method, Model, Shift, registry
+from zoo.checking.bench import CLASSES, sample
+from zoo.checking.trial import Trial
+from zoo.device import placed
+from zoo.jobs.preparation import chosen
+from zoo.runner import cell
+from zoo.runner.parts import draw
+from zoo_builtin.methods.static import Static
+from zoo_builtin.methods.tent import Tent
+
+
+def built_in(contract):
+    entries = (entry for entry in registry.entries() if entry.package == registry.DISTRIBUTION)
+    found = [entry for entry in entries if issubclass(entry.load(), contract)]
+    return [pytest.param(f"{{use: {e.name}, {e.load().example}}}", id=e.name) for e in found]
+
+
+@pytest.fixture(params=["meta", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "meta":
+        request.getfixturevalue("fake_device")
+    return request.param
+
+
+def test_the_fake_device_notices_a_stray_tensor(fake_device):
+    there = torch.ones(3, device=torch.device("meta"))
+    assert (2 * there).device.type == "meta" and there.cpu().numpy().sum() == 3
+    for mistake in (lambda: there + torch.ones(3), there.numpy, lambda: torch.ones(3)[there > 0]):
+        with pytest.raises(RuntimeError, match="device"):
+            mistake()
+
+
+@pytest.mark.parametrize("entry", built_in(Method))
+def test_methods(entry, device):
+    trial = Trial(chosen(Method, entry, ""), device)
+    method = trial.started()
+    logits = trial.logits(method, [trial.stream[:-1], trial.stream[-1:]])
+    assert {scores.device.type for scores in logits.values()} == {device}
+    assert all(isinstance(array, np.ndarray) for array in method.arrays().values())
+    if type(method).export is not Method.export:
+        assert method.export()(trial.stream.images)["class"].device.type == device
+
+
+@pytest.mark.parametrize("entry", built_in(Shift))
+def test_shifts(entry, device):
+    data = sample(device)
+    held = data.labels["class"] == CLASSES - 1
+    stream = draw(replace(data.take(~held), reserved=data.take(held)), chosen(Shift, entry, ""), 0)
+    assert stream._images.read(np.arange(4)).device.type == device
+
+
+@pytest.mark.parametrize("entry", built_in(Backbone))
+def test_backbones(entry, device):
+    model = Model(chosen(Backbone, entry, "").for_smoke(), 32, {"class": "ab"})
+    images = torch.rand(2, 3, 32, 32, device=torch.device(device))
+    assert placed(model, torch.device(device))(images)["class"].device.type == device
+
+
+@pytest.mark.parametrize("method", [Static(), Tent()], ids=["static", "tent"])
+def test_no_step_waits_for_the_device(method, fake_device, monkeypatch):
+    trial, data, waits = Trial(method, "meta"), sample("meta"), []
+    monkeypatch.setitem(
+        vars(data._images.pixels), "_resident", data._images.pixels.read(np.arange(len(data)))
+    )
+    for size in (144, 144, 12):
+        started, before = trial.started(), fake_device.waits
+        cell._predict(started, data, trial.source, size)
+        waits.append(fake_device.waits - before)
+    assert waits[1] == waits[2]

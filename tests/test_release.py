@@ -1,0 +1,77 @@
+"""What is promised: the exported names, the commands' flags, and the stored formats."""
+
+import inspect
+import shutil
+from dataclasses import fields
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from typer.main import get_command
+
+import zoo
+from zoo import registry
+from zoo.cli.app import app
+from zoo.store import RunFolder
+
+STORED = Path(__file__).parent / "stored"
+
+
+def surface():
+    """A line for each thing that a program, a recipe or a plugin can lean on."""
+    for name in zoo.__all__:
+        value = getattr(zoo, name)
+        yield f"python {name}"
+        members = {"": value}
+        if inspect.isclass(value):
+            own = {*vars(value), *getattr(value, "__dataclass_fields__", ())}
+            public = sorted(n for n in own if n[0] != "_" or n == "__call__") * (name != "Logits")
+            members = {f".{member}": getattr(value, member, None) for member in public}
+            if name == "Adapter":
+                members[".__init__"] = value.__init__
+        for member, target in members.items():
+            if inspect.isfunction(target):
+                yield f"python {name}{member}({', '.join(inspect.signature(target).parameters)})"
+            elif member:
+                yield f"python {name}{member}"
+    for name, command in get_command(app).commands.items():
+        yield " ".join(["command", name, *(option.opts[0] for option in command.params)])
+    for entry in registry.entries():
+        if entry.package == registry.DISTRIBUTION:
+            yield " ".join(
+                [entry.kind, entry.name, *(field.name for field in fields(entry.load()))]
+            )
+
+
+def test_the_public_surface_is_pinned():
+    """Lines may be added to the file, and optional arguments to a line. Nothing else."""
+    assert list(surface()) == (STORED / "surface.txt").read_text().splitlines()
+
+
+def test_a_run_of_format_1_opens_whole():
+    shutil.copytree(STORED / "run-1", "run")
+    expected = pd.read_csv("run/results.csv")
+    Path("run/results.csv").unlink()
+    with pytest.raises(SystemExit, match=r"^0$"):
+        zoo.cli.main(["report", "run"])
+    pd.testing.assert_frame_equal(pd.read_csv("run/results.csv")[list(expected)], expected)
+    assert "points above static" in Path("run/report.html").read_text()
+    cell = RunFolder(Path("run")).manifest()["cells"][0]
+    assert (
+        len(RunFolder(Path("run")).arrays(cell["key"], "prediction/")["class"]) == expected["n"][0]
+    )
+
+
+def test_a_model_of_format_1_predicts_as_it_did():
+    model = zoo.load(STORED / "model-1.safetensors")
+    assert (model.classes, model.size, model.crop) == ({"class": ["cat", "dog"]}, 32, 0.875)
+    logits = model(torch.linspace(0, 1, 3 * 32 * 32).view(1, 3, 32, 32))["class"]
+    assert logits[0].tolist() == pytest.approx([-0.15038, -0.07156], abs=1e-4)
+
+
+def test_an_adapters_state_of_format_1_goes_on():
+    adapter = zoo.Adapter(zoo.load(STORED / "model-1.safetensors"), method="t3a")
+    adapter.load(STORED / "state-1.pt")
+    logits = adapter(torch.linspace(0, 1, 3 * 32 * 32).view(1, 3, 32, 32))["class"]
+    assert logits[0].tolist() == pytest.approx([-0.81757, 5.50944], abs=1e-4)
