@@ -9,7 +9,8 @@ shifts:
   - stripe
 methods:
   - static
-  # These two adapt to the stream without labels.
+  # These adapt to the stream without labels.
+  - auto
   - bn
   - {use: tent, optimizer: adam, lr: 1e-3}
   # This one first fits to `shots` labelled images of each class.

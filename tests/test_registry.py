@@ -1,4 +1,5 @@
 import json
+import runpy
 from pathlib import Path
 
 import pytest
@@ -52,8 +53,7 @@ def test_editing_a_plugin_reruns_its_cells(install, run):
     assert before["accuracy"].nunique() == 2 and after["accuracy"].nunique() == 1
 
 
-def test_the_manuals_plugin_runs(install, run):
-    page = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text(encoding="utf-8")
-    code = page.partition("```python\n")[2].partition("```")[0]
-    install("recentre", code, methods={"recentre": "Recentre"})
-    assert list(run("methods={use: recentre, rate: 0.5}")["status"]) == ["ok"] * 3
+def test_the_manuals_list_of_components_is_current():
+    docs = Path(__file__).parents[1] / "docs"
+    page = runpy.run_path(str(docs / "components.py"))["page"]()
+    assert page == (docs / "components.md").read_text(encoding="utf-8")

@@ -33,9 +33,7 @@ def main(device=None, size=64):
         first = time.perf_counter() - began
         (usual,) = milliseconds(step, rounds=3)
         title = precision + ", compiled" * compiled
-        print(
-            f"{title}: {usual:.0f} ms a step; the first took {first:.0f} s"
-        )
+        print(f"{title}: {usual:.0f} ms a step; the first took {first:.0f} s")
 
 
 if __name__ == "__main__":

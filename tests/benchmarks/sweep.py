@@ -50,6 +50,19 @@ repeats: {ORDERINGS}
 """
 
 
+def timed(owner, name, spent):
+    """Add the time of each call to a list."""
+    original = getattr(owner, name)
+
+    def wrapped(*arguments, **options):
+        began = time.perf_counter()
+        result = original(*arguments, **options)
+        spent.append(time.perf_counter() - began)
+        return result
+
+    setattr(owner, name, wrapped)
+
+
 def ours(folder, out):
     began = time.perf_counter()
     table = zoo.run(folder / "sweep.yaml", out=folder / out, device="cpu")
@@ -97,6 +110,13 @@ def main(archive, checkout, folder):
     keep_freed_memory()  # As `zoo run` does. It stays set, and so helps the peer too.
     cold, _ = ours(folder, "cold")
     peer = theirs(checkout, folder, model)
+    passes = []
+    for owner, names in (
+        (zoo.Model, ("features", "classify")),
+        (torch.autograd, ("backward", "grad")),
+    ):
+        for name in names:
+            timed(owner, name, passes)
     warm, own = ours(folder, "warm")
     table = pd.concat({"peer": peer, "zoo": own}, axis=1)
     print(table.assign(ratio=peer["seconds"] / own["seconds"]).round(3))
@@ -105,7 +125,7 @@ def main(archive, checkout, folder):
         f"peer {total:.0f} s; zoo cold {cold:.0f} s, {total / cold:.2f}x; "
         f"warm {warm:.0f} s, {total / warm:.2f}x"
     )
-    print(f"Outside the cells of the warm run: {1 - own['seconds'].sum() / warm:.1%}")
+    print(f"Outside the warm run's forward and backward passes: {1 - sum(passes) / warm:.1%}")
 
 
 if __name__ == "__main__":

@@ -43,7 +43,8 @@ class Trained(Backbone):
         return self._architecture.head(width, outputs)
 
     def finish(self, model: Model) -> None:
-        model.backbone, model.head_name = self._architecture, self._architecture.head_name
+        model.backbone = replace(self._architecture, precision=self.precision)
+        model.head_name = model.backbone.head_name
         if not self.pretrained:
             return
         own = self._loaded
