@@ -72,3 +72,7 @@ def test_the_continual_recipes_have_every_row_of_table_2(name):
     }
     rows |= {f"{method}_tuned" for method in ("arm_cml", "arm_bn", "lstm", "hebb")}
     assert {method.label for method in load(bundled()[name]).methods} >= rows
+
+
+def test_only_a_trained_backbone_may_skip_training(zoo, tiny):
+    assert "heads stay random" in zoo("validate", tiny, "train.epochs=0").err

@@ -201,6 +201,12 @@ def check(plan: Plan) -> None:
         if method.component.support == "required" and not any(recipe.shots):
             mistakes.add(method.where, f"'{method.name}' needs labelled images. Set shots: 5, say.")
     for backbone in recipe.backbones:
+        has_heads = type(backbone.component).finish is not Backbone.finish
+        for training in recipe.trainings:
+            if training.component.epochs == 0 and not has_heads:
+                mistakes.add(
+                    training.where, f"With 0 epochs, {backbone.label}'s heads stay random."
+                )
         untrained = replace(backbone.component, pretrained=False)
         try:
             blank = Model(untrained, recipe.data.component.size, {"class": ["a", "b"]})

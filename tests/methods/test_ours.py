@@ -16,10 +16,10 @@ train: {epochs: 6, lr: 3e-3, batch_size: 32}
 shifts:
   - iid
   - &ordered {use: class_shift, tasks: 4}
-  - inverse
-  - {use: compose, name: both, shifts: [*ordered, inverse]}
-  - {use: compose, name: single, shifts: [inverse, batches]}
-  - {use: sequence, name: changing, shifts: [inverse, iid, stripe]}
+  - &noise {use: impulse_noise, name: noise}
+  - {use: compose, name: both, shifts: [*ordered, *noise]}
+  - {use: compose, name: single, shifts: [*noise, batches]}
+  - {use: sequence, name: changing, shifts: [*noise, iid, stripe]}
 methods: [static, auto, bn]
 """
 
@@ -52,7 +52,7 @@ def test_auto_does_no_harm_and_helps_with_every_shift(results):
     scores = results.loc[0]["accuracy"].unstack()
     gains = scores["auto"] - scores["static"]
     assert gains["iid"] == 0 and gains["class_shift"] > 0.01
-    assert (gains[["inverse", "both", "single", "changing"]] > 0.1).all()
+    assert (gains[["noise", "both", "single", "changing"]] > 0.1).all()
     assert (scores["auto"] > scores["bn"] + 0.05)[["class_shift", "both", "single"]].all()
 
 
@@ -60,7 +60,7 @@ def test_auto_says_what_it_decided(results):
     said = results.loc[0].xs("auto", level="method")["explanation"]
     assert "nothing changed for 100%" in said["iid"]
     assert said["class_shift"].startswith("It found that the mix of labels changed")
-    assert said["inverse"].startswith("It found that the images' appearance changed")
+    assert said["noise"].startswith("It found that the images' appearance changed")
     assert "both appearance and the mix" in said["both"]
 
 

@@ -113,7 +113,7 @@ def test_all_mistakes_come_at_once_with_line_and_suggestion(tiny):
         "holdout: iid\n"
         "bakbone: cnn5\n"
         "train:\n"
-        "  epochs: 0\n"
+        "  epochs: -1\n"
         "  epochs: 3\n"
         "shifts:\n"
         "  - {use: class_shift, tasks: [1, 2], occurrences: {sweep: [1, many]}}\n"
@@ -123,7 +123,7 @@ def test_all_mistakes_come_at_once_with_line_and_suggestion(tiny):
     expected = [
         (1, "Did you mean 'size'?"),
         (3, "Did you mean 'backbone'?"),
-        (5, "greater than 0"),
+        (5, "greater than or equal to 0"),
         (6, "given twice; first at tiny.yaml:5"),
         (8, "write {sweep: [...]}"),
         (8, "cannot be 'many'"),

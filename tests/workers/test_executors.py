@@ -40,13 +40,15 @@ def two_nodes(trouble, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{port}")
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as scratch:
+        for variable in ("RAY_TMPDIR", "HOME"):  # Ray keeps a token in the home folder.
+            monkeypatch.setenv(variable, scratch)
         from ray.cluster_utils import Cluster
 
         small = {"num_cpus": 1, "object_store_memory": 2**27, "node_ip_address": "127.0.0.1"}
         cluster = Cluster()
-        cluster.add_node(**small, gcs_server_port=port, include_dashboard=False, temp_dir=scratch)
+        cluster.add_node(**small, gcs_server_port=port, include_dashboard=False)
         monkeypatch.setenv("NODE", "mortal")
-        cluster.add_node(**small, temp_dir=scratch)
+        cluster.add_node(**small)
         monkeypatch.delenv("NODE")
         yield cluster
         cluster.shutdown()
