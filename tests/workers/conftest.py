@@ -5,7 +5,7 @@ import pytest
 import torch
 
 CODE = """
-import os, signal, time
+import os, signal
 from pathlib import Path
 from zoo import Method, Training
 
@@ -31,7 +31,7 @@ class NodeDies(Method):
     def start(self):
         if "NODE" in os.environ:  # A worker's parent is its node's raylet.
             os.kill(os.getppid(), signal.SIGKILL)
-            time.sleep(60)
+            os.kill(os.getpid(), signal.SIGKILL)
     def predict(self, batch): return batch.logits
 """
 

@@ -32,20 +32,18 @@ def test_submitits_local_executor_equals_a_serial_run(trouble, same_as_serial):
 @pytest.fixture
 def two_nodes(trouble, monkeypatch):
     """A Ray cluster on loopback. `NODE` lets a task kill the second node."""
-    pytest.importorskip("ray")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Keeps Ray on loopback.
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Read at import: use loopback.
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # Else a busy machine starves the workers.
     monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{port}")
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as scratch:
         for variable in ("RAY_TMPDIR", "HOME"):  # Ray keeps a token in the home folder.
             monkeypatch.setenv(variable, scratch)
-        from ray.cluster_utils import Cluster
-
         small = {"num_cpus": 1, "object_store_memory": 2**27, "node_ip_address": "127.0.0.1"}
-        cluster = Cluster()
+        cluster = pytest.importorskip("ray.cluster_utils").Cluster()
         cluster.add_node(**small, gcs_server_port=port, include_dashboard=False)
         monkeypatch.setenv("NODE", "mortal")
         cluster.add_node(**small)

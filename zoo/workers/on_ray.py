@@ -27,7 +27,8 @@ class RayPool:
         self._device, self._owns_connection = device, not ray.is_initialized()
         try:
             if self._owns_connection:
-                ray.init(os.environ.get("RAY_ADDRESS", "auto"), logging_level=logging.ERROR)
+                address = os.environ.get("RAY_ADDRESS", "auto")
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except ConnectionError as error:
             raise ZooError(
                 "No Ray cluster answers. Start one with `ray start`, or set RAY_ADDRESS."
