@@ -69,7 +69,7 @@ def _described(found: Diagnosis) -> str:
     lines += ["", "Most surprising images:", *(f"  {path}" for path in found.most_surprising[:5])]
     advice = {
         "none": "Keep the model as it is.",
-        "low": "Run `zoo adapt`. It needs no labels, though a few help.",
+        "low": "Run `zoo adapt`, which needs no labels.",
         "high": "Run `zoo adapt`, with a few labelled images of any new class.",
     }
     return "\n".join(
