@@ -5,7 +5,7 @@ import pytest
 import torch
 
 CODE = """
-import os, signal
+import os, signal, time
 from pathlib import Path
 from zoo import Method, Training
 
@@ -29,9 +29,14 @@ class Dies(Method):
 
 class NodeDies(Method):
     def start(self):
+        mark = Path(os.environ["MARKS"], "node died")
         if "NODE" in os.environ:  # A worker's parent is its node's raylet.
+            mark.touch()
             os.kill(os.getppid(), signal.SIGKILL)
             os.kill(os.getpid(), signal.SIGKILL)
+        for _ in range(1200):  # Keep the first node busy, so that the second gets work.
+            if not mark.exists():
+                time.sleep(0.1)
     def predict(self, batch): return batch.logits
 """
 

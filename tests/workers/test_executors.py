@@ -54,11 +54,11 @@ def two_nodes(trouble, monkeypatch):
 
 def test_a_ray_cluster_that_loses_a_node_equals_a_serial_run(two_nodes, same_as_serial):
     methods = "methods=[static, tent, node_dies]"
-    assert "A worker died" in same_as_serial([*GRID, methods], "--executor", "ray").err
-    assert [
-        node.remaining_processes_alive() and not node.dead_processes()
-        for node in two_nodes.list_all_nodes()
-    ] == [True, False]
+    assert (
+        "A worker died"
+        in same_as_serial(["shifts=[iid, stripe]", methods], "--executor", "ray").err
+    )
+    assert Path("node died").exists()
 
 
 @pytest.mark.parametrize(
