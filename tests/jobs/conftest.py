@@ -43,7 +43,7 @@ def own(tmp_path_factory, shared_cache):
     source = write_images(root / "source", CLASSES, 60, 0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ZOO_CACHE", str(shared_cache))
-        model = zoo.train(source, backbone="cnn5_bn", size=16, epochs=6, device="cpu")
+        model = zoo.train(source, backbone="cnn5_bn", size=16, epochs=20, device="cpu")
     zoo.save(model, root / "model.safetensors")
     return SimpleNamespace(
         model=root / "model.safetensors",

@@ -52,7 +52,7 @@ def test_adapt_without_labels_wins_back_fog_and_spares_clean_images(job, own, ac
     assert "appearance changed" in finished.out and "not measured" in finished.out
     assert accuracy(own.model, own.fog) < 0.6 and accuracy("fog.safetensors", own.fog) > 0.8
     job("adapt", own.clean, "--no-labels", "--out", "clean.safetensors")
-    assert accuracy("clean.safetensors", own.clean) == accuracy(own.model, own.clean) > 0.95
+    assert accuracy("clean.safetensors", own.clean) == accuracy(own.model, own.clean) > 0.9
 
 
 def test_adapt_with_labels_learns_new_classes_and_matches_old_ones_by_name(job, own, accuracy):

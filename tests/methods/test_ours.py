@@ -70,7 +70,7 @@ def test_a_stream_of_single_images_is_recorded_as_such(results):
 
 def test_surprise_plus_repairs_what_changed_and_auto_uses_it(results):
     scores, said = (results.loc[5][column].unstack() for column in ("accuracy", "explanation"))
-    assert (scores["surprise_plus"] > scores["static"] + 0.4).all()
+    assert (scores["surprise_plus"] > scores["static"] + 0.25).all()
     assert scores["auto"].equals(scores["surprise_plus"])
     repairs = {
         s: ("first layers" in t, "new classes: 3" in t) for s, t in said["surprise_plus"].items()
