@@ -27,8 +27,8 @@ class Trial:
     """A briefly trained model, the method's calibration, and a stream that is a little dim."""
 
     def __init__(self, method: Method, device: str = "cpu") -> None:
-        self.options, data = method.for_smoke(), sample(device)
-        train, validation, test = map(data.take, np.split(np.arange(len(data)), [144, 192]))
+        self.options, parts = method.for_smoke(), _parts(device)
+        train, validation, test = parts.train, parts.validation, parts.test
         self.source = Activations(deepcopy(_trained(method, device)))
         self.data = Source(labelled(train, self.source), labelled(validation, self.source))
         torch.manual_seed(0)
@@ -65,12 +65,16 @@ class Trial:
         return {head: torch.cat([part[head].detach() for part in parts]) for head in parts[0]}
 
 
+def _parts(device: str) -> Parts:
+    data = sample(device)
+    return Parts(*map(data.take, np.split(np.arange(len(data)), [144, 192])))
+
+
 @lru_cache(1)
 def _trained(method: Method, device: str) -> Model:
-    data = sample(device)
-    parts = Parts(*map(data.take, np.split(np.arange(len(data)), [144, 192])))
+    parts = _parts(device)
     torch.manual_seed(0)
-    model = Model(method.backbone(Small(pretrained=False)), SIZE, data.classes)
+    model = Model(method.backbone(Small(pretrained=False)), SIZE, parts.train.classes)
     for place, phase in enumerate(method.training(Training(epochs=4, batch_size=24, lr=0.03))):
         phase.extend(model.cpu())
         trainer = Trainer(Activations(placed(model, torch.device(device))), phase, parts, 0)

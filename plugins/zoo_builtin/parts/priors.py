@@ -1,12 +1,13 @@
 """Calibrated probabilities, and their correction for another mix of labels."""
 
+from abc import abstractmethod
 from copy import deepcopy
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
-from zoo import Logits, Method, Model, Source
+from zoo import Batch, Logits, Method, Model, Source, Target
 from zoo_builtin.parts.heads import classifier, require_linear_heads
 
 FLOOR = 1e-6
@@ -84,3 +85,25 @@ class Reweighted(Calibrated):
             layer.weight.div_(divisor)
             layer.bias.div_(divisor).add_(self.offsets.get(name, 0))
         return model
+
+
+class FixedMix(Reweighted):
+    """Estimates one mix of labels from the whole target."""
+
+    predicts = "after"
+    frozen_backbone = True
+
+    def offline(self, shots: int) -> bool:
+        return True
+
+    @abstractmethod
+    def change(self, head: str, p: Tensor) -> Tensor:
+        """Each class's frequency in the target over the source's, from calibrated probabilities."""
+
+    def fit(self, target: Target) -> None:
+        assert target.stream is not None
+        for head, log_p in self.calibrated(target.stream.logits).items():
+            self.offsets[head] = self.change(head, log_p.exp()).log()
+
+    def predict(self, batch: Batch) -> Logits:
+        return self.reweighted(batch.logits)
