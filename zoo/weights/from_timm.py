@@ -41,8 +41,9 @@ def from_timm(
     model.mean.copy_(torch.tensor(config["mean"]).view(-1, 1, 1))
     model.std.copy_(torch.tensor(config["std"]).view(-1, 1, 1))
     model.crop = config.get("crop_pct") if weights is None else None
+    state = whole.state_dict()
     try:
-        model.body.load_state_dict({n: whole.state_dict()[n] for n in model.body.state_dict()})
+        model.body.load_state_dict({n: state[n] for n in model.body.state_dict()})
         take_classifier(model, whole.get_classifier())
         with torch.no_grad():
             images = torch.rand(1, 3, size, size)
