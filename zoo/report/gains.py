@@ -55,20 +55,20 @@ class Comparison:
     def finding(self) -> str:
         """What a reader should take away."""
         others = [g for g in self.gains if g.method != self.baseline]
-        helpful = [g for g in others if not g.privileged and g.gain > (g.margin or 0)]
+        better = [g for g in others if g.gain > (g.margin or 0)]
         where = f"over {self.shifts} shifts" if self.shifts > 1 else "on this shift"
-        sentences = [f"No method is clearly better than {self.baseline} {where}."]
-        if any(g.privileged for g in others):
-            sentences = [sentences[0].replace("No method", "No method but an oracle")]
-        if helpful:
-            best = helpful[0]
+        if best := next((g for g in better if not g.privileged), None):
             interval = f" (95% interval {best.interval})" if best.interval else ""
+            aside = "Oracles aside, " * (best is not better[0])
             sentences = [
-                f"{best.method} does best {where}: {100 * best.gain:.1f} points "
+                f"{aside}{best.method} does best {where}: {100 * best.gain:.1f} points "
                 f"above {self.baseline}{interval}."
             ]
+        else:
+            subject = "Only an oracle" if better else "No method"
+            sentences = [f"{subject} is clearly better than {self.baseline} {where}."]
         if harmful := [g.method for g in others if g.harms]:
-            sentences.append(f"Worse than no adaptation on some shift: {', '.join(harmful)}.")
+            sentences.append(f"Worse than {self.baseline} on some shift: {', '.join(harmful)}.")
         return " ".join(sentences)
 
     def rows(self) -> list[list[str]]:

@@ -1,0 +1,71 @@
+"""Gains, their intervals, and the finding."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from zoo.report.gains import Comparison, Gain, _margin, comparisons
+from zoo.report.results import Results
+from zoo.store import RunFolder
+
+
+def margin(differences):
+    """Of a {(shift, seed, repeat): difference for each image}."""
+    index = pd.MultiIndex.from_tuples(differences, names=["shift", "seed", "repeat"])
+    series = [pd.Series(own, dtype=float) for own in differences.values()]
+    return _margin(series, pd.Series([own.mean() for own in series], index))
+
+
+def gain(method, points, *, worst=None, oracle=False):
+    return Gain(method, 0.5, points / 100, 0.01, (worst or points) / 100, "fog", 1, 1, oracle)
+
+
+def test_one_draw_gives_the_paired_t_interval():
+    differences = np.random.default_rng(0).choice([-1, 0, 1], 500, p=[0.05, 0.8, 0.15])
+    low, high = stats.ttest_1samp(differences, 0).confidence_interval()
+    assert margin({("iid", 0, 0): differences}) == pytest.approx((high - low) / 2, rel=0.002)
+
+
+def test_the_same_images_again_do_not_narrow_it():
+    differences = np.random.default_rng(0).choice([-1, 0, 1], 500)
+    again = {(shift, 0, repeat): differences for shift in "ab" for repeat in range(3)}
+    assert margin(again) == pytest.approx(margin({("a", 0, 0): differences}))
+
+
+def test_it_covers_the_truth_when_images_and_seeds_both_vary():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(200):
+        chances = 0.3 + rng.uniform(-0.2, 0.2, 300) + rng.normal(0, 0.03, (4, 1))
+        wins = rng.random(chances.shape) < chances
+        half = margin({("iid", seed, 0): own for seed, own in enumerate(wins)})
+        covered.append(abs(wins.mean() - 0.3) <= half)
+    assert 0.92 <= np.mean(covered) < 1
+
+
+def test_a_gain_is_the_difference_of_the_accuracies(run, tmp_path):
+    table = run("methods=[static, bn]", "shifts=[iid, inverse]", "repeats=2")
+    scores = table.query("head == 'class'").pivot_table("accuracy", "shift", "method")
+    (found,) = comparisons(Results.read([RunFolder(tmp_path / "out")]))
+    bn, expected = next(g for g in found.gains if g.method == "bn"), scores["bn"] - scores["static"]
+    assert (bn.gain, bn.worst) == pytest.approx((expected.mean(), expected.min()))
+    assert bn.worst_shift == expected.idxmin() and bn.margin > 0
+
+
+@pytest.mark.parametrize(
+    ("gains", "finding"),
+    [
+        ([gain("a", 5)], "a does best on this shift: 5.0 points above static (95% interval +4.0"),
+        ([gain("a", 0.5)], "No method is clearly better"),
+        ([gain("o", 0.5, oracle=True)], "No method is clearly better"),
+        ([gain("o", 9, oracle=True), gain("a", 0.5)], "Only an oracle is clearly better"),
+        ([gain("o", 9, oracle=True), gain("a", 5)], "Oracles aside, a does best"),
+    ],
+)
+def test_the_finding_names_what_is_clearly_better(gains, finding):
+    assert Comparison("", "static", 1, gains, []).finding().startswith(finding)
+
+
+def test_the_finding_names_harm_on_any_shift():
+    found = Comparison("", "static", 2, [gain("a", 5, worst=-3), gain("b", 1)], [])
+    assert found.finding().endswith("Worse than static on some shift: a.")
