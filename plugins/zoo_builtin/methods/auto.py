@@ -13,13 +13,13 @@ from zoo import Batch, Logits, Model, Source, Target
 from zoo_builtin.methods.surprise_plus import SurprisePlus
 from zoo_builtin.parts.looks import Looks
 from zoo_builtin.parts.mixes import Filtering
-from zoo_builtin.parts.moments import restore_moments
+from zoo_builtin.parts.moments import disturbance, restore_moments
 from zoo_builtin.parts.regimes import Regime
 
 PIXELS, FEWEST, MOST = 2**20, 64, 512
 """It keeps as many of the latest images as have this many pixels, within these bounds."""
-PASSES, SETTLED = 3, 0.1
-"""The mix and the moments are estimated in turns, until the mix moves less than this."""
+SETTLED = 0.1
+"""If the corrected model finds a mix further than this from the one aimed at, it aims again."""
 
 VERDICTS = {
     (False, False): "nothing changed",
@@ -40,7 +40,8 @@ class Auto(Filtering):
     """Adapt to changes in the mix of labels."""
     toll: NonNegativeFloat = 0.3
     """Changed images bias predictions, which looks like another mix. On such images a mix must
-    explain each prediction better than the source's by this many nats."""
+    explain each prediction better than the source's by this many nats, or by fewer if they
+    hardly disturb the model."""
     source_images: PositiveInt = 3000
     """At most this many training images describe the source."""
 
@@ -56,8 +57,8 @@ class Auto(Filtering):
         self.regime, self.corrected = Regime(Looks.restore(self.calibration)), deepcopy(self.model)
         self.capacity = min(max(PIXELS // self.model.size**2, FEWEST), MOST)
         self.kept: list[Tensor] = []
-        self.mixes: list[Tensor] = []
-        """For each kept image, its class as far as that departs from the source's mix."""
+        self.disturbed = 1.0
+        """How much the latest change of appearance disturbs the model, up to 1."""
         self.due, self.altered = 0, False
         self.verdicts: dict[str, int] = {}
         self.few_shot: SurprisePlus | None = None
@@ -77,13 +78,10 @@ class Auto(Filtering):
     def _predict(self, batch: Batch, earlier: int, altered: bool) -> Logits:
         self.altered = altered and self.images
         if earlier < len(self.kept):
-            del self.kept[: len(self.kept) - earlier], self.mixes[: len(self.mixes) - earlier]
+            del self.kept[: len(self.kept) - earlier]
             self.due = 0
-        last = self.mixes[-16:] or [self.calibration["mix/class"]]
         self.kept += batch.images
-        self.mixes += [torch.stack(last).mean(0)] * len(batch)
-        for kept in (self.kept, self.mixes):
-            del kept[: -max(self.capacity, len(batch))]
+        del self.kept[: -max(self.capacity, len(batch))]
         self.due -= len(batch)
         if not self.altered:
             logits = batch.logits
@@ -94,26 +92,33 @@ class Auto(Filtering):
 
         shifted = batch.images.new_zeros(len(batch))
         if self.labels:
-            logits, shifted = self.filtered(logits, self.experts, self.toll * self.altered)
-            self.mixes[-len(batch) :] = self._departures(logits, shifted)
+            toll = self.toll * self.disturbed * self.altered
+            logits, shifted = self.filtered(logits, self.experts, toll)
         found = Counter(VERDICTS[self.altered, mixed] for mixed in (shifted > 0.5).tolist())
         self.verdicts = dict(found + Counter(self.verdicts))
         return logits
 
     def _correct(self) -> Logits:
-        """Restore the source's moments for the kept images. The next time is when they double."""
+        """Restore the source's moments for the kept images. The next time is when they double.
+
+        Moments that aim at a wrong mix make it look right, so no estimate starts from the last.
+        """
         images, self.due = torch.stack(self.kept), len(self.kept)
-        for _ in range(PASSES):
-            mix = torch.stack(self.mixes).mean(0)
-            logits = restore_moments(self.corrected, self.model, self.calibration, images, mix)
-            if self.labels:
-                self.mixes = self._departures(*self.filtered(logits, {}, self.toll))
-            if (torch.stack(self.mixes).mean(0) - mix).abs().sum() / 2 < SETTLED:
-                break
+        stored, mix = self.calibration, self.calibration["mix/class"]
+        if self.labels:
+            self.disturbed = min(disturbance(self.model, stored, images[-FEWEST:], mix), 1)
+            if self.disturbed < 1:
+                mix = self._mix(self.model(images))
+        logits = restore_moments(self.corrected, self.model, stored, images, mix)
+        if self.labels and ((better := self._mix(logits)) - mix).abs().sum() / 2 > SETTLED:
+            return restore_moments(self.corrected, self.model, stored, images, better)
         return logits
 
-    def _departures(self, posteriors: Logits, shifted: Tensor) -> list[Tensor]:
-        return list(self.calibration["mix/class"].lerp(posteriors["class"].exp(), shifted[:, None]))
+    def _mix(self, logits: Logits) -> Tensor:
+        """These images' mix of classes, as far as it departs from the source's."""
+        posteriors, shifted = self.filtered(logits, {}, self.toll * self.disturbed)
+        usual = self.calibration["mix/class"]
+        return usual.lerp(posteriors["class"].exp(), shifted[:, None]).mean(0)
 
     def export(self) -> Model:
         if self.few_shot:
