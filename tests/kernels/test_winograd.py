@@ -30,7 +30,17 @@ def test_a_frozen_layer_follows_every_change_of_its_weights():
         expected = nn.functional.conv2d(x, layer.weight, layer.bias, padding=1)
         for _ in range(2):
             torch.testing.assert_close(layer(x), expected, atol=2e-4, rtol=0)
-        assert "forward" in vars(layer._met[1])
-    assert deepcopy(layer)._met is None
+        assert "forward" in vars(layer._winograd)
     layer.requires_grad_()(x).sum().backward()
     assert layer.weight.grad is not None
+
+
+def test_copies_share_their_transformed_weights_until_these_differ():
+    layer = quicken(nn.Conv2d(32, 32, 3, padding=1).requires_grad_(False))
+    x, same, changed = torch.randn(4, 32, 8, 8), deepcopy(layer), deepcopy(layer)
+    first = layer(x)
+    assert torch.equal(same(x), first) and same._winograd is layer._winograd
+    changed.weight.neg_()
+    expected = nn.functional.conv2d(x, changed.weight, changed.bias, padding=1)
+    torch.testing.assert_close(changed(x), expected, atol=2e-4, rtol=0)
+    assert torch.equal(layer(x), first) and torch.equal(deepcopy(layer)(x), first)

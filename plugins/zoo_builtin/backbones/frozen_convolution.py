@@ -1,7 +1,7 @@
 """Quicker 3 x 3 convolutions on a CPU, for as long as their weights stay as they are."""
 
 from math import ceil
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +13,30 @@ FEWEST_CHANNELS, FEWEST_TILES = 32, 16
 """Below these, in a layer or in a batch of maps, torch's own convolution is as quick."""
 
 
-class FrozenConv2d(SmallMapConv2d):
-    """Takes Winograd's way from the second time that it meets the same frozen weights."""
+class _Latest:
+    """The weights that a layer last transformed. Its copies share them, as cells copy a model."""
 
-    _met: tuple[object, Winograd] | None = None
+    winograd: Winograd | None = None
+
+    def of(self, weight: Tensor) -> Winograd:
+        found = self.winograd
+        if found is None or not torch.equal(found.weight, weight):
+            self.winograd = found = Winograd(weight.clone())
+        return found
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __getstate__(self) -> None:
+        return None
+
+
+class FrozenConv2d(SmallMapConv2d):
+    """Takes Winograd's way, unless its weights have just changed, as a teacher's do each step."""
+
+    _latest: _Latest
+    _state: object = None
+    _winograd: Winograd | None = None
 
     def forward(self, input: Tensor) -> Tensor:
         if not self._suits(input):
@@ -24,10 +44,12 @@ class FrozenConv2d(SmallMapConv2d):
         weight = self.weight.detach()
         # A change made through `.data` leaves the version as it was, so the sum is compared too.
         state = (weight.data_ptr(), weight._version, weight.sum().item())
-        if self._met is None or self._met[0] != state:
-            self._met = state, Winograd(weight)
+        earlier, self._state = self._state, state
+        if earlier not in (None, state):
+            self._winograd = None
             return super().forward(input)
-        output = self._met[1](input)
+        self._winograd = self._winograd or self._latest.of(weight)
+        output = self._winograd(input)
         return output if self.bias is None else output + self.bias[:, None, None]
 
     def _suits(self, input: Tensor) -> bool:
@@ -44,7 +66,7 @@ class FrozenConv2d(SmallMapConv2d):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_met": None}
+        return super().__getstate__() | {"_state": None, "_winograd": None}
 
 
 def quicken(module: nn.Module) -> nn.Module:
@@ -52,4 +74,5 @@ def quicken(module: nn.Module) -> nn.Module:
     for part in skip_padding(module).modules():
         if type(part) is SmallMapConv2d:
             part.__class__ = FrozenConv2d
+            vars(part)["_latest"] = _Latest()
     return module
