@@ -50,9 +50,9 @@ def test_the_most_surprising_images_are_the_odd_ones_and_names_stay_text(job, ow
 def test_adapt_without_labels_wins_back_fog_and_spares_clean_images(job, own, accuracy):
     finished = job("adapt", own.flat_fog, "--out", "fog.safetensors")
     assert "appearance changed" in finished.out and "not measured" in finished.out
-    assert accuracy(own.model, own.fog) < 0.6 and accuracy("fog.safetensors", own.fog) > 0.8
+    assert accuracy(own.model, own.fog) < 0.6 and accuracy("fog.safetensors", own.fog) > 0.9
     job("adapt", own.clean, "--no-labels", "--out", "clean.safetensors")
-    assert accuracy("clean.safetensors", own.clean) == accuracy(own.model, own.clean) > 0.9
+    assert accuracy("clean.safetensors", own.clean) == accuracy(own.model, own.clean) > 0.95
 
 
 def test_adapt_with_labels_learns_new_classes_and_matches_old_ones_by_name(job, own, accuracy):

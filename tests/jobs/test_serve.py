@@ -69,7 +69,7 @@ def test_every_job_takes_a_plain_module(own):
     )
     assert zoo.diagnose(model, own.source, own.fog).level == "low"
     found = zoo.adapt(model, own.source, own.fog)
-    assert found.before < 0.6 and found.after > 0.8
+    assert found.before < 0.6 and found.after > 0.9
     zoo.save(found.model, "a.safetensors")
     again = zoo.load(module, weights="a.safetensors")
     assert list(zoo.predict(again, own.fog)) == list(zoo.predict(found.model, own.fog))

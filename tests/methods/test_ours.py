@@ -18,6 +18,7 @@ shifts:
   - &ordered {use: class_shift, tasks: 4}
   - &faint {use: contrast, name: faint, severity: 5}
   - {use: compose, name: both, shifts: [*ordered, *faint]}
+  - {use: compose, name: mild, shifts: [*ordered, impulse_noise]}
   - {use: compose, name: single, shifts: [*faint, batches]}
   - {use: sequence, name: changing, shifts: [*faint, iid, stripe]}
 methods: [static, auto, bn]
@@ -54,6 +55,12 @@ def test_auto_leaves_clean_images_alone_and_helps_with_order_and_low_contrast(re
     assert gains["iid"] == 0 and gains["class_shift"] > 0.01
     assert (gains[["faint", "both", "single", "changing"]] > 0.1).all()
     assert scores["auto"]["class_shift"] > scores["bn"]["class_shift"] + 0.1
+
+
+def test_auto_does_no_harm_on_ordered_images_whose_change_costs_little(results):
+    mild = results.loc[0, "mild"]
+    assert mild["accuracy"]["bn"] < mild["accuracy"]["static"] < mild["accuracy"]["auto"]
+    assert "both appearance and the mix of labels changed" in mild["explanation"]["auto"]
 
 
 def test_auto_says_what_it_decided(results):

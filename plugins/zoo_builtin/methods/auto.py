@@ -58,7 +58,7 @@ class Auto(Filtering):
         self.capacity = min(max(PIXELS // self.model.size**2, FEWEST), MOST)
         self.kept: list[Tensor] = []
         self.disturbed = 1.0
-        """How much the latest change of appearance disturbs the model, up to 1."""
+        """The latest change's disturbance, squared and at most 1: the share of the toll due."""
         self.due, self.altered = 0, False
         self.verdicts: dict[str, int] = {}
         self.few_shot: SurprisePlus | None = None
@@ -106,7 +106,7 @@ class Auto(Filtering):
         images, self.due = torch.stack(self.kept), len(self.kept)
         stored, mix = self.calibration, self.calibration["mix/class"]
         if self.labels:
-            self.disturbed = min(disturbance(self.model, stored, images[-FEWEST:], mix), 1)
+            self.disturbed = min(disturbance(self.model, stored, images[-FEWEST:], mix), 1) ** 2
             if self.disturbed < 1:
                 mix = self._mix(self.model(images))
         logits = restore_moments(self.corrected, self.model, stored, images, mix)
