@@ -73,3 +73,12 @@ def test_a_ray_cluster_that_loses_a_node_equals_a_serial_run(two_nodes, same_as_
 def test_bad_flags_are_refused_before_any_work(zoo, tiny, own_cache, flags, message):
     finished = zoo("run", tiny, *flags)
     assert finished.status == 2 and message in finished.err and not own_cache.exists()
+
+
+def test_a_ray_address_that_does_not_answer_is_refused(zoo, tiny, monkeypatch):
+    pytest.importorskip("ray")
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{silent.getsockname()[1]}")
+        finished = zoo("run", tiny, "--executor", "ray")
+    assert finished.status == 2 and "No Ray cluster answers" in finished.err

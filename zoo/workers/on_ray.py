@@ -2,9 +2,11 @@
 
 import logging
 import os
+import socket
 from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
+from urllib.parse import urlsplit
 
 import ray
 from ray import exceptions
@@ -28,8 +30,9 @@ class RayPool:
         try:
             if self._owns_connection:
                 address = os.environ.get("RAY_ADDRESS", "auto")
+                _knock(address)
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-        except ConnectionError as error:
+        except (OSError, ValueError) as error:
             raise ZooError(
                 "No Ray cluster answers. Start one with `ray start`, or set RAY_ADDRESS."
             ) from error
@@ -58,6 +61,13 @@ class RayPool:
             ray.cancel(reference, force=True)
         if self._owns_connection:
             ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Raise if nothing listens there. Ray itself would keep trying for minutes."""
+    place = urlsplit(f"//{address.rpartition('//')[2]}")
+    if place.port:
+        socket.create_connection((place.hostname, place.port), timeout=10).close()
 
 
 def _run(errand: Errand, device: str | None) -> None:
