@@ -30,7 +30,8 @@ def test_each_kind_builds_a_wheel_that_is_listed_runs_and_passes_its_tests(
             == listed["recipe", f"my_{kind}_demo"]
             == f"shiftzoo-my-{kind}"
         )
-        assert zoo("run", f"my_{kind}_demo", "train.epochs=1", "data.size=12").status == 0
+        smaller = ["train.epochs=1", "data.size=12", *["data.per_pair=6"] * (kind != "dataset")]
+        assert zoo("run", f"my_{kind}_demo", *smaller).status == 0
     monkeypatch.setenv("PYTHONPATH", str(site))
     tests = [f"my-{kind}/tests" for kind in KINDS]
     found = subprocess.run([sys.executable, "-m", "pytest", *tests], capture_output=True, text=True)
