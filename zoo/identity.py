@@ -1,20 +1,14 @@
 """Keys for cached work: hashes of what determines it, never of a path."""
 
-from __future__ import annotations
-
 import ast
 import hashlib
 import json
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from zoo.contracts.component import Component
 from zoo.sources import syntax, with_imports
-
-if TYPE_CHECKING:
-    from torch import nn
 
 CORE_REVISION = 1
 """Raise this when a change to the core alters trained models or predictions."""
@@ -59,11 +53,3 @@ def identity(value: object, *, code: bool = True) -> object:
     if isinstance(value, set | frozenset):
         return sorted(map(str, value))
     return value if isinstance(value, str | int | float | None) else repr(value)
-
-
-def weights_digest(module: nn.Module) -> str:
-    """A hash of a module's parameters and buffers."""
-    content = hashlib.sha256()
-    for name, tensor in module.state_dict().items():
-        content.update(name.encode() + tensor.cpu().numpy().tobytes())
-    return content.hexdigest()

@@ -42,7 +42,7 @@ def sample(device: str = "cpu", classes: int = CLASSES) -> Split:
         labels=labels,
         classes={head: list(map(str, range(own.max() + 1))) for head, own in labels.items()},
     )
-    return Split(data, Images(Pixels(pixels, torch.device(device)), index, np.zeros_like(index)))
+    return Split(data, Images.plain(Pixels(pixels, torch.device(device)), index))
 
 
 def require(condition: object, complaint: str) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from zoo.checking.bench import alike, cloned, require
 from zoo.checking.trial import STREAM, Trial
-from zoo.contracts.method import Method
+from zoo.contracts.method import Method, has_moment
 from zoo.contracts.model import Logits, Model
 
 
@@ -92,7 +92,7 @@ def it_is_causal(method: Method) -> None:
 
 
 def an_export_reloads(method: Method) -> None:
-    if type(method).export is Method.export:
+    if not has_moment(method, "export"):
         raise SkipTest("It exports no model.")
     trial = Trial(method)
     trial.logits(used := trial.started())

@@ -47,8 +47,9 @@ def open_model(
     name: str, weights: Path | None, classes: Path | None, source: Path | None, **preprocessing: Any
 ) -> Model:
     """Load a model, and say what was assumed of it."""
+    from zoo.contracts.dataset import has_labels
     from zoo.device import keep_freed_memory
-    from zoo.jobs.folders import has_labels, listed
+    from zoo.jobs.folders import listed
     from zoo.weights.load import load
 
     keep_freed_memory()

@@ -1,6 +1,5 @@
 """Compute what a frozen model makes of each image once, for all the cells that ask."""
 
-import hashlib
 from collections import OrderedDict
 from functools import cached_property
 
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from zoo.contracts.images import Images, rows_of
-from zoo.contracts.model import Logits, Model
+from zoo.contracts.model import Logits, Model, weights_digest
 
 BUDGET_BYTES = 2**30
 
@@ -27,12 +26,12 @@ class Activations:
         self._token = object()
 
     @cached_property
-    def _body(self) -> bytes:
+    def _body(self) -> str:
         """A key that models share when they were trained on top of one frozen body."""
-        state = hashlib.sha256(repr(self.model.body).encode())
-        for tensor in (self.model.mean, self.model.std, *self.model.body.state_dict().values()):
-            state.update(tensor.cpu().numpy().tobytes())
-        return state.digest()
+        model = self.model
+        return (
+            f"{model.body} {weights_digest(model.body)} {model.mean.tolist(), model.std.tolist()}"
+        )
 
     @torch.no_grad()
     def entering(self, stage: int, images: Images, positions: np.ndarray) -> Tensor:

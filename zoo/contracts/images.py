@@ -73,6 +73,11 @@ class Images:
     """For each image, which of `treatments` it gets."""
     treatments: tuple[tuple[Alteration, ...], ...] = ((),)
 
+    @classmethod
+    def plain(cls, pixels: Pixels, index: np.ndarray) -> Self:
+        """These images, unaltered."""
+        return cls(pixels, index, np.zeros_like(index))
+
     def __len__(self) -> int:
         return len(self.index)
 
@@ -107,7 +112,7 @@ class Images:
             return object(), self, np.arange(len(self))
         index, places = np.unique(self.index, return_inverse=True)
         key = (self.pixels, hashlib.sha256(index.tobytes()).digest())
-        return key, Images(self.pixels, index, np.zeros_like(index)), places
+        return key, Images.plain(self.pixels, index), places
 
     def read(self, positions: np.ndarray) -> Tensor:
         """Float (N, 3, H, W) images in [0, 1]. An image is the same in whatever batch."""

@@ -141,3 +141,8 @@ class Method(Component, ABC):
     def figures(cls, outcomes: Sequence[Outcome]) -> Iterator[tuple[str, Figure]]:
         """Captions and figures for the report, from one cell of each shift."""
         return iter(())
+
+
+def has_moment(method: Method, moment: Literal["calibrate", "export"]) -> bool:
+    """Whether its class implements this optional moment."""
+    return getattr(type(method), moment) is not getattr(Method, moment)

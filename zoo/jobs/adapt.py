@@ -10,10 +10,11 @@ import torch
 from torch import nn
 
 from zoo.contracts.batch import Batch, Labelled
-from zoo.contracts.method import Method, Target
+from zoo.contracts.dataset import has_labels
+from zoo.contracts.method import Method, Target, has_moment
 from zoo.contracts.model import Model
 from zoo.errors import ZooError
-from zoo.jobs.folders import Sample, has_labels, listed, ranks, some, unknown_classes
+from zoo.jobs.folders import Sample, listed, ranks, some, unknown_classes
 from zoo.jobs.preparation import SourceFolder, chosen, frozen, refuse_unfit
 from zoo.progress import Task, note
 
@@ -51,7 +52,7 @@ def adapt(
     """
     options = chosen(Method, method, "--method")
     refuse_unfit(options, model)
-    if type(options).export is Method.export:
+    if not has_moment(options, "export"):
         raise ZooError(
             "This method's state cannot be exported: it is more than a model's weights. "
             "Choose another, or keep it running with zoo.Adapter."

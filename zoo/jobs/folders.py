@@ -29,11 +29,6 @@ def listed(folder: str | Path, **options: Any) -> tuple[Dataset, Collection]:
     return dataset, dataset.load()
 
 
-def has_labels(collection: Collection) -> bool:
-    """Whether its images have classes."""
-    return list(collection.classes["class"]) != [""]
-
-
 def ranks(labels: np.ndarray) -> np.ndarray:
     """Each image's place in a fixed shuffle of its class."""
     order = np.lexsort((np.random.default_rng(0).random(len(labels)), labels))
@@ -77,7 +72,7 @@ class Sample:
             replace(dataset, size=model.size, crop=model.crop), only(collection, kept), SKIP
         )
         index = np.arange(len(data.collection))
-        images = Images(Pixels(data.pixels, model.device), index, np.zeros_like(index))
+        images = Images.plain(Pixels(data.pixels, model.device), index)
         return cls(data.collection, Batch(images, index, source), data.fingerprint)
 
     def labelled(self, model: Model) -> Labelled:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
 
-from zoo.contracts.method import Method
+from zoo.contracts.method import has_moment
 from zoo.contracts.model import Model
 from zoo.device import find_device
 from zoo.errors import ZooError, suggestion
@@ -28,7 +28,7 @@ def from_run(
     manifest = folder.manifest()
     plan = planned(folder.path / "recipe.yaml", smoke=manifest["smoke"])
     cell = _pick(plan.cells, where)
-    if "method" in where and type(cell.method.component).export is Method.export:
+    if "method" in where and not has_moment(cell.method.component, "export"):
         raise ZooError(
             f"The state of '{cell.method.label}' cannot be exported: it is more than weights."
         )

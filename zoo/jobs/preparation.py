@@ -8,16 +8,16 @@ import numpy as np
 from torch import Tensor
 
 from zoo.contracts.activations import Activations
-from zoo.contracts.method import Method, Source
-from zoo.contracts.model import Model
+from zoo.contracts.dataset import has_labels
+from zoo.contracts.method import Method, Source, has_moment
+from zoo.contracts.model import Model, weights_digest
 from zoo.contracts.training import Training
 from zoo.device import find_device, placed
 from zoo.errors import ZooError
 from zoo.files import cache_folder
-from zoo.identity import digest, weights_digest
+from zoo.identity import digest
 from zoo.jobs.folders import (
     Sample,
-    has_labels,
     listed,
     ranks,
     some,
@@ -77,7 +77,7 @@ class SourceFolder:
 
     def calibration(self, method: Method, source: Activations) -> Mapping[str, Tensor]:
         """What the method reads from the model and from a sample of these images. Cached."""
-        if type(method).calibrate is Method.calibrate:
+        if not has_moment(method, "calibrate"):
             return {}
         model = source.model
         most = min(max(SOURCE_PIXELS // model.size**2, FEWEST), MOST)

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from zoo.contracts.batch import Batch
 from zoo.contracts.images import GivenPixels, Images, to_bytes
-from zoo.contracts.method import Method, Target
-from zoo.contracts.model import Logits, Model
+from zoo.contracts.method import Method, Target, has_moment
+from zoo.contracts.model import Logits, Model, weights_digest
 from zoo.errors import ZooError
 from zoo.files import replacing, writable
-from zoo.identity import digest, weights_digest
+from zoo.identity import digest
 from zoo.jobs.preparation import SourceFolder, chosen, frozen, refuse_unfit
 from zoo.jobs.state import capture, restore
 from zoo.runner.decode import as_shown
@@ -42,7 +42,7 @@ class Adapter:
         refuse_unfit(options, model)
         if options.support == "required" or options.oracle or options.offline(0):
             raise ZooError("This method needs labels, or the whole target. Use zoo.adapt.")
-        if source is None and type(options).calibrate is not Method.calibrate:
+        if source is None and has_moment(options, "calibrate"):
             raise ZooError("This method needs `source`, the folder that the model was trained on.")
         self._source = frozen(model, device)
         folder = source and SourceFolder(source, model, skip_unreadable=skip_unreadable)
@@ -54,7 +54,7 @@ class Adapter:
         """Each head's logits for Pillow images, or for (N, 3, size, size) ones in [0, 1]."""
         index = np.arange(len(images))
         with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng():
-            held = Images(GivenPixels(self._pixels(images)), index, np.zeros_like(index))
+            held = Images.plain(GivenPixels(self._pixels(images)), index)
             torch.manual_seed(self._batches)
             logits = self._method.predict(Batch(held, index, self._source))
         self._batches += 1

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from zoo.contracts.backbone import Backbone
-from zoo.contracts.dataset import Collection
+from zoo.contracts.dataset import Collection, has_labels
 from zoo.contracts.images import Images, Pixels
 from zoo.contracts.model import Model
 from zoo.contracts.shift import Holdout, Partition
@@ -17,7 +17,7 @@ from zoo.contracts.split import Split
 from zoo.contracts.training import Training
 from zoo.device import find_device
 from zoo.errors import ZooError
-from zoo.jobs.folders import SKIP, has_labels, listed, some, train_and_validation
+from zoo.jobs.folders import SKIP, listed, some, train_and_validation
 from zoo.jobs.preparation import chosen
 from zoo.planner import ModelPlan
 from zoo.recipe.model import Choice
@@ -69,7 +69,7 @@ def train(
     holdout, pixels = Tenth(), Pixels(data.pixels, found)
     partition = holdout.divide(data.collection, np.random.default_rng(0))
     indices = (partition.train, partition.validation, partition.test)
-    parts = Parts(*(Split(data.collection, Images(pixels, i, np.zeros_like(i))) for i in indices))
+    parts = Parts(*(Split(data.collection, Images.plain(pixels, i)) for i in indices))
     batch_size = min(64, max(len(parts.train) // 4, 2))
     usual = min(max(ceil(STEPS * batch_size / len(parts.train)), FEWEST_EPOCHS), MOST_EPOCHS)
     phase = Training(

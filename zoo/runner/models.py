@@ -11,7 +11,7 @@ from torch import Tensor
 
 from zoo.contracts.activations import Activations, Memory
 from zoo.contracts.batch import labelled
-from zoo.contracts.method import Method, Source
+from zoo.contracts.method import Method, Source, has_moment
 from zoo.contracts.model import Model
 from zoo.device import placed
 from zoo.files import cache_folder, locked, write
@@ -61,7 +61,7 @@ class Models:
 
     def calibration(self, plan: ModelPlan, method: Method) -> dict[str, Tensor]:
         """What the method reads from this model and its source data."""
-        if type(method).calibrate is Method.calibrate:
+        if not has_moment(method, "calibrate"):
             return {}
         key = (plan.key, digest(identity(method)))
         if key not in self._calibrations:

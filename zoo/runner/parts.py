@@ -33,7 +33,7 @@ def divide(data: Collection, pixels: Pixels, holdout: Holdout) -> Parts:
         reserved[partition.reserved] = True
 
     def split(index: np.ndarray, spare: Split | None = None) -> Split:
-        return Split(data, Images(pixels, index, np.zeros_like(index)), spare)
+        return Split(data, Images.plain(pixels, index), spare)
 
     for name, index in parts.items():
         if len(index) == 0 or reserved[index].all():

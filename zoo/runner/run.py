@@ -11,6 +11,7 @@ from itertools import groupby
 import numpy as np
 import torch
 
+from zoo.contracts.dataset import has_labels
 from zoo.contracts.images import Pixels, to_bytes
 from zoo.contracts.shift import Holdout
 from zoo.device import describe
@@ -35,7 +36,7 @@ class Run:
     def __init__(self, plan: Plan, device: torch.device) -> None:
         self.plan, self.device = plan, device
         self.data: Decoded = decode(plan.recipe.data.component)
-        if list(self.data.collection.classes["class"]) == [""]:
+        if not has_labels(self.data.collection):
             raise ZooError("A recipe needs labelled images. For others, see `zoo adapt`.")
         pixels, mistakes = Pixels(self.data.pixels, device), Mistakes()
         self.parts: dict[Choice[Holdout], Parts] = {}
