@@ -1,9 +1,9 @@
 """Start-up, shared features, training speed and scaling.
 
-python tests/benchmarks/spine.py PRODUCTS_ZIP [list] [orderings] [training] [scaling]
+python tests/benchmarks/spine.py PRODUCTS_ZIP [list] [plan] [orderings] [training] [scaling] [full]
 
 `orderings` trains the source model of products_continual, unless it is in the cache.
-`scaling` reads memory from /proc, so it needs Linux.
+`scaling` and `full` read memory from /proc, so they need Linux. `full` needs 11 GB of disk.
 """
 
 import os
@@ -14,6 +14,7 @@ import tempfile
 import time
 from copy import deepcopy
 from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -38,6 +39,17 @@ def measure(*arguments, **environment):
 
 def listing(products, scratch):
     print(f"zoo list: {statistics.median(measure('list')[0] for _ in range(9)):.2f} s")
+
+
+def planning(products, scratch):
+    """From the command's start to its list of cells, beside the import of torch alone."""
+    for repeats in (1, 2500):
+        overrides = ["shifts=[iid, fog]", "methods=[static, tent]", f"repeats={repeats}"]
+        times = (measure("run", "quickstart", *overrides, "--dry-run")[0] for _ in range(3))
+        print(f"{4 * repeats:,} cells: {statistics.median(times):.2f} s")
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import torch"], check=True)
+    print(f"import torch: {time.perf_counter() - began:.2f} s")
 
 
 def orderings(products, scratch):
@@ -131,8 +143,36 @@ def scaling(products, scratch):
         )
 
 
+def full(products, scratch, count=63_440):
+    """MIT-States' numbers of images, classes and attributes at 224 px, with a tiny network."""
+    from PIL import Image
+
+    root, cache, photos = scratch / "full.zip", scratch / "cache", []
+    with ZipFile(products) as source, ZipFile(root, "w") as larger:
+        for name in [name for name in source.namelist() if name.endswith(".jpg")][:1000]:
+            Image.open(source.open(name)).resize((256, 256)).save(jpeg := BytesIO(), "jpeg")
+            photos.append(jpeg.getvalue())
+        for place in range(count):
+            pair = f"a{(place % 245 + place // 245 % 8) % 115} c{place % 245}"
+            larger.writestr(f"images/{pair}/{place}.jpg", photos[place % len(photos)])
+    for state in ("cold", "warm"):
+        seconds, resident, private = measure(
+            *("run", "mitstates_continual", f"data.root={root}", "holdout=seen_pairs"),
+            "backbone={use: timm, model: test_resnet, pretrained: false}",
+            *("train={epochs: 1, frozen: true}", "methods=[static, prior_filter]"),
+            *("--out", scratch / state),
+            ZOO_CACHE=str(cache),
+        )
+        disk = [sum(p.stat().st_size for p in f.rglob("*")) / 1e6 for f in (cache, scratch / state)]
+        print(
+            f"{count:,} images, {state}: {seconds:.0f} s, {resident:.0f} MB resident, "
+            f"{private:.0f} MB private, {disk[0]:.0f} MB cache, {disk[1]:.0f} MB results"
+        )
+
+
 if __name__ == "__main__":
-    every = {"list": listing, "orderings": orderings, "training": training, "scaling": scaling}
+    every = {"list": listing, "plan": planning, "orderings": orderings, "training": training}
+    every |= {"scaling": scaling, "full": full}
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[2:] or every:
             every[name](Path(sys.argv[1]).resolve(), Path(folder))

@@ -119,7 +119,8 @@ def main(archive, checkout, folder):
             timed(owner, name, passes)
     warm, own = ours(folder, "warm")
     table = pd.concat({"peer": peer, "zoo": own}, axis=1)
-    print(table.assign(ratio=peer["seconds"] / own["seconds"]).round(3))
+    table["peer over zoo", "seconds"] = peer["seconds"] / own["seconds"]
+    print(table.round(3))
     total = peer["seconds"].sum()
     print(
         f"peer {total:.0f} s; zoo cold {cold:.0f} s, {total / cold:.2f}x; "
