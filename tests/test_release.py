@@ -12,7 +12,9 @@ from typer.main import get_command
 
 import zoo
 from zoo import registry
+from zoo.checking.trial import Trial
 from zoo.cli.app import app
+from zoo.jobs.state import capture
 from zoo.store import RunFolder
 
 STORED = Path(__file__).parent / "stored"
@@ -47,6 +49,32 @@ def surface():
 def test_the_public_surface_is_pinned():
     """Lines may be added to the file, and optional arguments to a line. Nothing else."""
     assert list(surface()) == (STORED / "surface.txt").read_text().splitlines()
+
+
+def state_names():
+    """A line for each method that an adapter can run, with the attributes that its state holds."""
+
+    def names(captured, prefix):
+        kind, content = captured
+        if kind != "object":
+            return [f"{prefix[:-1]}:{kind}"]
+        return [n for name in sorted(content) for n in names(content[name], f"{prefix}{name}.")]
+
+    for entry in registry.entries():
+        if entry.kind == "method" and entry.package == registry.DISTRIBUTION:
+            method = entry.load()()
+            trains = method.training(usual := zoo.Training()) != [usual]
+            if not (trains or method.support == "required" or method.offline(0)):
+                trial = Trial(method)
+                (started := trial.started()).predict(trial.stream[:8])
+                options = {field.name for field in fields(method)}
+                state = names(capture(started), "")
+                yield " ".join([entry.name, *(n for n in state if n.split(":")[0] not in options)])
+
+
+def test_the_attributes_in_an_adapters_state_are_pinned():
+    """They are a stored format. One that is renamed or dropped needs a migration."""
+    assert list(state_names()) == (STORED / "state-1.txt").read_text().splitlines()
 
 
 def test_a_run_of_format_1_opens_whole():
