@@ -26,6 +26,12 @@ class Scores:
     def __len__(self):
         return len(self.logits["class"])
 
+    def __getitem__(self, positions):
+        return Scores({"class": self.logits["class"][positions]})
+
+    def split(self, size):
+        return [SimpleNamespace(images=part) for part in self.logits["class"].split(size)]
+
 
 def simulated(labels, seed=0):
     labels = torch.as_tensor(labels)
@@ -100,3 +106,15 @@ def test_without_looking_ahead_batches_do_not_matter():
     data = tasks(100, 400)
     one, many = (outputs(started(PriorFilter(look_ahead=False)), data, size) for size in (1, 64))
     torch.testing.assert_close(one, many, atol=1e-4, rtol=1e-4)
+
+
+def test_an_unsure_model_of_many_classes_sees_no_shift_in_its_own_small_source():
+    """As a published model is on a user's folder, whose labels are its own answers."""
+    torch.manual_seed(0)
+    logits = torch.randn(1240, 300) - 2 * (torch.arange(300) >= 20) + torch.randn(300)
+    data = Labelled(Scores({"class": logits}), {"class": logits.argmax(1)})
+    options = PriorFilter()
+    stored = options.calibrate(lambda x: {"class": x}, Source(data[:216], data[216:240]))
+    method = options.begin(MODEL, stored)
+    assert error(outputs(method, data[240:]), data[240:]) < 0.01
+    assert "for 0% of the images" in method.explain()
