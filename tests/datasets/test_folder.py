@@ -79,7 +79,9 @@ def test_a_table_reads_the_same_however_it_was_saved(content):
     ("text", "message"),
     [
         ("", "no column of image paths"),
-        ("path,kind,colour\n1.png,a,b\n", "has the columns kind, colour"),
+        ("path,kind,colour\n1.png,a,b\n", "no one column of classes among: kind, colour"),
+        ("path,class,note\n1.png,,blurred\n", "line 2: 1.png has no class"),
+        ("path,class,split\n1.png,a,train\n2.png,a,tset\n", "line 3: the split is .* not 'tset'"),
         (CLEAN + "c/1.png,\n", "line 5: c/1.png has no class"),
         (CLEAN + "a/1.png,dog\n", "line 5: a/1.png has another class on line 2"),
         (CLEAN + "Total,3\n", "line 5: 'Total' is no image"),

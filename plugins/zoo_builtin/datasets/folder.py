@@ -9,9 +9,11 @@ from zoo_builtin.datasets.listing import collect, folders_of
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 CLASS_TITLES = ("class", "label", "category", "target")
-PARTS = {"train": "train", "test": "test"} | dict.fromkeys(
-    ("val", "valid", "validation"), "validation"
-)
+PARTS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 class Folder(Dataset):
@@ -47,11 +49,16 @@ class Folder(Dataset):
         return collect(files, inside, {"class": [own[0] for own in folders]}, tags)
 
     def _from_table(self, table: LabelTable) -> Collection:
-        columns = dict(table.columns) if self.labels else {}
+        columns = {
+            title: column
+            for title, column in table.columns.items()
+            if self.labels and (any(column) or title in CLASS_TITLES)
+        }
         tags = {"domain": columns.pop("domain")} if "domain" in columns else {}
         for title in ("part", "split"):
-            if title in columns and all(cell.lower() in PARTS for cell in columns[title]):
-                tags["part"] = [PARTS[cell.lower()] for cell in columns.pop(title)]
+            if any(cell.lower() in PARTS for cell in columns.get(title, ())):
+                cells = zip(table.lines, columns.pop(title), strict=True)
+                tags["part"] = [self._part(line, title, cell) for line, cell in cells]
         labels = {head: columns[title] for head, title in self._titles(list(columns)).items()}
         first: dict[str, int] = {}
         for row, (line, path) in enumerate(zip(table.lines, table.paths, strict=True)):
@@ -71,6 +78,13 @@ class Folder(Dataset):
         )
         return collect(Files(self.root.parent), sorted(first), labels, tags)
 
+    def _part(self, line: int, title: str, cell: str) -> str:
+        if cell.lower() not in PARTS:
+            raise ZooError(
+                f"{self.root}, line {line}: the {title} is train, val or test, not '{cell:.60}'."
+            )
+        return PARTS[cell.lower()]
+
     def _titles(self, present: list[str]) -> dict[str, str]:
         """Each head's column."""
         if not (self.labels and (present or self.column)):
@@ -80,8 +94,8 @@ class Folder(Dataset):
         likely = [title for title in rest if title in CLASS_TITLES] or rest
         if not self.column and len(likely) != 1:
             raise ZooError(
-                f"{self.root} has the columns {', '.join(present)}. "
-                "Call just one of them `class`, or name it in data.column."
+                f"{self.root} has no one column of classes among: {', '.join(present)}. "
+                "Call just one column `class`, or name it in data.column."
             )
         titles = {"class": (self.column or likely[0]).strip().casefold()}
         titles |= {t: t for t in (*others, *{"attribute"} & {*present} - {titles["class"]})}

@@ -57,7 +57,7 @@ def read_table(path: Path) -> LabelTable:
             [cells[place] for _, cells in body],
             title.casefold() or f"column {place + 1}",
         )
-        if place != paths and any(column):
+        if place != paths and (title or any(column)):
             if name in columns:
                 raise ZooError(f"{path} has two columns called '{title}'. Rename one.")
             columns[name] = column
