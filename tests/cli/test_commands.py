@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -82,3 +83,10 @@ def test_a_dry_run_lists_cells_and_models_and_needs_no_data(zoo, own_cache):
 def test_bad_input_exits_with_2(zoo, arguments, words):
     refused = zoo(*arguments)
     assert (refused.status, refused.out) == (2, "") and words in refused.err
+
+
+def test_text_that_a_pipe_cannot_encode_is_spelled_out(tiny):
+    command = [sys.executable, "-m", "zoo", "copy", tiny, "café.yaml"]
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(command, env=ascii_only, capture_output=True, check=True)
+    assert rb"Wrote caf\xe9.yaml" in done.stdout

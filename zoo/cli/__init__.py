@@ -1,6 +1,7 @@
 """The `zoo` command."""
 
 import sys
+from io import TextIOWrapper
 
 from zoo.errors import ZooError
 from zoo.terminal import say
@@ -8,6 +9,8 @@ from zoo.terminal import say
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 1 when something failed, and 2 for bad input."""
+    if isinstance(sys.stdout, TextIOWrapper):  # Not every pipe's encoding has every character.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _dispatch(sys.argv[1:] if arguments is None else arguments)
     except ZooError as error:

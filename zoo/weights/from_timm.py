@@ -63,6 +63,11 @@ def _create(name: str, size: int | None, *, pretrained: bool) -> Any:
             return timm.create_model(name, pretrained=pretrained, img_size=size)
         except TypeError:
             return timm.create_model(name, pretrained=pretrained)
+    except KeyError as error:  # Its config.json names no timm architecture.
+        raise ZooError(
+            f"'{name.removeprefix(HUB)}' is on the hub, but not in timm's format. Use timm's "
+            "copy of it, or in Python give zoo.load a module that returns its logits."
+        ) from error
     except Exception as error:  # The hub's errors have no common class.
         reason = str(error).partition("\n")[0]
         raise ZooError(
