@@ -1,6 +1,6 @@
 """TENT, EATA, SAR and ROID against their authors' code, over ten steps on fogged products.
 
-python tests/benchmarks/parity.py products.zip TENT EATA SAR TEST_TIME_ADAPTATION [float64]
+python tests/benchmarks/parity.py products.zip TENT EATA SAR TEST_TIME_ADAPTATION [float64] [RATE]
 
 The folders are checkouts of DequanWang/tent, mr-eggplant/EATA, mr-eggplant/SAR and
 mariodoebler/test-time-adaptation.
@@ -22,7 +22,7 @@ from zoo_builtin.methods.roid import Roid
 from zoo_builtin.methods.sar import Sar
 from zoo_builtin.methods.tent import Tent
 
-STEPS, BATCH, LR = 10, 16, 1e-2
+STEPS, BATCH = 10, 16
 
 
 class Given(SimpleNamespace):
@@ -30,7 +30,8 @@ class Given(SimpleNamespace):
         return len(self.images)
 
 
-def main(archive, tent, eata, sar, benchmark, precision="float32"):
+def main(archive, tent, eata, sar, benchmark, precision="float32", lr=2.5e-4):
+    lr = float(lr)
     torch.jit.script = lambda function: function  # New versions of torch have none.
     sys.path += [tent, eata, sar]
     tent, eata, sar, sam = map(import_module, ("tent", "eata", "sar", "sam"))
@@ -55,7 +56,7 @@ def main(archive, tent, eata, sar, benchmark, precision="float32"):
         print(f"{title}: logits within {apart:.1e}; adapting moved them by {moved.abs().max():.2f}")
 
     plain, trained, _ = configured(tent)
-    compare("TENT", Tent(lr=LR), tent.Tent(plain, torch.optim.SGD(trained, LR, 0.9)))
+    compare("TENT", Tent(lr=lr), tent.Tent(plain, torch.optim.SGD(trained, lr, 0.9)))
 
     plain, trained, names = configured(eata)
     fishers = {
@@ -63,18 +64,18 @@ def main(archive, tent, eata, sar, benchmark, precision="float32"):
         for n, p in zip(names, trained, strict=True)
     }
     theirs = eata.EATA(
-        plain, torch.optim.SGD(trained, LR, 0.9), fishers, e_margin=0.4 * log(classes), d_margin=0.3
+        plain, torch.optim.SGD(trained, lr, 0.9), fishers, e_margin=0.4 * log(classes), d_margin=0.3
     )
     fisher = torch.cat([own for own, _ in fishers.values()])
-    compare("EATA", Eata(lr=LR, similarity=0.3), theirs, {"fisher": fisher})
+    compare("EATA", Eata(lr=lr, similarity=0.3), theirs, {"fisher": fisher})
 
     plain, trained, _ = configured(sar)
-    optimizer = sam.SAM(trained, torch.optim.SGD, lr=LR, momentum=0.9)
-    compare("SAR", Sar(lr=LR), sar.SAR(plain, optimizer, margin_e0=0.4 * log(classes)))
+    optimizer = sam.SAM(trained, torch.optim.SGD, lr=lr, momentum=0.9)
+    compare("SAR", Sar(lr=lr), sar.SAR(plain, optimizer, margin_e0=0.4 * log(classes)))
 
     plain = Plain(deepcopy(model), torch.contiguous_format)
-    theirs = benchmark_method(benchmark, "roid", "ROID", plain, classes, lr=LR, batch_size=BATCH)
-    compare("ROID", Roid(lr=LR, optimizer="nesterov"), lambda images: theirs([images]))
+    theirs = benchmark_method(benchmark, "roid", "ROID", plain, classes, lr=lr, batch_size=BATCH)
+    compare("ROID", Roid(lr=lr, optimizer="nesterov"), lambda images: theirs([images]))
 
 
 if __name__ == "__main__":
