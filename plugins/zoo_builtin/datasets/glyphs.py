@@ -7,7 +7,6 @@ from pathlib import Path
 from threading import Lock
 from typing import Annotated, Self
 
-import matplotlib
 import numpy as np
 import PIL
 from PIL import Image, ImageDraw, ImageFont
@@ -64,6 +63,8 @@ class Glyphs(Dataset):
 
 
 def _font_file(style: str) -> Path:
+    import matplotlib  # Planning a run need not wait for it.
+
     return Path(matplotlib.get_data_path(), "fonts", "ttf", f"{STYLES[style]}.ttf")
 
 
