@@ -104,6 +104,23 @@ def test_an_archives_bombs_are_refused_under_a_cap_and_it_writes_nothing(tmp_pat
     assert {path.name for path in tmp_path.rglob("*")} == {"wide.png", "inner", "bombs.zip"}
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's cap on memory")
+def test_a_recipes_bombs_are_refused_under_a_cap(tiny):
+    aliases = "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 9}]\n" for n in range(12))
+    sweeps = ", ".join(f"option{n}: {{sweep: {list(range(50))}}}" for n in range(8))
+    bombs = {
+        "256 KiB": "#" * 2**24,
+        "50,000 values": f"k0: &k0 x\n{aliases}",
+        "32 levels": "data: " + "[" * 100_000,
+        "sweep": tiny.read_text().replace("[static]", f"[{{use: static, {sweeps}}}]"),
+    }
+    for limit, text in bombs.items():
+        Path("bomb.yaml").write_text(text)
+        command = [sys.executable, "-c", CAPPED, "run", "bomb.yaml"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 2 and limit in done.stderr, done.stderr
+
+
 @pytest.mark.parametrize(
     "pattern", ["images/*/pixels.u8", "models/*/model.*", "models/*/calib*", "../out/cells/*"]
 )

@@ -95,5 +95,5 @@ def test_a_stream_is_cut_where_its_looks_change(size):
     for first in range(0, 300, size):
         for span, _, is_altered in regime.pieces(points[first : first + size]):
             altered += [is_altered] * (span.stop - span.start)
-    assert len(altered) == 300 and regime.changes == 1
+    assert len(altered) == 300 and len(regime.points) == pytest.approx(170, abs=2)
     assert not any(altered[:130]) and all(altered[132:])

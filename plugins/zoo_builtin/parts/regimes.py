@@ -17,7 +17,6 @@ class Regime:
 
     def __init__(self, looks: Looks) -> None:
         self.looks, self.points = looks, np.empty((0, len(looks.centre)))
-        self.changes = 0
 
     def pieces(self, points: np.ndarray) -> Iterator[tuple[slice, int, bool]]:
         """Take in a batch, and give its runs of alike images.
@@ -34,7 +33,6 @@ class Regime:
                     yield self._piece(start, stop - tail, self.points[:-tail])
                     start = stop - tail
                 self.points = self.points[-tail:]
-                self.changes += 1
         yield self._piece(start, len(points), self.points)
 
     def _piece(self, start: int, stop: int, regime: np.ndarray) -> tuple[slice, int, bool]:
