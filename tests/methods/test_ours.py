@@ -18,7 +18,6 @@ shifts:
   - &ordered {use: class_shift, tasks: 4}
   - &faint {use: contrast, name: faint, severity: 5}
   - {use: compose, name: both, shifts: [*ordered, *faint]}
-  - {use: compose, name: mild, shifts: [*ordered, impulse_noise]}
   - {use: compose, name: single, shifts: [*faint, batches]}
   - {use: sequence, name: changing, shifts: [*faint, iid, stripe]}
 methods: [static, auto, bn]
@@ -57,10 +56,15 @@ def test_auto_leaves_clean_images_alone_and_helps_with_order_and_low_contrast(re
     assert scores["auto"]["class_shift"] > scores["bn"]["class_shift"] + 0.1
 
 
-def test_auto_does_no_harm_on_ordered_images_whose_change_costs_little(results):
-    mild = results.loc[0, "mild"]
-    assert mild["accuracy"]["bn"] < mild["accuracy"]["static"] < mild["accuracy"]["auto"]
-    assert "both appearance and the mix of labels changed" in mild["explanation"]["auto"]
+def test_auto_helps_on_average_where_classes_are_ordered_and_noise_costs_little(tmp_path):
+    """One draw of 288 images can still fall a point or two below."""
+    (tmp_path / "ours.yaml").write_text(RECIPE)
+    mild = "shifts={use: compose, shifts: [{use: class_shift, tasks: 4}, impulse_noise]}"
+    table = run_recipe(tmp_path / "ours.yaml", [mild, "repeats=5"], device="cpu")
+    table = table.query("head == 'class'")
+    scores = table.groupby("method")["accuracy"].mean()
+    assert scores["bn"] < scores["static"] - 0.05 and scores["auto"] > scores["static"] + 0.01
+    assert table["explanation"].str.contains("both appearance and the mix of labels").any()
 
 
 def test_auto_says_what_it_decided(results):

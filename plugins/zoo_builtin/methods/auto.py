@@ -13,13 +13,15 @@ from zoo import Batch, Logits, Model, Source, Target
 from zoo_builtin.methods.surprise_plus import SurprisePlus
 from zoo_builtin.parts.looks import Looks
 from zoo_builtin.parts.mixes import Filtering
-from zoo_builtin.parts.moments import disturbance, restore_moments
+from zoo_builtin.parts.moments import restore_moments
 from zoo_builtin.parts.regimes import Regime
 
 PIXELS, FEWEST, MOST = 2**20, 64, 512
 """It keeps as many of the latest images as have this many pixels, within these bounds."""
 SETTLED = 0.1
-"""If the corrected model finds a mix further than this from the one aimed at, it aims again."""
+"""If it finds a mix further than this from the source's, the moments aim at that one."""
+MILD = 0.5
+"""A change is mild if correcting it leaves this share of the predictions as they were."""
 
 VERDICTS = {
     (False, False): "nothing changed",
@@ -40,8 +42,8 @@ class Auto(Filtering):
     """Adapt to changes in the mix of labels."""
     toll: NonNegativeFloat = 0.3
     """Changed images bias predictions, which looks like another mix. On such images a mix must
-    explain each prediction better than the source's by this many nats, or by fewer if they
-    hardly disturb the model."""
+    explain each prediction better than the source's by this many nats, or by a third of that
+    if the change is mild."""
     source_images: PositiveInt = 3000
     """At most this many training images describe the source."""
 
@@ -57,9 +59,7 @@ class Auto(Filtering):
         self.regime, self.corrected = Regime(Looks.restore(self.calibration)), deepcopy(self.model)
         self.capacity = min(max(PIXELS // self.model.size**2, FEWEST), MOST)
         self.kept: list[Tensor] = []
-        self.disturbed = 1.0
-        """The latest change's disturbance, squared and at most 1: the share of the toll due."""
-        self.due, self.altered = 0, False
+        self.due, self.altered, self.mild = 0, False, False
         self.verdicts: dict[str, int] = {}
         self.few_shot: SurprisePlus | None = None
 
@@ -92,8 +92,7 @@ class Auto(Filtering):
 
         shifted = batch.images.new_zeros(len(batch))
         if self.labels:
-            toll = self.toll * self.disturbed * self.altered
-            logits, shifted = self.filtered(logits, self.experts, toll)
+            logits, shifted = self.filtered(logits, self.experts, self._toll)
         found = Counter(VERDICTS[self.altered, mixed] for mixed in (shifted > 0.5).tolist())
         self.verdicts = dict(found + Counter(self.verdicts))
         return logits
@@ -104,21 +103,24 @@ class Auto(Filtering):
         Moments that aim at a wrong mix make it look right, so no estimate starts from the last.
         """
         images, self.due = torch.stack(self.kept), len(self.kept)
-        stored, mix = self.calibration, self.calibration["mix/class"]
-        if self.labels:
-            self.disturbed = min(disturbance(self.model, stored, images[-FEWEST:], mix), 1) ** 2
-            if self.disturbed < 1:
-                mix = self._mix(self.model(images))
-        logits = restore_moments(self.corrected, self.model, stored, images, mix)
-        if self.labels and ((better := self._mix(logits)) - mix).abs().sum() / 2 > SETTLED:
-            return restore_moments(self.corrected, self.model, stored, images, better)
-        return logits
+        stored, usual = self.calibration, self.calibration["mix/class"]
+        logits = restore_moments(self.corrected, self.model, stored, images, usual)
+        if not self.labels:
+            return logits
+        before, after = self.model(images[-FEWEST:])["class"], logits["class"][-FEWEST:]
+        self.mild = (before.argmax(1) == after.argmax(1)).float().mean().item() >= MILD
+        # Aiming at the source's mix blurs any other, which a mild change leaves plain to see.
+        posteriors, shifted = self.filtered(
+            self.model(images) if self.mild else logits, {}, self._toll
+        )
+        mix = usual.lerp(posteriors["class"].exp(), shifted[:, None]).mean(0)
+        if (mix - usual).abs().sum() / 2 < SETTLED:
+            return logits
+        return restore_moments(self.corrected, self.model, stored, images, mix)
 
-    def _mix(self, logits: Logits) -> Tensor:
-        """These images' mix of classes, as far as it departs from the source's."""
-        posteriors, shifted = self.filtered(logits, {}, self.toll * self.disturbed)
-        usual = self.calibration["mix/class"]
-        return usual.lerp(posteriors["class"].exp(), shifted[:, None]).mean(0)
+    @property
+    def _toll(self) -> float:
+        return self.toll * self.altered / (3 if self.mild else 1)
 
     def export(self) -> Model:
         if self.few_shot:

@@ -11,11 +11,11 @@ from typing import Self
 
 import numpy as np
 import torch
+from scipy.optimize import nnls
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
 
 from zoo import Batch, Labelled
-from zoo_builtin.parts.hull import beyond_hull
 
 SCALES = 3
 GREY_LEVEL = 1 / 255
@@ -79,7 +79,9 @@ class Looks:
 
     def unexplained(self, points: np.ndarray) -> np.ndarray:
         """The way from the nearest mix of the source's classes to these points' mean."""
-        return beyond_hull(self.classes, points.mean(0))
+        mean, heavy = points.mean(0), 10.0  # A heavy row makes the shares sum to 1.
+        rows = np.vstack([self.classes.T, np.full(len(self.classes), heavy)])
+        return mean - nnls(rows, [*mean, heavy])[0] @ self.classes
 
     def excess(self, points: np.ndarray, others: np.ndarray | None = None) -> float:
         """How unlike the source's, or `others`, these points look. Above 1, they are changed."""

@@ -7,7 +7,6 @@ for a change of appearance and erases it. Here the aim is the source's moments u
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from math import ceil
 
 import numpy as np
 import torch
@@ -15,14 +14,11 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from zoo import Labelled, Logits, Model
-from zoo_builtin.parts.hull import beyond_hull
 from zoo_builtin.parts.norms import BatchNorm
 
 CHUNK = 64
 TRUST = 4
 """The expected moments count as this many images, and a class's as one more of any class."""
-PROBES, PROBED_CHANNELS = 5, 256
-"""How many taps, and how many channels of each, measure a disturbance."""
 
 
 def balanced(source: Labelled, most: int) -> Labelled:
@@ -94,37 +90,6 @@ def class_moments(
     }
 
 
-def _expected(moments: Tensor, mix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each channel's mean and variance under a mix, and a floor for such variances."""
-    mean, square = mix @ moments
-    variance = (square - mean.square()).clamp_min(0)
-    return mean, variance, 1e-3 * variance.mean() + 1e-8
-
-
-def disturbance(model: Model, stored: Mapping[str, Tensor], images: Tensor, mix: Tensor) -> float:
-    """How far these images move the later layers' means beyond any mix of the source's classes.
-
-    At 1, that is as far as a class lies from the mean under `mix`, the source's.
-    """
-    names = list(taps(model))
-    later, known = names[len(names) // 2 :], (mix > 0).tolist()
-    probed, ratios = later[:: ceil(len(later) / PROBES) or 1], list[float]()
-
-    def measure(name: str, x: Tensor) -> None:
-        if name in probed:
-            moments = stored[f"moments/{name}"][..., :PROBED_CHANNELS]
-            usual, variance, floor = _expected(moments, mix)
-            found = x.flatten(0, -2)[:, :PROBED_CHANNELS].float().mean(0, keepdim=True)
-            means = (torch.cat([found, moments[0]]) - usual) / (variance + floor).sqrt()
-            points = means.cpu().double().numpy()[[True, *known]]
-            points /= np.sqrt(np.square(points[1:]).sum(1).mean()) + 1e-8
-            ratios.append(np.square(beyond_hull(points[1:], points[0])).sum())
-
-    with _watching(model, measure):
-        model(images)
-    return float(np.mean(ratios or [0]))
-
-
 def restore_moments(
     model: Model, source: Model, stored: Mapping[str, Tensor], images: Tensor, mix: Tensor
 ) -> Logits:
@@ -136,8 +101,10 @@ def restore_moments(
 
     def correct(name: str, x: Tensor) -> Tensor | None:
         tap, rows = own[name], x.float().reshape(-1, x.shape[-1])
-        aim, spread, floor = _expected(stored[f"moments/{name}"], mix)
+        aim, square = mix @ stored[f"moments/{name}"]
+        spread = (square - aim.square()).clamp_min(0)
         mean, variance = torch.batch_norm_update_stats(rows, None, None, 0)
+        floor = 1e-3 * spread.mean() + 1e-8
         scale = ((spread + floor) / (variance + floor)) ** (share / 2)
         shift = mean.lerp(aim, share) - scale * mean
         if isinstance(tap, BatchNorm):
