@@ -44,3 +44,12 @@ def test_copies_share_their_transformed_weights_until_these_differ():
     expected = nn.functional.conv2d(x, changed.weight, changed.bias, padding=1)
     torch.testing.assert_close(changed(x), expected, atol=2e-4, rtol=0)
     assert torch.equal(layer(x), first) and torch.equal(deepcopy(layer)(x), first)
+
+
+def test_a_copy_has_gradients_after_its_original_ran_in_inference_mode():
+    layer, x = quicken(nn.Conv2d(32, 32, 3, padding=1)), torch.randn(4, 32, 2, 2)
+    with torch.inference_mode():
+        layer.requires_grad_(False)(x)
+    expected = nn.functional.conv2d(x.requires_grad_(), layer.weight, padding=1)
+    found = (torch.autograd.grad(y.sum(), x) for y in (deepcopy(layer)(x), expected))
+    torch.testing.assert_close(*found, atol=2e-4, rtol=0)

@@ -55,6 +55,7 @@ def _evaluation() -> Tensor:
     return torch.cat([torch.linalg.vander(points, N=3) / divisors, torch.eye(3)[-1:]])
 
 
+@torch.inference_mode(False)  # They outlast the call, and may then serve a backward pass.
 def _transformed(weight: Tensor, along: Tensor) -> Tensor:
     """(out, in, 3, 3) weights as (products, in, out)."""
     taps = weight.permute(2, 3, 0, 1).reshape(9, -1)
