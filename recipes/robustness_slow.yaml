@@ -6,6 +6,14 @@ train: {epochs: 4, lr: 3e-3, weight_decay: 0.01, augment: [flip, crop]}
 shifts:
   - &noise {use: impulse_noise, name: corrupted, severity: 5}
   - {use: compose, name: both, shifts: [{use: class_shift, tasks: 6, occurrences: 2}, *noise]}
-methods: [static, auto, cotta, adabn, shot, {use: bufr, epochs: 3}, em, bbse]
+methods:
+  - static
+  - auto
+  - cotta
+  - {use: adabn, source_images: 256}  # They serve only its surprise map.
+  - shot
+  - {use: bufr, epochs: 3}
+  - em
+  - bbse
 images: 640
 baseline: static
