@@ -155,19 +155,18 @@ def full(products, scratch, count=63_440):
         for place in range(count):
             pair = f"a{(place % 245 + place // 245 % 8) % 115} c{place % 245}"
             larger.writestr(f"images/{pair}/{place}.jpg", photos[place % len(photos)])
-    for state in ("cold", "warm"):
-        seconds, resident, private = measure(
-            *("run", "mitstates_continual", f"data.root={root}", "holdout=seen_pairs"),
-            "backbone={use: timm, model: test_resnet, pretrained: false}",
-            *("train={epochs: 1, frozen: true}", "methods=[static, prior_filter]"),
-            *("--out", scratch / state),
-            ZOO_CACHE=str(cache),
-        )
-        disk = [sum(p.stat().st_size for p in f.rglob("*")) / 1e6 for f in (cache, scratch / state)]
-        print(
-            f"{count:,} images, {state}: {seconds:.0f} s, {resident:.0f} MB resident, "
-            f"{private:.0f} MB private, {disk[0]:.0f} MB cache, {disk[1]:.0f} MB results"
-        )
+    seconds, resident, private = measure(
+        *("run", "mitstates_continual", f"data.root={root}", "holdout=seen_pairs"),
+        "backbone={use: timm, model: test_resnet, pretrained: false}",
+        *("train={epochs: 1, frozen: true}", "methods=[static, prior_filter]"),
+        *("--out", scratch / "full"),
+        ZOO_CACHE=str(cache),
+    )
+    disk = [sum(p.stat().st_size for p in f.rglob("*")) / 1e6 for f in (cache, scratch / "full")]
+    print(
+        f"{count:,} images: {seconds:.0f} s, {resident:.0f} MB resident, "
+        f"{private:.0f} MB private, {disk[0]:.0f} MB cache, {disk[1]:.0f} MB results"
+    )
 
 
 if __name__ == "__main__":
