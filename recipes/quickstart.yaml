@@ -10,10 +10,10 @@ shifts:
 methods:
   - static
   # These adapt to the stream without labels.
-  - auto
   - bn
   - {use: tent, optimizer: adam, lr: 1e-3}
-  # This one first fits to `shots` labelled images of each class.
+  # These first fit to `shots` labelled images of each class. With shots: 0, auto needs none.
+  - auto
   - {use: surprise, epochs: 20, lr: 0.01}
 shots: 3
 baseline: static

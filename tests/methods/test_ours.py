@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from zoo import Labelled, Source, Target
 from zoo import run as run_recipe
+from zoo_builtin.methods.surprise_plus import SurprisePlus
 from zoo_builtin.parts.looks import Looks
 from zoo_builtin.parts.regimes import Regime
 
@@ -89,6 +91,23 @@ def test_surprise_plus_repairs_what_changed_and_auto_uses_it(results):
     assert repairs == {"inverse": (True, False), "new_classes": (False, True), "both": (True, True)}
     kept = results.loc[5, "new_classes"]["source_accuracy"]
     assert kept["surprise_plus"] >= kept["finetune"]
+
+
+def test_surprise_plus_leaves_a_model_alone_that_does_as_well_as_ever(tmp_path):
+    (tmp_path / "ours.yaml").write_text(RECIPE)
+    overrides = ["shifts=[iid]", "methods=[static, surprise_plus]", "shots=3"]
+    table = run_recipe(tmp_path / "ours.yaml", overrides, device="cpu").query("head == 'class'")
+    assert table["accuracy"].nunique() == 1 and "unchanged" in table["explanation"].iloc[1]
+
+
+def test_surprise_plus_refits_the_classifier_to_familiar_images_that_it_misses(model, seen_by):
+    images, options = seen_by(model), SurprisePlus()
+    answers = {head: scores.argmax(1) for head, scores in images.batch.logits.items()}
+    right = Labelled(images.batch, answers)
+    method = options.begin(model, options.calibrate(model, Source(images, right)))
+    method.fit(Target(support=images))
+    assert "often missed" in method.explain()
+    assert not method.export().heads["class"].weight.equal(model.heads["class"].weight)
 
 
 @pytest.mark.parametrize("size", [1, 50, 64])

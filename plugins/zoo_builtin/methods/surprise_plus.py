@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from zoo import Batch, Logits, Method, Model, Source, Target
+from zoo import Batch, Labelled, Logits, Method, Model, Source, Target
 from zoo_builtin.parts.few_shot import distances
 from zoo_builtin.parts.heads import require_linear_heads
 from zoo_builtin.parts.looks import Looks
@@ -44,7 +44,8 @@ class SurprisePlus(Method):
         require_linear_heads(model)
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
-        return describe_source(model, balanced(source.train, self.source_images))
+        usual = {f"accuracy/{head}": own for head, own in _accuracy(source.validation).items()}
+        return describe_source(model, balanced(source.train, self.source_images)) | usual
 
     def fit(self, target: Target) -> None:
         assert target.support is not None
@@ -62,8 +63,17 @@ class SurprisePlus(Method):
                 restore_moments(self.adapted, self.model, stored, some.batch.images, mix)
             options = {"restoration": self.restoration, "replay": self.replay and not corrected}
             repair_first_layers(self.adapted, support, known, stored, self.steps, **options)
-        if self.new or not self.altered:
+        self.refitted = bool(self.new) or (not self.altered and self._does_worse(support))
+        if self.refitted:
             refit_classifier(self.adapted, support, stored, self.source_share)
+
+    def _does_worse(self, support: Labelled) -> bool:
+        """Whether a head is two standard errors, and one image, below its source accuracy."""
+        for head, found in _accuracy(support).items():
+            usual, count = self.calibration[f"accuracy/{head}"], len(support)
+            if found < usual - 2 * (usual * (1 - usual) / count).sqrt() - 1 / count:
+                return True
+        return False
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> Logits:
@@ -73,10 +83,18 @@ class SurprisePlus(Method):
         repairs = ["The images look new, so it repaired the first layers."] * self.altered
         if self.new:
             repairs.append(f"It taught the classifier new classes: {self.new}.")
-        return " ".join(repairs) or "The images look familiar, so it refitted only the classifier."
+        if self.refitted and not repairs:
+            return "The images look familiar but are often missed, so it refitted the classifier."
+        return " ".join(repairs) or "The model does as well as on the source, so it is unchanged."
 
     def arrays(self) -> dict[str, np.ndarray]:
         return distances(self.model, self.adapted)
 
     def export(self) -> Model:
         return self.adapted
+
+
+def _accuracy(images: Labelled) -> dict[str, Tensor]:
+    """The source model's, for each head."""
+    logits = images.batch.logits
+    return {h: (logits[h].argmax(1) == own).float().mean() for h, own in images.labels.items()}
