@@ -14,7 +14,7 @@ from PIL import Image
 
 from zoo import Collection, Split, identity, planner, registry, sources
 from zoo.cli import main
-from zoo.contracts.images import Images, Pixels
+from zoo.data.images import Images, Pixels
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Read once, when Triton is first imported.

@@ -14,7 +14,7 @@ import zoo
 from zoo import registry
 from zoo.checking.trial import Trial
 from zoo.cli.app import app
-from zoo.jobs.state import capture
+from zoo.engine.state import capture
 from zoo.store import RunFolder
 
 STORED = Path(__file__).parent / "stored"

@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -22,7 +24,27 @@ def find_device(name: str | None = None) -> torch.device:
     return torch.device(wanted)
 
 
-def placed(module: M, device: torch.device) -> M:
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch on the CPU and this device for the block, and then restore the caller's state.
+
+    No other device is touched: `torch.random.fork_rng()` would start every GPU.
+    """
+    cpu_state = torch.get_rng_state()
+    backend = getattr(torch, device.type) if device.type in ("cuda", "mps") else None
+    device_state = backend and backend.get_rng_state(device)
+    torch.default_generator.manual_seed(seed)
+    if backend:
+        backend.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+    try:
+        yield
+    finally:
+        torch.set_rng_state(cpu_state)
+        if backend:
+            backend.set_rng_state(device_state, device)
+
+
+def move_to(module: M, device: torch.device) -> M:
     """The module, moved to the device in the layout that is quickest there."""
     layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
     return module.to(device, memory_format=layout)  # type: ignore[call-overload]

@@ -10,7 +10,7 @@ from zoo.errors import ZooError, suggestion
 from zoo.sources import syntax
 
 DISTRIBUTION = "shiftzoo"
-KINDS = ("backbone", "dataset", "shift", "method")
+KINDS = ("backbone", "dataset", "shift", "method", "monitor", "loader")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import torch
 
 from surprise import milliseconds
 from zoo import Model, Training
-from zoo.device import describe, find_device, keep_freed_memory, placed
+from zoo.device import describe, find_device, keep_freed_memory, move_to
 from zoo_builtin.backbones.resnet18 import ResNet18
 
 
@@ -22,7 +22,7 @@ def main(device=None, size=64):
     labels = {"class": torch.arange(64, device=device) % 2}
     for precision, compiled in (("float32", False), ("bfloat16", False), ("auto", True)):
         backbone = ResNet18(pretrained=False, precision=precision)
-        model = placed(Model(backbone, size, {"class": "ab"}), device)
+        model = move_to(Model(backbone, size, {"class": "ab"}), device)
         loss = torch.compile(Training().loss) if compiled else Training().loss
 
         def step(loss=loss, model=model):

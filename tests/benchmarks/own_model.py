@@ -17,14 +17,14 @@ import torch
 
 import zoo
 from peers import write_folder
-from zoo.contracts.batch import unlabelled
-from zoo.contracts.images import Images, Pixels
+from zoo.data.batches import unlabelled
+from zoo.data.decode import decode
+from zoo.data.images import Images, Pixels
+from zoo.data.splits import draw
 from zoo.device import keep_freed_memory
-from zoo.jobs.preparation import SourceFolder, frozen
-from zoo.runner.decode import decode
-from zoo.runner.parts import draw
+from zoo.jobs.preparation import SourceFolder, frozen_copy
 from zoo_builtin.datasets.pair_folders import PairFolders
-from zoo_builtin.methods.shift_test import ShiftTest
+from zoo_builtin.monitors.shift_test import ShiftTest
 from zoo_builtin.shifts.corruptions.blur import DefocusBlur, MotionBlur
 from zoo_builtin.shifts.corruptions.noise import GaussianNoise, ImpulseNoise
 from zoo_builtin.shifts.corruptions.weather import Fog
@@ -54,7 +54,7 @@ def main(folder, archive, seed=0):
     write_folder(source, folder / "source", len(source))
     model = zoo.train(folder / "source", epochs=3, flip=True)
 
-    fixed, options = frozen(model, None), ShiftTest(map_images=0)
+    fixed, options = frozen_copy(model, None), ShiftTest(map_images=0)
     calibration = SourceFolder(folder / "source", model, skip_unreadable=False).calibration(
         options, fixed
     )

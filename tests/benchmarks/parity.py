@@ -16,11 +16,11 @@ import numpy as np
 import torch
 
 from peers import Plain, benchmark_method, products
-from zoo_builtin.methods.bn import Bn
-from zoo_builtin.methods.eata import Eata
-from zoo_builtin.methods.roid import Roid
-from zoo_builtin.methods.sar import Sar
-from zoo_builtin.methods.tent import Tent
+from zoo_builtin.methods.normalisation.bn import Bn
+from zoo_builtin.methods.online.eata import Eata
+from zoo_builtin.methods.online.roid import Roid
+from zoo_builtin.methods.online.sar import Sar
+from zoo_builtin.methods.online.tent import Tent
 
 STEPS, BATCH = 10, 16
 

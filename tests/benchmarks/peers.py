@@ -11,12 +11,12 @@ from PIL import Image
 from torch import nn
 
 import zoo
+from zoo.data.splits import draw
 from zoo.device import find_device
 from zoo.recipe.bundled import locate
-from zoo.runner.models import Models
-from zoo.runner.parts import draw
 from zoo.runner.planning import planned
 from zoo.runner.run import Run
+from zoo.training.models import Models
 from zoo_builtin.shifts.corruptions.weather import Fog
 
 

@@ -72,13 +72,13 @@ def training(products, scratch, steps=12, rounds=4):
     import torch
 
     from zoo import Model, Task
-    from zoo.contracts.activations import Activations
+    from zoo.data.activations import Activations
     from zoo.device import find_device, keep_freed_memory
     from zoo.planner import plan
     from zoo.recipe.bundled import locate
     from zoo.recipe.load import load
     from zoo.runner.run import Run
-    from zoo.runner.trainer import Trainer
+    from zoo.training.trainer import Trainer
 
     keep_freed_memory()
     device = find_device()

@@ -14,10 +14,10 @@ from zoo import Model
 from zoo.device import describe, find_device, keep_freed_memory
 from zoo_builtin.backbones.cnn5 import Cnn5
 from zoo_builtin.kernels.bins import soft_counts
-from zoo_builtin.methods.surprise import Surprise
-from zoo_builtin.parts.few_shot import loss_of
-from zoo_builtin.parts.surprise.histograms import Histograms
-from zoo_builtin.parts.surprise.mapped import units_of
+from zoo_builtin.methods.few_shot.base import loss_of
+from zoo_builtin.methods.few_shot.surprise import Surprise
+from zoo_builtin.monitors.surprise_map import units_of
+from zoo_builtin.stats.histograms import Histograms
 
 
 def milliseconds(*works, rounds=9):

@@ -26,14 +26,14 @@ from zoo.device import describe, find_device, keep_freed_memory
 from zoo.recipe.bundled import locate
 from zoo.recipe.load import load
 from zoo.runner.cell import Episode, run_cell
-from zoo.runner.models import Models
 from zoo.runner.run import Run
 from zoo.store import RunFolder
+from zoo.training.models import Models
 from zoo_builtin.kernels.bins import soft_counts
-from zoo_builtin.parts.few_shot import FewShot
-from zoo_builtin.parts.surprise.histograms import surprise
-from zoo_builtin.parts.surprise.mapped import units_of
-from zoo_builtin.parts.surprise.units import parent_surprise, watching
+from zoo_builtin.methods.few_shot.base import FewShot
+from zoo_builtin.monitors.surprise_map import units_of
+from zoo_builtin.nn.units import parent_surprise, watching
+from zoo_builtin.stats.histograms import surprise
 
 RULE = FewShot
 

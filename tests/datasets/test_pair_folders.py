@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from zoo import ZooError
-from zoo.runner.decode import decode
+from zoo.data.decode import decode
 from zoo_builtin.datasets.glyphs import Glyphs
 from zoo_builtin.datasets.pair_folders import PairFolders
 

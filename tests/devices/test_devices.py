@@ -9,12 +9,12 @@ import torch
 from zoo import Backbone, Method, Model, Shift, registry
 from zoo.checking.bench import CLASSES, sample
 from zoo.checking.trial import Trial
-from zoo.device import placed
-from zoo.jobs.preparation import chosen
+from zoo.data.splits import draw
+from zoo.device import move_to
+from zoo.jobs.preparation import parse_component
 from zoo.runner import cell
-from zoo.runner.parts import draw
+from zoo_builtin.methods.online.tent import Tent
 from zoo_builtin.methods.static import Static
-from zoo_builtin.methods.tent import Tent
 
 
 def built_in(contract):
@@ -40,7 +40,7 @@ def test_the_fake_device_notices_a_stray_tensor(fake_device):
 
 @pytest.mark.parametrize("entry", built_in(Method))
 def test_methods(entry, device):
-    trial = Trial(chosen(Method, entry, ""), device)
+    trial = Trial(parse_component(Method, entry, ""), device)
     method = trial.started()
     logits = trial.logits(method, [trial.stream[:-1], trial.stream[-1:]])
     assert {scores.device.type for scores in logits.values()} == {device}
@@ -53,15 +53,17 @@ def test_methods(entry, device):
 def test_shifts(entry, device):
     data = sample(device)
     held = data.labels["class"] == CLASSES - 1
-    stream = draw(replace(data.take(~held), reserved=data.take(held)), chosen(Shift, entry, ""), 0)
+    stream = draw(
+        replace(data.take(~held), reserved=data.take(held)), parse_component(Shift, entry, ""), 0
+    )
     assert stream._images.read(np.arange(4)).device.type == device
 
 
 @pytest.mark.parametrize("entry", built_in(Backbone))
 def test_backbones(entry, device):
-    model = Model(chosen(Backbone, entry, "").for_smoke(), 32, {"class": "ab"})
+    model = Model(parse_component(Backbone, entry, "").for_smoke(), 32, {"class": "ab"})
     images = torch.rand(2, 3, 32, 32, device=torch.device(device))
-    assert placed(model, torch.device(device))(images)["class"].device.type == device
+    assert move_to(model, torch.device(device))(images)["class"].device.type == device
 
 
 @pytest.mark.parametrize("method", [Static(), Tent()], ids=["static", "tent"])

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from zoo import load
-from zoo.runner.decode import as_shown
+from zoo.data.decode import as_shown
 
 
 @pytest.fixture

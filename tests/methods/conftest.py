@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from zoo import Model
-from zoo.contracts.activations import Activations
-from zoo.contracts.batch import labelled
+from zoo.data.activations import Activations
+from zoo.data.batches import labelled
 from zoo_builtin.backbones.cnn5_bn import Cnn5Bn
 
 

@@ -6,10 +6,10 @@ from torch import nn
 
 from zoo import Model, Source
 from zoo_builtin.backbones.timm_model import Timm
-from zoo_builtin.methods.bn import Bn
+from zoo_builtin.methods.normalisation.bn import Bn
+from zoo_builtin.methods.online.tent import Tent
+from zoo_builtin.methods.output.tau_norm import TauNorm
 from zoo_builtin.methods.static import Static
-from zoo_builtin.methods.tau_norm import TauNorm
-from zoo_builtin.methods.tent import Tent
 
 
 def in_batch_mode(model):

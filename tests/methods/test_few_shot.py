@@ -6,11 +6,11 @@ import torch
 
 from zoo import Model, Source, Target, ZooError
 from zoo_builtin.backbones.cnn5 import Cnn5
-from zoo_builtin.methods.adabn import Adabn
-from zoo_builtin.methods.finetune import Finetune
-from zoo_builtin.methods.flextune import Flextune
-from zoo_builtin.methods.surprise import Surprise
-from zoo_builtin.parts.few_shot import FewShot, loss_of
+from zoo_builtin.methods.few_shot.base import FewShot, loss_of
+from zoo_builtin.methods.few_shot.finetune import Finetune
+from zoo_builtin.methods.few_shot.flextune import Flextune
+from zoo_builtin.methods.few_shot.surprise import Surprise
+from zoo_builtin.methods.normalisation.adabn import Adabn
 
 
 @pytest.fixture

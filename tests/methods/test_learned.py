@@ -9,13 +9,13 @@ from safetensors.torch import load_file
 from torch import nn
 
 from zoo import Training
-from zoo_builtin.methods.arm_bn import ArmBn
-from zoo_builtin.methods.arm_cml import ArmCml
-from zoo_builtin.methods.bn import Bn
-from zoo_builtin.methods.hebb import Hebb, HebbianLayer
-from zoo_builtin.methods.lstm import Lstm
+from zoo_builtin.methods.learned.arm_bn import ArmBn
+from zoo_builtin.methods.learned.arm_cml import ArmCml
+from zoo_builtin.methods.learned.hebb import Hebb, HebbianLayer
+from zoo_builtin.methods.learned.lstm import Lstm
+from zoo_builtin.methods.learned.ttt import Ttt, rotate
+from zoo_builtin.methods.normalisation.bn import Bn
 from zoo_builtin.methods.static import Static
-from zoo_builtin.methods.ttt import Ttt, rotate
 
 RECURRENT = [Lstm(), Hebb(rate=0.2, reset_every=7), Hebb(reset_every=5, resets="together")]
 

@@ -6,9 +6,9 @@ import pytest
 
 from zoo import Labelled, Source, Target
 from zoo import run as run_recipe
-from zoo_builtin.methods.surprise_plus import SurprisePlus
-from zoo_builtin.parts.looks import Looks
-from zoo_builtin.parts.regimes import Regime
+from zoo_builtin.methods.auto.segments import Regime
+from zoo_builtin.methods.few_shot.surprise_plus.method import SurprisePlus
+from zoo_builtin.stats.image_statistics import Looks
 
 RECIPE = """
 data: {use: glyphs, size: 16, per_pair: 24}

@@ -15,28 +15,28 @@ from zoo import Model, Source, Target
 from zoo_builtin.backbones.cnn5 import Cnn5
 from zoo_builtin.backbones.resnet18 import ResNet18
 from zoo_builtin.backbones.timm_model import Timm
-from zoo_builtin.methods.alpha_bn import AlphaBn
-from zoo_builtin.methods.auto_rgn import AutoRgn
-from zoo_builtin.methods.bn import Bn
-from zoo_builtin.methods.bufr import Bufr
-from zoo_builtin.methods.cotta import Cotta
-from zoo_builtin.methods.deyo import Deyo, shuffle_patches
-from zoo_builtin.methods.eata import Eata, Eta
-from zoo_builtin.methods.finetune import Finetune
-from zoo_builtin.methods.lame import Lame
-from zoo_builtin.methods.lp_ft import LpFt
-from zoo_builtin.methods.rdumb import Rdumb
-from zoo_builtin.methods.roid import Roid
-from zoo_builtin.methods.rotta import Memory, Rotta
-from zoo_builtin.methods.sar import Sar
-from zoo_builtin.methods.shot import Shot
-from zoo_builtin.methods.t3a import T3a
-from zoo_builtin.methods.tent import Tent
-from zoo_builtin.parts import augmentation
-from zoo_builtin.parts.losses import entropy
-from zoo_builtin.parts.lower_layers import lower_affines
-from zoo_builtin.parts.norms import affines, batch_norms, choose_statistics
-from zoo_builtin.parts.stepping import for_classes
+from zoo_builtin.methods.few_shot.auto_rgn import AutoRgn
+from zoo_builtin.methods.few_shot.finetune import Finetune
+from zoo_builtin.methods.few_shot.lp_ft import LpFt
+from zoo_builtin.methods.normalisation.alpha_bn import AlphaBn
+from zoo_builtin.methods.normalisation.bn import Bn
+from zoo_builtin.methods.offline.bufr import Bufr
+from zoo_builtin.methods.offline.shot import Shot
+from zoo_builtin.methods.online import augmentation
+from zoo_builtin.methods.online.base import for_classes
+from zoo_builtin.methods.online.cotta import Cotta
+from zoo_builtin.methods.online.deyo import Deyo, shuffle_patches
+from zoo_builtin.methods.online.eata import Eata, Eta
+from zoo_builtin.methods.online.lower_layers import lower_affines
+from zoo_builtin.methods.online.rdumb import Rdumb
+from zoo_builtin.methods.online.roid import Roid
+from zoo_builtin.methods.online.rotta import Memory, Rotta
+from zoo_builtin.methods.online.sar import Sar
+from zoo_builtin.methods.online.tent import Tent
+from zoo_builtin.methods.output.lame import Lame
+from zoo_builtin.methods.output.t3a import T3a
+from zoo_builtin.nn.losses import entropy
+from zoo_builtin.nn.norms import affines, batch_norms, choose_statistics
 
 flat = nn.utils.parameters_to_vector
 

@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 
 from zoo import ZooError
-from zoo.runner.augment import augment
-from zoo.runner.decode import as_shown, decode
+from zoo.data.decode import as_shown, decode
+from zoo.training.augment import augment
 from zoo_builtin.datasets.pair_folders import PairFolders
 
 

@@ -12,8 +12,8 @@ import torch
 from safetensors.torch import load_file
 
 from zoo.runner import run as runner
-from zoo.runner.trainer import Trainer
 from zoo.store import RunFolder
+from zoo.training.trainer import Trainer
 
 STATEFUL = [
     "train.augment=[flip, crop]",
@@ -23,7 +23,7 @@ STATEFUL = [
 KILL = """
 import os, signal, sys
 from zoo.cli import main
-from zoo.runner.trainer import Trainer
+from zoo.training.trainer import Trainer
 from zoo.store import RunFolder
 
 def die_after(owner, name, calls):

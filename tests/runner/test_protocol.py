@@ -3,7 +3,7 @@
 import torch
 
 from zoo import Training, registry
-from zoo.runner import trainer
+from zoo.training import trainer
 from zoo_builtin.shifts.corruptions.noise import GaussianNoise
 
 

@@ -101,7 +101,7 @@ def test_frozen_methods_compute_each_images_features_once(run, monkeypatch):
 
 def test_activations_too_large_to_keep_are_computed_by_the_batch(run, monkeypatch):
     kept = run(out="kept")["accuracy"]
-    monkeypatch.setattr("zoo.contracts.activations.BUDGET_BYTES", 100)
+    monkeypatch.setattr("zoo.data.activations.BUDGET_BYTES", 100)
     assert list(run()["accuracy"]) == list(kept)
 
 

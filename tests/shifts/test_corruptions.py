@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from zoo import ZooError, registry
-from zoo.runner.parts import draw
+from zoo.data.splits import draw
 from zoo_builtin.shifts.class_shift import ClassShift
 from zoo_builtin.shifts.compose import Compose
 from zoo_builtin.shifts.corruptions.base import Corruption
@@ -99,7 +99,7 @@ def test_a_severity_and_its_parameters_exclude_each_other():
 def test_a_stream_is_the_same_however_it_is_cut(split, monkeypatch):
     whole = read(draw(split, GaussianNoise(), 0))
     assert 0 <= whole.min() < whole.max() <= 1
-    monkeypatch.setattr("zoo.contracts.images.KEPT_BYTES", 0)
+    monkeypatch.setattr("zoo.data.images.KEPT_BYTES", 0)
     stream = draw(split, GaussianNoise(), 0)
     for positions in (np.arange(250, 270), np.array([299, 3]), np.array([256])):
         assert torch.equal(stream._images.read(positions), whole[positions])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from zoo import ZooError
-from zoo.runner.parts import divide, draw
+from zoo.data.splits import divide, draw
 from zoo_builtin.shifts.background import Background
 from zoo_builtin.shifts.compose import Compose
 from zoo_builtin.shifts.corruptions.noise import ImpulseNoise, ShotNoise

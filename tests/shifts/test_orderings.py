@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zoo import ZooError
-from zoo.runner.parts import draw
+from zoo.data.splits import draw
 from zoo_builtin.shifts.class_attribute_shift import ClassAttributeShift
 from zoo_builtin.shifts.class_shift import ClassShift
 from zoo_builtin.shifts.iid import Iid

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zoo import Shift, ZooError
-from zoo.runner.parts import divide, draw
+from zoo.data.splits import divide, draw
 from zoo_builtin.shifts.corruptions.digital import Contrast
 from zoo_builtin.shifts.dirichlet import Dirichlet
 from zoo_builtin.shifts.domain import Domain

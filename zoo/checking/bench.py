@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from zoo.contracts.backbone import Backbone, Network
 from zoo.contracts.dataset import Collection
-from zoo.contracts.images import Images, Pixels
 from zoo.contracts.split import Split
+from zoo.data.images import Images, Pixels
 
 CLASSES, ATTRIBUTES, IMAGES, SIZE = 6, 4, 288, 16
 

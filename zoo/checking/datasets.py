@@ -7,8 +7,8 @@ import numpy as np
 
 from zoo.checking.bench import require
 from zoo.contracts.dataset import Collection, Dataset
+from zoo.data.decode import as_shown, fingerprint
 from zoo.errors import ZooError
-from zoo.runner.decode import as_shown, fingerprint
 
 
 def _loaded(dataset: Dataset) -> Collection:

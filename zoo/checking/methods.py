@@ -9,8 +9,9 @@ from torch import Tensor
 
 from zoo.checking.bench import alike, cloned, require
 from zoo.checking.trial import STREAM, Trial
-from zoo.contracts.method import Method, has_moment
+from zoo.contracts.method import Method
 from zoo.contracts.model import Logits, Model
+from zoo.engine.steps import implements
 
 
 def outputs_are_finite(method: Method) -> None:
@@ -92,7 +93,7 @@ def it_is_causal(method: Method) -> None:
 
 
 def an_export_reloads(method: Method) -> None:
-    if not has_moment(method, "export"):
+    if not implements(method, "export"):
         raise SkipTest("It exports no model.")
     trial = Trial(method)
     trial.logits(used := trial.started())

@@ -10,8 +10,8 @@ import torch
 from zoo.checking.bench import CLASSES, require, sample
 from zoo.contracts.shift import Holdout, Shift
 from zoo.contracts.split import Split
+from zoo.data.splits import Parts, divide, draw
 from zoo.errors import ZooError
-from zoo.runner.parts import Parts, divide, draw
 
 
 def _drawn(shift: Shift, data: Split | None = None) -> Split:

@@ -16,7 +16,7 @@ from zoo.contracts.dataset import Dataset
 from zoo.contracts.method import Method
 from zoo.contracts.shift import Holdout, Shift
 from zoo.errors import ZooError, suggestion
-from zoo.jobs.preparation import chosen
+from zoo.jobs.preparation import parse_component
 
 SUITES: dict[type[Component], list[Callable[[Any], None]]] = {
     Method: methods.CHECKS,
@@ -71,7 +71,7 @@ def _of(entry: registry.Entry, options: str) -> Iterator[Check]:
     if needed and not options:
         yield Check("builds", partial(_raise, SkipTest(f"Give the option '{needed[0]}'.")))
         return
-    component = chosen(contract, f'{{use: "{entry.qualified}", {options}}}', "the options")
+    component = parse_component(contract, f'{{use: "{entry.qualified}", {options}}}', "the options")
     for check in SUITES[contract]:
         yield Check(check.__name__, partial(check, component))
 

@@ -9,16 +9,17 @@ import numpy as np
 import torch
 
 from zoo.checking.bench import SIZE, Small, sample
-from zoo.contracts.activations import Activations
-from zoo.contracts.batch import Batch, labelled
+from zoo.contracts.batch import Batch
 from zoo.contracts.method import Method, Source, Target
 from zoo.contracts.model import Logits, Model
 from zoo.contracts.training import Training
-from zoo.device import placed
+from zoo.data.activations import Activations
+from zoo.data.batches import labelled
+from zoo.data.splits import Parts, support_set
+from zoo.device import move_to
 from zoo.errors import ZooError
 from zoo.progress import Task
-from zoo.runner.parts import Parts, support_set
-from zoo.runner.trainer import Trainer
+from zoo.training.trainer import Trainer
 
 STREAM, SHOTS = 96, 3
 
@@ -77,7 +78,7 @@ def _trained(method: Method, device: str) -> Model:
     model = Model(method.backbone(Small(pretrained=False)), SIZE, parts.train.classes)
     for place, phase in enumerate(method.training(Training(epochs=4, batch_size=24, lr=0.03))):
         phase.extend(model.cpu())
-        trainer = Trainer(Activations(placed(model, torch.device(device))), phase, parts, 0)
+        trainer = Trainer(Activations(move_to(model, torch.device(device))), phase, parts, 0)
         trainer.initialise()
         for epoch in range(1 if place else min(phase.epochs, 4)):
             trainer.train_epoch(epoch, Task("", 0))

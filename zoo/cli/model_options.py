@@ -47,9 +47,9 @@ def open_model(
     name: str, weights: Path | None, classes: Path | None, source: Path | None, **preprocessing: Any
 ) -> Model:
     """Load a model, and say what was assumed of it."""
-    from zoo.contracts.dataset import has_labels
+    from zoo.data.decode import has_labels
+    from zoo.data.folders import list_images
     from zoo.device import keep_freed_memory
-    from zoo.jobs.folders import listed
     from zoo.weights.load import load
 
     keep_freed_memory()
@@ -60,7 +60,7 @@ def open_model(
         except (OSError, UnicodeError) as error:
             raise ZooError(f"Cannot read {classes} as UTF-8 text: {error}") from error
         names = [line.strip() for line in lines if line.strip()]
-    elif weights and source and has_labels(found := listed(source)[1]):
+    elif weights and source and has_labels(found := list_images(source)[1]):
         names = list(found.classes["class"])
     model = load(name, weights=weights, classes=names, **preprocessing)
     if weights:

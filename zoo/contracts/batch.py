@@ -1,18 +1,19 @@
 """Images as methods get them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import numpy as np
-import torch
-from torch import Tensor
+if TYPE_CHECKING:
+    import numpy as np
+    from torch import Tensor
 
-from zoo.contracts.activations import Activations
-from zoo.contracts.images import Images
-from zoo.contracts.model import Logits
-from zoo.contracts.split import Split
+    from zoo.contracts.model import Logits
+    from zoo.data.activations import Activations
+    from zoo.data.images import Images
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,17 +86,3 @@ class Labelled:
     def split(self, size: int) -> Iterator[Self]:
         """Consecutive batches of `size`; the last may be smaller."""
         return (self[start : start + size] for start in range(0, len(self), size))
-
-
-def unlabelled(split: Split, source: Activations) -> Batch:
-    """A split's images, with no way back to its labels."""
-    return Batch(split._images, np.arange(len(split)), source)
-
-
-def labelled(split: Split, source: Activations) -> Labelled:
-    """A split's images and labels, on the model's device."""
-    labels = {
-        head: torch.as_tensor(column, dtype=torch.long, device=source.model.device)
-        for head, column in split.labels.items()
-    }
-    return Labelled(unlabelled(split, source), labels)

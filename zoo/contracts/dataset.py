@@ -39,11 +39,6 @@ class Collection:
         return len(self.labels["class"])
 
 
-def has_labels(collection: Collection) -> bool:
-    """Whether its images have classes."""
-    return list(collection.classes["class"]) != [""]
-
-
 class Dataset(Component, ABC):
     """Images with one or more label columns. zoo decodes, resizes and caches them."""
 

@@ -71,6 +71,11 @@ class Method(Component, ABC):
     """Claims that it leaves the body's weights and statistics alone. `zoo check` tests it."""
     causal: ClassVar[bool] = False
     """Claims that no prediction depends on a later image, even of its own batch. Likewise."""
+    calibration_options: ClassVar[tuple[str, ...] | None] = None
+    """The options that `calibrate` reads, if not all. Subclasses do not inherit it.
+
+    Instances that agree on these share one calibration, as in a sweep over a learning rate.
+    """
 
     @property
     def oracle(self) -> bool:
@@ -141,8 +146,3 @@ class Method(Component, ABC):
     def figures(cls, outcomes: Sequence[Outcome]) -> Iterator[tuple[str, Figure]]:
         """Captions and figures for the report, from one cell of each shift."""
         return iter(())
-
-
-def has_moment(method: Method, moment: Literal["calibrate", "export"]) -> bool:
-    """Whether its class implements this optional moment."""
-    return getattr(type(method), moment) is not getattr(Method, moment)

@@ -1,6 +1,5 @@
 """A backbone with its heads, class names and preprocessing."""
 
-import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -105,14 +104,6 @@ class Model(nn.Module):
         for module in self.modules():
             if module is not self and callable(reset := getattr(module, "reset_state", None)):
                 reset()
-
-
-def weights_digest(module: nn.Module) -> str:
-    """A hash of a module's parameters and buffers."""
-    content = hashlib.sha256()
-    for name, tensor in module.state_dict().items():
-        content.update(name.encode() + tensor.cpu().numpy().tobytes())
-    return content.hexdigest()
 
 
 def _plain(name: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from zoo.contracts.dataset import Collection
-    from zoo.contracts.images import Alter, Images
+    from zoo.data.images import Alter, Images
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +50,7 @@ class Split:
         It gets and returns float (N, 3, H, W) batches in [0, 1], and draws only from the
         generator, which is on their device. The result is clipped and rounded to 8 bits.
         """
-        from zoo.contracts.images import Alteration
-
-        images = self._images.altered(Alteration(alter, int(rng.integers(2**62))))
+        images = self._images.altered(alter, int(rng.integers(2**62)))
         reserved = self.reserved.alter(alter, rng) if self.reserved else None
         return Split(self._data, images, reserved)
 

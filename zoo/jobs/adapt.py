@@ -10,12 +10,13 @@ import torch
 from torch import nn
 
 from zoo.contracts.batch import Batch, Labelled
-from zoo.contracts.dataset import has_labels
-from zoo.contracts.method import Method, Target, has_moment
+from zoo.contracts.method import Method, Target
 from zoo.contracts.model import Model
+from zoo.data.decode import has_labels
+from zoo.data.folders import Sample, list_images, rank_in_class, subsample, unknown_classes
+from zoo.engine.steps import implements
 from zoo.errors import ZooError
-from zoo.jobs.folders import Sample, listed, ranks, some, unknown_classes
-from zoo.jobs.preparation import SourceFolder, chosen, frozen, refuse_unfit
+from zoo.jobs.preparation import SourceFolder, frozen_copy, parse_component, refuse_unfit
 from zoo.progress import Task, note
 
 MOST_IMAGES, MOST_SHOTS, BATCH = 5000, 50, 64
@@ -50,14 +51,14 @@ def adapt(
 
     `source` holds the images that the model was trained on.
     """
-    options = chosen(Method, method, "--method")
+    options = parse_component(Method, method, "--method")
     refuse_unfit(options, model)
-    if not has_moment(options, "export"):
+    if not implements(options, "export"):
         raise ZooError(
             "This method's state cannot be exported: it is more than a model's weights. "
             "Choose another, or keep it running with zoo.Adapter."
         )
-    dataset, collection = listed(target, labels=labels, skip_unreadable=skip_unreadable)
+    dataset, collection = list_images(target, labels=labels, skip_unreadable=skip_unreadable)
     labelled = has_labels(collection)
     if not labelled and (options.support == "required" or options.oracle):
         raise ZooError(f"This method needs labels. Sort {target} into a folder for each class.")
@@ -67,15 +68,17 @@ def adapt(
     if new:
         note(f"New classes: {', '.join(new)}. If these folders are no classes, give --no-labels.")
     folder = SourceFolder(source, model, skip_unreadable=skip_unreadable)
-    before = frozen(_widened(model, new), device)
+    before = frozen_copy(_widened(model, new), device)
     if len(collection) > MOST_IMAGES:
         note(f"Adapting to a sample of {MOST_IMAGES:,} of the {len(collection):,} images")
-    firsts = np.flatnonzero(ranks(collection.labels["class"]) < HELD_OUT)
-    kept = some(np.union1d(some(np.arange(len(collection)), MOST_IMAGES), firsts), len(collection))
+    firsts = np.flatnonzero(rank_in_class(collection.labels["class"]) < HELD_OUT)
+    kept = subsample(
+        np.union1d(subsample(np.arange(len(collection)), MOST_IMAGES), firsts), len(collection)
+    )
     sample = Sample.of(dataset, collection, kept, before)
     calibration = folder.calibration(options, before)
 
-    rank = ranks(sample.collection.labels["class"])
+    rank = rank_in_class(sample.collection.labels["class"])
     held = (rank % HELD_OUT == 1) & labelled
     stream, support, validation = sample.batch[np.flatnonzero(~held)], None, None
     images = sample.labelled(before.model) if labelled else None

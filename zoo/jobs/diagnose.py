@@ -8,12 +8,12 @@ from typing import Literal
 import numpy as np
 
 from zoo import registry
-from zoo.contracts.images import to_bytes
 from zoo.contracts.method import Method, Target
 from zoo.contracts.model import Model
+from zoo.data.folders import Sample, list_images, subsample
+from zoo.data.images import to_bytes
 from zoo.errors import ZooError
-from zoo.jobs.folders import Sample, listed, some
-from zoo.jobs.preparation import SourceFolder, chosen, frozen
+from zoo.jobs.preparation import SourceFolder, frozen_copy, parse_component
 from zoo.progress import note
 
 METHOD = f"{registry.DISTRIBUTION}:shift_test"
@@ -52,18 +52,18 @@ def diagnose(
     skip_unreadable: bool = False,
 ) -> Diagnosis:
     """Test at the 1% level whether the target's images differ from the source's."""
-    options = chosen(Method, METHOD, "")
-    dataset, collection = listed(target, labels=False, skip_unreadable=skip_unreadable)
+    options = parse_component(Method, METHOD, "")
+    dataset, collection = list_images(target, labels=False, skip_unreadable=skip_unreadable)
     if len(collection) < 2:
         raise ZooError(f"{target} has one image. A test needs more: 50 are enough.")
     folder, fixed = (
         SourceFolder(source, model, skip_unreadable=skip_unreadable),
-        frozen(model, device),
+        frozen_copy(model, device),
     )
     most = min(max(TARGET_PIXELS // model.size**2, FEWEST), MOST)
     if len(collection) > most:
         note(f"Testing a sample of {most:,} of the {len(collection):,} images")
-    sample = Sample.of(dataset, collection, some(np.arange(len(collection)), most), fixed)
+    sample = Sample.of(dataset, collection, subsample(np.arange(len(collection)), most), fixed)
     test = options.begin(fixed.model, folder.calibration(options, fixed))
     test.fit(Target(stream=sample.batch))
 

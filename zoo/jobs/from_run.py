@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
 
-from zoo.contracts.method import has_moment
 from zoo.contracts.model import Model
 from zoo.device import find_device
+from zoo.engine.steps import implements
 from zoo.errors import ZooError, suggestion
 from zoo.planner import Cell
 from zoo.runner.cell import Episode, play
-from zoo.runner.models import Models
 from zoo.runner.planning import planned
 from zoo.runner.run import Run
 from zoo.store import RunFolder
+from zoo.training.models import Models
 
 
 def from_run(
@@ -28,7 +28,7 @@ def from_run(
     manifest = folder.manifest()
     plan = planned(folder.path / "recipe.yaml", smoke=manifest["smoke"])
     cell = _pick(plan.cells, where)
-    if "method" in where and not has_moment(cell.method.component, "export"):
+    if "method" in where and not implements(cell.method.component, "export"):
         raise ZooError(
             f"The state of '{cell.method.label}' cannot be exported: it is more than weights."
         )
@@ -38,7 +38,7 @@ def from_run(
     models = Models(prepared.data, prepared.parts[cell.model.holdout], prepared.device)
     if "method" in where:
         episode = Episode(models.parts, cell)
-        model = play(cell, episode, models).method.export()
+        model = play(cell, episode, models).session.export()
     else:
         model = models.get(cell.model.after(1)).model
     return deepcopy(model).cpu().eval().requires_grad_(False)

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from zoo.contracts.images import to_float
 from zoo.contracts.model import Model
+from zoo.data.decode import as_shown, reason
+from zoo.data.folders import SKIP, list_images
+from zoo.data.images import to_float
 from zoo.errors import ZooError
-from zoo.jobs.folders import SKIP, listed
-from zoo.jobs.preparation import frozen
+from zoo.jobs.preparation import frozen_copy
 from zoo.progress import Task, note
-from zoo.runner.decode import as_shown, reason
 
 BATCH = 64
 
@@ -36,8 +36,8 @@ def predict(
     Unreadable images do not stop it. They are named at the end: in a `ZooError` or, with
     `skip_unreadable`, in a note.
     """
-    _, collection = listed(folder, labels=False)
-    model, paths = frozen(model, device).model, collection.files or []
+    _, collection = list_images(folder, labels=False)
+    model, paths = frozen_copy(model, device).model, collection.files or []
     unreadable: dict[int, str] = {}
 
     def read(place: int) -> np.ndarray | None:

@@ -1,39 +1,40 @@
 """Make a method ready for a user's model and source folder."""
 
-from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
 from torch import Tensor
 
-from zoo.contracts.activations import Activations
-from zoo.contracts.dataset import has_labels
-from zoo.contracts.method import Method, Source, has_moment
-from zoo.contracts.model import Model, weights_digest
+from zoo.contracts.method import Method, Source
+from zoo.contracts.model import Model
+from zoo.contracts.monitor import Monitor
 from zoo.contracts.training import Training
-from zoo.device import find_device, placed
-from zoo.errors import ZooError
-from zoo.files import cache_folder
-from zoo.identity import digest
-from zoo.jobs.folders import (
+from zoo.data.activations import Activations
+from zoo.data.decode import has_labels
+from zoo.data.folders import (
     Sample,
-    listed,
-    ranks,
-    some,
+    list_images,
+    rank_in_class,
+    subsample,
     train_and_validation,
     unknown_classes,
 )
+from zoo.data.tensor_files import weights_digest
+from zoo.device import find_device, move_to
+from zoo.engine.calibration import Calibrations
+from zoo.errors import ZooError
+from zoo.files import cache_folder
+from zoo.identity import digest
 from zoo.progress import note
 from zoo.recipe.document import Mistakes, parse
 from zoo.recipe.options import C, build
-from zoo.runner.calibration import calibrated
 
 SOURCE_PIXELS, FEWEST, MOST = 2**24, 500, 4000
 """It reads as many source images as have this many pixels, within these bounds."""
 
 
-def chosen(contract: type[C], component: str | C, where: str) -> C:
+def parse_component(contract: type[C], component: str | C, where: str) -> C:
     """A component by name, or as a recipe would write it: `{use: tent, lr: 1e-3}`."""
     if not isinstance(component, str):
         return component
@@ -54,16 +55,16 @@ def refuse_unfit(method: Method, model: Model) -> None:
         raise ZooError(f"The method cannot adapt this model: {error}") from error
 
 
-def frozen(model: Model, device: str | None) -> Activations:
+def frozen_copy(model: Model, device: str | None) -> Activations:
     """A copy of the model on the device."""
-    return Activations(placed(deepcopy(model), find_device(device)).eval().requires_grad_(False))
+    return Activations(move_to(deepcopy(model), find_device(device)).eval().requires_grad_(False))
 
 
 class SourceFolder:
     """The images that a model was trained on."""
 
     def __init__(self, folder: str | Path, model: Model, *, skip_unreadable: bool) -> None:
-        self.dataset, self.collection = listed(folder, skip_unreadable=skip_unreadable)
+        self.dataset, self.collection = list_images(folder, skip_unreadable=skip_unreadable)
         self.train, self.validation = train_and_validation(self.collection)
         unknown = unknown_classes(model, self.collection.classes)
         if len(unknown) == len(self.collection.classes["class"]):
@@ -75,26 +76,24 @@ class SourceFolder:
                 "The source is the images that the model was trained on."
             )
 
-    def calibration(self, method: Method, source: Activations) -> Mapping[str, Tensor]:
-        """What the method reads from the model and from a sample of these images. Cached."""
-        if not has_moment(method, "calibrate"):
-            return {}
+    def calibration(self, component: Method | Monitor, source: Activations) -> dict[str, Tensor]:
+        """What the component reads from the model and from a sample of these images. Cached."""
+        return Calibrations(source.model, lambda: self._sampled(source)).of(component)
+
+    def _sampled(self, source: Activations) -> tuple[Source, Path]:
         model = source.model
         most = min(max(SOURCE_PIXELS // model.size**2, FEWEST), MOST)
-        kept = some(self.train, most)
+        kept = subsample(self.train, most)
         # No class may be left out, or it would pass for a new one.
-        firsts = self.train[ranks(self.collection.labels["class"][self.train]) < 2]
-        kept = some(np.union1d(kept, firsts), len(self.train))
+        firsts = self.train[rank_in_class(self.collection.labels["class"][self.train]) < 2]
+        kept = subsample(np.union1d(kept, firsts), len(self.train))
         train, validation = (
             Sample.of(self.dataset, self.collection, positions, source)
-            for positions in (kept, some(self.validation, most // 4))
+            for positions in (kept, subsample(self.validation, most // 4))
         )
         key = digest(
             weights_digest(model), model.classes, train.fingerprint, validation.fingerprint
         )
-        return calibrated(
-            method,
-            model,
-            lambda: Source(train.labelled(model), validation.labelled(model)),
-            cache_folder("models", key),
+        return Source(train.labelled(model), validation.labelled(model)), cache_folder(
+            "models", key
         )

@@ -9,21 +9,21 @@ from pathlib import Path
 import numpy as np
 
 from zoo.contracts.backbone import Backbone
-from zoo.contracts.dataset import Collection, has_labels
-from zoo.contracts.images import Images, Pixels
+from zoo.contracts.dataset import Collection
 from zoo.contracts.model import Model
 from zoo.contracts.shift import Holdout, Partition
 from zoo.contracts.split import Split
 from zoo.contracts.training import Training
+from zoo.data.decode import decode, has_labels
+from zoo.data.folders import SKIP, list_images, subsample, train_and_validation
+from zoo.data.images import Images, Pixels
+from zoo.data.splits import Parts
 from zoo.device import find_device
 from zoo.errors import ZooError
-from zoo.jobs.folders import SKIP, listed, some, train_and_validation
-from zoo.jobs.preparation import chosen
+from zoo.jobs.preparation import parse_component
 from zoo.planner import ModelPlan
 from zoo.recipe.model import Choice
-from zoo.runner.decode import decode
-from zoo.runner.models import Models
-from zoo.runner.parts import Parts
+from zoo.training.models import Models
 
 STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 400, 4, 30
 """By default, enough epochs for this many steps, within these bounds."""
@@ -53,16 +53,16 @@ def train(
 
     `backbone` is written as in a recipe. `size` is by default near the images' own, up to 224.
     """
-    architecture, found = chosen(Backbone, backbone, "--backbone"), find_device(device)
+    architecture, found = parse_component(Backbone, backbone, "--backbone"), find_device(device)
     if not (8 <= (size or 8) <= 1024 and (epochs is None or epochs > 0) and lr > 0):
         raise ZooError("The size lies between 8 and 1024, and the epochs and rate above 0.")
-    dataset, collection = listed(folder, skip_unreadable=skip_unreadable)
+    dataset, collection = list_images(folder, skip_unreadable=skip_unreadable)
     if not has_labels(collection) or len(collection.classes["class"]) < 2:
         raise ZooError(
             f"{folder} needs a folder of images for each class, and two classes or more."
         )
     train_and_validation(collection)
-    size = size or _natural_size(collection, some(np.arange(len(collection)), 64))
+    size = size or _natural_size(collection, subsample(np.arange(len(collection)), 64))
     architecture.build(size)  # Its mistakes, and a failed download, come before the long work.
     data = decode(replace(dataset, size=size), collection, SKIP)
 

@@ -24,6 +24,7 @@ from zoo.contracts.backbone import Backbone
 from zoo.contracts.component import Component
 from zoo.contracts.dataset import Dataset
 from zoo.contracts.method import Method
+from zoo.contracts.monitor import Monitor
 from zoo.contracts.shift import Holdout, Shift
 from zoo.errors import ZooError, suggestion
 from zoo.recipe.document import Mistakes, Node
@@ -36,6 +37,7 @@ GROUPS: dict[type, str] = {
     Holdout: "shift",
     Shift: "shift",
     Method: "method",
+    Monitor: "monitor",
 }
 """The registry's kind for each contract."""
 

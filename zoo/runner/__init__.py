@@ -1,1 +1,1 @@
-"""From a plan to stored results: decode, divide, train, adapt, score."""
+"""From a plan to stored results: cells and runs."""

@@ -5,23 +5,25 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from zoo.contracts.activations import Activations
-from zoo.contracts.batch import labelled, unlabelled
-from zoo.contracts.method import Method, Target
+from zoo.contracts.method import Source, Target
 from zoo.contracts.split import Split
-from zoo.errors import ZooError
+from zoo.data.activations import Activations
+from zoo.data.batches import labelled, unlabelled
+from zoo.data.splits import Parts, at_most, draw, support_set
+from zoo.engine.calibration import Calibrations
+from zoo.engine.session import Session
 from zoo.identity import seed_from
-from zoo.planner import Cell
+from zoo.planner import Cell, ModelPlan
 from zoo.runner.memory import Peak
-from zoo.runner.models import Models
-from zoo.runner.parts import Parts, at_most, draw, support_set
 from zoo.store import Result
+from zoo.training.models import Models
 
 SOURCE_IMAGES = 2000
 """At most this many clean images measure what a fit made the model forget."""
@@ -69,17 +71,28 @@ class Episode:
 class Played:
     """A method at the end of its stream."""
 
-    method: Method
+    session: Session
     predictions: dict[str, np.ndarray]
     seconds: float
     memory: int | None
     was_fitted: bool
 
 
+def _calibrations(models: Models, plan: ModelPlan) -> Calibrations:
+    source = models.get(plan)
+
+    def locate() -> tuple[Source, Path]:
+        parts = (models.parts.train, models.parts.validation)
+        shuffled = (labelled(draw(part, None, plan.seed, "calibrate"), source) for part in parts)
+        return Source(*shuffled), models.folder(plan)
+
+    return Calibrations(source.model, locate, plan.seed)
+
+
 def play(cell: Cell, episode: Episode, models: Models) -> Played:
     """Start the cell's method afresh, fit it, and give it the stream."""
     options, source = cell.method.component, models.get(cell.model)
-    calibration = models.calibration(cell.model, options)
+    calibration = _calibrations(models, cell.model).of(options)
     has_support = cell.shots > 0 and options.support != "unused"
     target = Target(
         support=labelled(episode.support(cell.shots), source) if has_support else None,
@@ -91,19 +104,18 @@ def play(cell: Cell, episode: Episode, models: Models) -> Played:
     torch.manual_seed(seed_from(cell.model.seed, cell.repeat, "method"))
     with Peak(source.model.device) as peak:
         began = time.perf_counter()
-        method = options.begin(source.model, calibration)
-        method.fit(target)
-        predictions = _predict(method, episode.stream, source, cell.batch_size)
+        session = Session(options, source.model, calibration, target)
+        predictions = _predict(session, episode.stream, source, cell.batch_size)
         seconds = time.perf_counter() - began
     return Played(
-        method, predictions, seconds, peak.bytes, has_support or target.stream is not None
+        session, predictions, seconds, peak.bytes, has_support or target.stream is not None
     )
 
 
 def run_cell(cell: Cell, episode: Episode, models: Models) -> tuple[Result, dict[str, np.ndarray]]:
     """The cell's scores, and the arrays to store with them."""
     played = play(cell, episode, models)
-    method, predictions = played.method, played.predictions
+    method, predictions = played.session.method, played.predictions
     labels = episode.stream.labels
     arrays = {"image": episode.stream._images.index}
     for kind, named in (
@@ -114,7 +126,7 @@ def run_cell(cell: Cell, episode: Episode, models: Models) -> tuple[Result, dict
         arrays |= {f"{kind}/{name}": np.asarray(array) for name, array in named.items()}
     explanation, retained = method.explain(), {}
     if played.was_fitted:
-        clean = _predict(method, episode.source, models.get(cell.model), cell.usual_batch)
+        clean = _predict(played.session, episode.source, models.get(cell.model), cell.usual_batch)
         retained = accuracy(clean, episode.source.labels)
     scores, count = accuracy(predictions, labels), len(episode.stream)
     return Result(scores, count, played.seconds, retained, played.memory, explanation), arrays
@@ -131,19 +143,12 @@ def accuracy(
 
 
 def _predict(
-    method: Method, split: Split, source: Activations, batch_size: int
+    session: Session, split: Split, source: Activations, batch_size: int
 ) -> dict[str, np.ndarray]:
+    """Each head's predicted classes, along the split."""
     winners: dict[str, list[Tensor]] = {head: [] for head in split.classes}
-    peaks = []
     for batch in unlabelled(split, source).split(batch_size):
-        logits = method.predict(batch)
-        for head, found in winners.items():
-            if len(logits[head]) != len(batch):
-                raise ZooError(f"It scored {len(logits[head])} images of a batch of {len(batch)}.")
-            peak, winner = logits[head].detach().max(1)
-            found.append(winner)
-            peaks.append(peak)
-    # Checked once, at the end, so that no step waits for the device.
-    if not torch.cat(peaks).isfinite().all():
-        raise ZooError("Its scores are not finite. If it takes steps, lower its learning rate.")
+        for head, logits in session.predict(batch).items():
+            winners[head].append(logits.argmax(1))
+    session.require_finite()
     return {head: torch.cat(found).int().cpu().numpy() for head, found in winners.items()}

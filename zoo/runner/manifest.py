@@ -7,10 +7,10 @@ from typing import Any
 
 from zoo import registry
 from zoo.contracts.shift import Shift
+from zoo.data.decode import Decoded
 from zoo.identity import digest, identity
 from zoo.planner import Plan
 from zoo.recipe.model import Choice
-from zoo.runner.decode import Decoded
 
 
 def samples_key(shift: Choice[Shift]) -> str:

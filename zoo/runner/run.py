@@ -11,9 +11,10 @@ from itertools import groupby
 import numpy as np
 import torch
 
-from zoo.contracts.dataset import has_labels
-from zoo.contracts.images import Pixels, to_bytes
 from zoo.contracts.shift import Holdout
+from zoo.data.decode import Decoded, decode, has_labels
+from zoo.data.images import Pixels, to_bytes
+from zoo.data.splits import Parts, divide, draw
 from zoo.device import describe
 from zoo.errors import ZooError
 from zoo.planner import Cell, ModelPlan, Plan
@@ -21,11 +22,9 @@ from zoo.progress import Task, note
 from zoo.recipe.document import Mistakes
 from zoo.recipe.model import Choice
 from zoo.runner.cell import Episode, run_cell
-from zoo.runner.decode import Decoded, decode
 from zoo.runner.manifest import manifest, samples_key
-from zoo.runner.models import Models, fetch_weights
-from zoo.runner.parts import Parts, divide, draw
 from zoo.store import RunFolder
+from zoo.training.models import Models, fetch_weights
 
 SAMPLES = 8
 

@@ -1,1 +1,1 @@
-"""Adaptation methods, one a file. What several need is in `zoo_builtin.parts`."""
+"""Adaptation methods, one a file, in a folder for each family."""

@@ -23,6 +23,10 @@ class LeaveDomainOut(Holdout):
     def for_smoke(self) -> Self:
         return replace(self, domain=None)
 
+    def held_out(self, in_domain: np.ndarray) -> np.ndarray:
+        """Which images training never gets, given which are in `domain`."""
+        return in_domain
+
     def divide(self, data: Collection, rng: np.random.Generator) -> Partition:
         if "domain" in data.tags:
             domains = data.tags["domain"]
@@ -34,7 +38,7 @@ class LeaveDomainOut(Holdout):
         wanted = (self.domain or names[-1]).lower()
         if wanted not in names:
             raise ZooError(f"There is no domain '{self.domain}'. Choose from: {', '.join(names)}.")
-        left_out, place = domains == wanted, np.empty(len(data))
+        left_out, place = self.held_out(domains == wanted), np.empty(len(data))
         groups = 2 * data.labels["class"] + left_out
         for group in np.unique(groups):
             members = rng.permutation(np.flatnonzero(groups == group))

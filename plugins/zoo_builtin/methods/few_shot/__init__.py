@@ -1,0 +1,1 @@
+"""Methods that fit a labelled support set."""

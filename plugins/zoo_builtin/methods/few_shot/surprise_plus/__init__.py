@@ -1,0 +1,1 @@
+"""`surprise_plus`, with its repairs of the first layers and of the classifier."""

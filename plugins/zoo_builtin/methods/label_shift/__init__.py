@@ -1,0 +1,1 @@
+"""Methods that reweight predictions for another mix of labels."""

@@ -1,0 +1,123 @@
+"""A learned Hebbian rule in place of each head's first linear layer."""
+
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from zoo import Labelled, Model, Training, ZooError
+from zoo_builtin.kernels import hebb_scan
+from zoo_builtin.methods.learned.base import Recurrent, sample_features
+
+DIRECTIONS = 4093
+"""Resets draw from this many stored random directions, so they depend on the step alone."""
+
+
+class HebbianLayer(nn.Module):
+    """Reads a batch as a sequence, changing its weights by equations 4 and 5 at each image.
+
+    Its rows have unit length, so the replaced layer's row lengths and bias follow it.
+    """
+
+    settled: Tensor
+    directions: Tensor
+    stagger: Tensor
+
+    def __init__(self, linear: nn.Linear, rate: float, period: int, staggered: bool) -> None:
+        super().__init__()
+        weight, outputs = linear.weight.detach(), linear.out_features
+        self.rate, self.period = rate, period
+        self.log_eta, self.a, self.b, self.c, self.log_d, self.raw_e = (
+            nn.Parameter(torch.zeros_like(weight)) for _ in range(6)
+        )
+        self.length, self.bias = nn.Parameter(weight.norm(dim=1)), linear.bias
+        self.register_buffer("settled", normalize(weight))
+        self.register_buffer("directions", normalize(torch.randn(DIRECTIONS, linear.in_features)))
+        self.register_buffer("stagger", torch.randperm(outputs) * period // outputs * staggered)
+        self.reset_state()
+
+    @torch.no_grad()
+    def settle_on(self, features: Tensor) -> None:
+        """Set B so that, on features like these, the rule leads to the replaced weights.
+
+        With A = C = 0 and D = 1, weights follow B times a running mean of the input.
+        The variance term keeps B small where that mean is mostly noise.
+        """
+        variance, mean = torch.var_mean(features, dim=0, correction=0)
+        self.b.copy_(self.settled * mean / (mean**2 + variance * self.rate / 2 + 1e-9))
+
+    def reset_state(self) -> None:
+        self.state: tuple[Tensor, Tensor] | None = None
+        self.seen = 0
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight, delta = self.state or (self.settled, torch.zeros_like(self.settled))
+        # Rates stay positive and momentum below 1, whatever training does.
+        eta, d, e = self.rate * self.log_eta.exp(), self.log_d.exp(), self.raw_e.tanh()
+        rule = (eta, self.a, self.b, self.c, d, e)
+        y, weight, delta = hebb_scan(
+            x, weight, delta, *rule, (self._slots(len(x)), self.directions)
+        )
+        self.state, self.seen = (weight.detach(), delta.detach()), self.seen + len(x)
+        return y * self.length + (0 if self.bias is None else self.bias)
+
+    def _slots(self, steps: int) -> Tensor:
+        """For each step and neuron, the direction that it is reset to, or -1."""
+        outputs, device = len(self.stagger), self.stagger.device
+        clock = (
+            torch.arange(self.seen + 1, self.seen + 1 + steps, device=device)[:, None]
+            + self.stagger
+        )
+        draw = clock // self.period * outputs + torch.arange(outputs, device=device)
+        return torch.where(clock % self.period == 0, draw % DIRECTIONS, -1)
+
+
+class HebbTraining(Training):
+    """Swaps in the Hebbian layers."""
+
+    title = "hebb"
+
+    rate: float
+    reset_every: int
+    staggered: bool
+
+    def extend(self, model: Model) -> None:
+        for name, head in list(model.heads.items()):
+            first, *rest = head if isinstance(head, nn.Sequential) else [head]
+            if not isinstance(first, nn.Linear):
+                raise ZooError("its heads do not begin with a linear layer.")
+            plastic = HebbianLayer(first, self.rate, self.reset_every, self.staggered)
+            model.heads[name] = nn.Sequential(plastic, *rest)
+
+    def initialise(self, model: Model, train: Labelled) -> None:
+        features, _ = sample_features(train)
+        for layer in model.heads.modules():
+            if isinstance(layer, HebbianLayer):
+                layer.settle_on(features)
+
+
+class Hebb(Recurrent):
+    """Head weights that change with each image, by a rule learned for each connection."""
+
+    needs = "heads that begin with a linear layer"
+
+    lr: PositiveFloat = 1e-4
+    """The peak learning rate of both phases."""
+    rate: Annotated[float, Field(gt=0, le=1)] = 0.01
+    """The plasticity that training starts from: weights remember about 1 / rate images."""
+    reset_every: Annotated[int, Field(ge=1, le=10**9)] = 4096
+    """Each neuron's weights are drawn anew from the unit sphere after this many images."""
+    resets: Literal["staggered", "together"] = "staggered"
+    """Together, all neurons forget at once, and accuracy collapses each time."""
+
+    def phase(self, source: Training, **settings: Any) -> Training:
+        return source.then(
+            HebbTraining,
+            frozen=self.frozen,
+            rate=self.rate,
+            reset_every=self.reset_every,
+            staggered=self.resets == "staggered",
+            **settings,
+        )

@@ -1,0 +1,1 @@
+"""Methods that only change batch normalisation's statistics."""

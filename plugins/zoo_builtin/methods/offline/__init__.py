@@ -1,0 +1,1 @@
+"""Methods that train on the whole unlabelled target before they predict."""

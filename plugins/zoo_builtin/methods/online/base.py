@@ -1,0 +1,100 @@
+"""What the methods share that take a gradient step on each unlabelled batch."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from copy import deepcopy
+from math import log
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from zoo import Batch, Logits, Method, Model, ZooError
+from zoo_builtin.nn.norms import affines, choose_statistics
+
+
+def for_classes(classes: int, values: tuple[float, float, float]) -> float:
+    """A setting for this many classes, from those published for 10, 100 and 1,000."""
+    return float(np.interp(log(classes, 10), (1, 2, 3), values))
+
+
+class Stepping(Method):
+    """One step for each batch, which is normalised by its own statistics."""
+
+    needs = "batch, group or layer normalisation"
+    predicts = "before"
+
+    lr: PositiveFloat = 2.5e-4
+    """The size of the one step that each batch causes."""
+    optimizer: Literal["sgd", "nesterov", "adam"] = "sgd"
+    """SGD has momentum 0.9."""
+    buffer: PositiveInt = 64
+    """Images that arrive alone wait until this many make a batch. Until then they are
+    normalised by the last batch's statistics."""
+
+    def check(self, model: Model) -> None:
+        if not self.parameters(model):
+            raise ZooError("it has no normalisation layers. Use resnet18 or cnn5_bn, say.")
+
+    def parameters(self, model: Model) -> list[nn.Parameter]:
+        """What the steps change."""
+        return affines(model)
+
+    def start(self) -> None:
+        self.trained = [parameter.requires_grad_() for parameter in self.parameters(self.model)]
+        self.initial = [parameter.detach().clone() for parameter in self.trained]
+        self.waiting: list[Tensor] = []
+        self.steps = (
+            torch.optim.Adam(self.trained, self.lr, foreach=True)
+            if self.optimizer == "adam"
+            else torch.optim.SGD(
+                self.trained, self.lr, 0.9, nesterov=self.optimizer == "nesterov", foreach=True
+            )
+        )
+
+    @property
+    def predictor(self) -> Model:
+        """The model whose predictions count."""
+        return self.model
+
+    @abstractmethod
+    def adapt(self, images: Tensor) -> Logits:
+        """Predict a batch and learn from it."""
+
+    def predict(self, batch: Batch) -> Logits:
+        if len(batch) > 1:
+            return {head: scores.detach() for head, scores in self.adapt(batch.images).items()}
+        with torch.no_grad():
+            logits = self.forward(batch.images, self.predictor)
+        self.waiting.append(batch.images)
+        if len(self.waiting) >= max(self.buffer, 2):
+            self.adapt(torch.cat(self.waiting))
+            self.waiting.clear()
+        return logits
+
+    def forward(self, images: Tensor, model: Model | None = None, *, keep: bool = False) -> Logits:
+        """Logits under the batch's statistics. With `keep`, these also serve lone images."""
+        model = model or self.model
+        choose_statistics(model, "stored" if len(images) == 1 else "kept" if keep else "batch")
+        return model(images)
+
+    def step(self, losses: Sequence[Tensor]) -> None:
+        """Descend the sum of the heads' losses, unless there are none."""
+        if losses:
+            torch.stack(list(losses)).sum().backward()
+            self.steps.step()
+            self.steps.zero_grad()
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        """Go back to the source's parameters and a new optimiser."""
+        for parameter, initial in zip(self.trained, self.initial, strict=True):
+            parameter.copy_(initial)
+        self.steps.state.clear()
+
+    def export(self) -> Model:
+        model = deepcopy(self.predictor)
+        choose_statistics(model, "stored")
+        return model

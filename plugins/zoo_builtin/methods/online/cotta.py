@@ -1,0 +1,84 @@
+"""Continual test-time adaptation."""
+
+from copy import deepcopy
+from dataclasses import replace
+from typing import Annotated, Literal, Self
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from zoo import Logits, Model
+from zoo_builtin.methods.online.augmentation import strong
+from zoo_builtin.methods.online.base import Stepping, for_classes
+from zoo_builtin.nn.losses import cross, symmetric
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Cotta(Stepping):
+    """A student learns from its averaged teacher, and random weights return to the source."""
+
+    citation = "Wang et al., Continual test-time domain adaptation, 2022"
+    needs = ""
+
+    lr: PositiveFloat = 1e-3
+    """The size of the one step that each batch causes. On ImageNet, 0.01 with `nesterov`."""
+    optimizer: Literal["sgd", "nesterov", "adam"] = "adam"
+    """SGD has momentum 0.9."""
+    confidence: Share | None = None
+    """Below this mean confidence of the source model, the teacher averages augmentations.
+    By default 0.92, 0.72 and 0.1 for 10, 100 and 1,000 classes."""
+    augmentations: PositiveInt = 32
+    """How many it averages."""
+    flip: bool = True
+    """The augmentation mirrors images. Turn it off for text."""
+    restoration: Share = 0.01
+    """Each weight returns to the source's with this chance at each step. On ImageNet, 0.001."""
+    symmetric_loss: bool = False
+    """Take the cross-entropy in both directions, as on ImageNet."""
+
+    def for_smoke(self) -> Self:
+        return replace(self, augmentations=2)
+
+    def parameters(self, model: Model) -> list[nn.Parameter]:
+        return list(model.parameters())
+
+    def start(self) -> None:
+        self.teacher, self.anchor = deepcopy(self.model), deepcopy(self.model)
+        super().start()
+
+    @property
+    def predictor(self) -> Model:
+        return self.teacher
+
+    def adapt(self, images: Tensor) -> Logits:
+        targets, loss = self._targets(images), symmetric if self.symmetric_loss else cross
+        self.step([loss(targets[h], scores).mean() for h, scores in self.forward(images).items()])
+        with torch.no_grad():
+            triples = zip(self.teacher.parameters(), self.trained, self.initial, strict=True)
+            for average, parameter, initial in triples:
+                average.lerp_(parameter, 0.001)
+                parameter.copy_(
+                    initial.where(torch.rand_like(initial) < self.restoration, parameter)
+                )
+        return targets
+
+    @torch.no_grad()
+    def _targets(self, images: Tensor) -> Logits:
+        targets = self.forward(images, self.teacher, keep=True)
+        unsure = [
+            head
+            for head, scores in self.forward(images, self.anchor).items()
+            if scores.softmax(1).amax(1).mean() < self._bar(scores.shape[1])
+        ]
+        views = [
+            self.forward(strong(images, flip=self.flip), self.teacher)
+            for _ in range(self.augmentations if unsure else 0)
+        ]
+        return targets | {head: torch.stack([v[head] for v in views]).mean(0) for head in unsure}
+
+    def _bar(self, classes: int) -> float:
+        return (
+            for_classes(classes, (0.92, 0.72, 0.1)) if self.confidence is None else self.confidence
+        )

@@ -1,0 +1,84 @@
+"""Efficient anti-forgetting test-time adaptation."""
+
+from dataclasses import replace
+from math import log
+from typing import Self
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn.functional import cosine_similarity, cross_entropy
+from torch.nn.utils import parameters_to_vector
+
+from zoo import Logits, Model, Source
+from zoo_builtin.methods.online.base import Stepping, for_classes
+from zoo_builtin.nn.losses import entropy
+
+FISHER_BATCH = 64
+
+
+class Eta(Stepping):
+    """Entropy minimisation on the images that are reliable and unlike the recent ones."""
+
+    margin: PositiveFloat = 0.4
+    """A reliable image has an entropy below this share of ln K, for K classes."""
+    similarity: PositiveFloat | None = None
+    """A kept prediction has a cosine below this with the recent mean. By default 0.4, 0.1 and
+    0.05 for 10, 100 and 1,000 classes."""
+
+    def start(self) -> None:
+        super().start()
+        self.recent: dict[str, Tensor] = {}
+
+    def adapt(self, images: Tensor) -> Logits:
+        logits = self.forward(images, keep=True)
+        losses = [loss for head in logits if (loss := self._loss(head, logits[head])) is not None]
+        self.step(losses and losses + self.penalties())
+        return logits
+
+    def penalties(self) -> list[Tensor]:
+        """Further terms of a step's loss."""
+        return []
+
+    def _loss(self, head: str, logits: Tensor) -> Tensor | None:
+        classes, entropies, p = logits.shape[1], entropy(logits), logits.detach().softmax(1)
+        limit = self.margin * log(classes)
+        kept = entropies < limit
+        if head in self.recent:
+            bar = self.similarity or for_classes(classes, (0.4, 0.1, 0.05))
+            kept &= cosine_similarity(self.recent[head][None], p) < bar
+        if not kept.any():
+            return None
+        mean = p[kept].mean(0)
+        self.recent[head] = self.recent.get(head, mean).lerp(mean, 0.1)
+        return ((limit - entropies.detach()).exp() * entropies)[kept].mean()
+
+
+class Eata(Eta):
+    """TENT on reliable, diverse images, held near the source by its Fisher information."""
+
+    citation = "Niu et al., Efficient test-time model adaptation without forgetting, 2022"
+
+    fisher_weight: NonNegativeFloat | None = None
+    """The penalty's weight. By default 2,000 with SGD and 1 with Adam, as published."""
+    fisher_images: PositiveInt = 2000
+    """At most this many source images make the Fisher information."""
+
+    def for_smoke(self) -> Self:
+        return replace(self, fisher_images=FISHER_BATCH)
+
+    def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
+        trained = [parameter.requires_grad_() for parameter in self.parameters(model)]
+        squares = []
+        for batch in source.train.batch[: self.fisher_images].split(FISHER_BATCH):
+            logits = self.forward(batch.images, model).values()
+            loss = torch.stack([cross_entropy(scores, scores.argmax(1)) for scores in logits]).sum()
+            gradients = torch.autograd.grad(loss, trained, materialize_grads=True)
+            squares.append(parameters_to_vector(gradients).square())
+        return {"fisher": torch.stack(squares).mean(0)}
+
+    def penalties(self) -> list[Tensor]:
+        published = 1 if self.optimizer == "adam" else 2000
+        weight = published if self.fisher_weight is None else self.fisher_weight
+        moved = parameters_to_vector(self.trained) - parameters_to_vector(self.initial)
+        return [weight * (self.calibration["fisher"] * moved.square()).sum()]

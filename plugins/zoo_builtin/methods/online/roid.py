@@ -1,0 +1,73 @@
+"""Robust online adaptation with weight ensembling, diversity weights and prior correction."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
+
+from zoo import Logits
+from zoo_builtin.methods.online.augmentation import strong
+from zoo_builtin.methods.online.base import Stepping
+from zoo_builtin.nn.losses import entropy, symmetric
+
+
+class Roid(Stepping):
+    """Self-train on diverse, certain images, pull back to the source, and correct the prior."""
+
+    citation = (
+        "Marsden, Döbler and Yang, Universal test-time adaptation through weight ensembling, "
+        "diversity weighting, and prior correction, 2024"
+    )
+
+    consistency: bool = True
+    """Also ask for the same prediction on an augmented copy."""
+    flip: bool = True
+    """The augmentation mirrors images. Turn it off for text."""
+    prior_correction: bool = True
+    """Scale the logits by the batch's smoothed mean prediction."""
+
+    def start(self) -> None:
+        super().start()
+        self.recent = {
+            head: torch.full((len(names),), 1 / len(names), device=self.model.device)
+            for head, names in self.model.classes.items()
+        }
+        self.largest = 0  # Stands for the configured batch size, which divides the loss.
+
+    def adapt(self, images: Tensor) -> Logits:
+        logits = self.forward(images, keep=True)
+        self.largest = max(self.largest, len(images))
+        weights = {head: self._weights(head, scores.detach()) for head, scores in logits.items()}
+        losses = [(weights[head] * _likelihood_ratio(logits[head])).sum() for head in logits]
+        if self.consistency:
+            kept = torch.stack(list(weights.values())).amax(0) > 0
+            augmented = self.forward(strong(images[kept], noisy=False, flip=self.flip))
+            for head, scores in augmented.items():
+                losses.append((weights[head][kept] * symmetric(logits[head][kept], scores)).sum())
+        self.step([loss / self.largest for loss in losses])
+        with torch.no_grad():
+            for parameter, initial in zip(self.trained, self.initial, strict=True):
+                parameter.lerp_(initial, 0.01)
+        return {h: _corrected(z) for h, z in logits.items()} if self.prior_correction else logits
+
+    def _weights(self, head: str, logits: Tensor) -> Tensor:
+        p = logits.softmax(1)
+        diversity = _unit_range(1 - cosine_similarity(self.recent[head][None], p))
+        certainty = _unit_range(-entropy(logits))
+        self.recent[head] = self.recent[head].lerp(p.mean(0), 0.1)
+        return (3 * diversity * certainty).exp() * (diversity >= diversity.mean())
+
+
+def _unit_range(values: Tensor) -> Tensor:
+    return (values - values.min()) / (values.max() - values.min()).clamp_min(1e-30)
+
+
+def _likelihood_ratio(logits: Tensor) -> Tensor:
+    q = logits.softmax(1).clamp_max(0.99)
+    return -(q * (q / (1 - q) + 1e-5).log()).sum(1)
+
+
+def _corrected(logits: Tensor) -> Tensor:
+    count, classes = logits.shape
+    prior = logits.softmax(1).mean(0)
+    smoothing = max(1 / count, 1 / classes) / prior.max()
+    return logits * (prior + smoothing) / (1 + smoothing * classes)

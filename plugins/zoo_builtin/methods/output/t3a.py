@@ -1,0 +1,67 @@
+"""Test-time template adjustment."""
+
+from copy import deepcopy
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot
+
+from zoo import Batch, Logits, Method, Model
+from zoo_builtin.nn.heads import classifier, penultimate, require_linear_heads
+from zoo_builtin.nn.losses import entropy
+
+
+class T3a(Method):
+    """Classify by prototypes of the most certain features that each class has had."""
+
+    citation = (
+        "Iwasawa and Matsuo, Test-time classifier adjustment module "
+        "for model-agnostic domain generalization, 2021"
+    )
+    needs = "heads that end in a linear layer"
+    predicts = "after"
+    frozen_backbone = True
+
+    supports: PositiveInt | None = 100
+    """The features that each class keeps; `null` for all."""
+
+    def check(self, model: Model) -> None:
+        require_linear_heads(model)
+
+    def start(self) -> None:
+        self.kept: dict[str, list[Tensor]] = {}
+        """For each head: unit features, their labels and their entropies."""
+        for name, head in self.model.heads.items():
+            self.kept[name] = self._described(name, classifier(head).weight)
+
+    def predict(self, batch: Batch) -> Logits:
+        logits = {}
+        for name, head in self.model.heads.items():
+            features = penultimate(head, batch.features)
+            pairs = zip(self.kept[name], self._described(name, features), strict=True)
+            self.kept[name] = self._most_certain(*map(torch.cat, pairs))
+            logits[name] = features @ self._prototypes(name).T
+        return logits
+
+    def _described(self, name: str, features: Tensor) -> list[Tensor]:
+        scores = classifier(self.model.heads[name])(features)
+        return [normalize(features), scores.argmax(1), entropy(scores)]
+
+    def _most_certain(self, features: Tensor, labels: Tensor, entropies: Tensor) -> list[Tensor]:
+        order = entropies.argsort(stable=True)
+        ranks = one_hot(labels[order]).cumsum(0).gather(1, labels[order, None])[:, 0]
+        chosen = order[ranks <= (self.supports or len(order))]
+        return [features[chosen], labels[chosen], entropies[chosen]]
+
+    def _prototypes(self, name: str) -> Tensor:
+        features, labels, _ = self.kept[name]
+        sums = torch.zeros_like(classifier(self.model.heads[name]).weight)
+        return normalize(sums.index_add(0, labels, features))
+
+    def export(self) -> Model:
+        model = deepcopy(self.model)
+        for name, head in model.heads.items():
+            classifier(head).weight.copy_(self._prototypes(name))
+            classifier(head).bias.zero_()
+        return model

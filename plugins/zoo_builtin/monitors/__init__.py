@@ -1,0 +1,1 @@
+"""Read-only components, which report on a stream and change nothing."""

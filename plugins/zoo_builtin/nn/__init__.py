@@ -1,0 +1,1 @@
+"""Helpers for torch modules that more than one family of components uses."""

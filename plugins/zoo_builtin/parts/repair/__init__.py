@@ -1,1 +1,0 @@
-"""The two repairs of `surprise_plus`: of the first layers, and of the classifier."""

@@ -1,1 +1,0 @@
-"""Unit-level surprise for any torch model (Eastwood, Mason and Williams, 2021)."""

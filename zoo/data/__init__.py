@@ -1,0 +1,1 @@
+"""Decoded images, their splits and cached activations, and users' folders."""

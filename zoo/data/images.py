@@ -1,0 +1,168 @@
+"""Images in an order, some with alterations that are made when they are first read."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Alter = Callable[[Tensor, torch.Generator], Tensor]
+
+KEPT_BYTES = 512 * 2**20
+"""How much of one altered stream stays in memory for the next method."""
+
+
+class Pixels:
+    """A dataset's decoded images, (N, H, W, 3) uint8: on the device if they fit, else mapped."""
+
+    def __init__(self, array: np.ndarray, device: torch.device) -> None:
+        self.array, self.device = array, device
+        self.size: int = array.shape[1]
+        self.chunk = 256 if self.size <= 32 else 64
+        """How many images are altered, or passed through a frozen model, at once."""
+
+    @cached_property
+    def _resident(self) -> Tensor | None:
+        if self.device.type == "cuda":
+            room = torch.cuda.mem_get_info(self.device)[0] // 2
+        else:
+            room = torch.mps.recommended_max_memory() // 4 if self.device.type == "mps" else 0
+        if self.array.nbytes > room:
+            return None
+        resident = torch.empty(self.array.shape, dtype=torch.uint8, device=self.device)
+        for start in range(0, len(resident), 1024):
+            resident[start : start + 1024] = torch.tensor(self.array[start : start + 1024])
+        return resident
+
+    def read(self, index: np.ndarray) -> Tensor:
+        """These images as uint8 (N, H, W, 3) on the device."""
+        if self._resident is None:
+            return torch.from_numpy(np.asarray(self.array[index])).to(
+                self.device, non_blocking=self.device.type != "mps"
+            )
+        return rows_of(self._resident, index)
+
+
+class GivenPixels(Pixels):
+    """Images that are already on the device."""
+
+    def __init__(self, pixels: Tensor) -> None:
+        super().__init__(np.empty((0, *pixels.shape[1:])), pixels.device)
+        self._resident = pixels
+
+
+@dataclass(frozen=True)
+class Alteration:
+    """A change to images, and the seed of its randomness."""
+
+    alter: Alter
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    """A selection from `pixels`. It knows no labels, so a method may hold it."""
+
+    pixels: Pixels
+    index: np.ndarray
+    treatment: np.ndarray
+    """For each image, which of `treatments` it gets."""
+    treatments: tuple[tuple[Alteration, ...], ...] = ((),)
+
+    @classmethod
+    def plain(cls, pixels: Pixels, index: np.ndarray) -> Self:
+        """These images, unaltered."""
+        return cls(pixels, index, np.zeros_like(index))
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, positions: np.ndarray) -> Self:
+        """These images, in this order."""
+        return replace(self, index=self.index[positions], treatment=self.treatment[positions])
+
+    def altered(self, alter: Alter, seed: int) -> Self:
+        """The same images with one more alteration."""
+        return replace(
+            self, treatments=tuple((*old, Alteration(alter, seed)) for old in self.treatments)
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """One part after another."""
+        offsets = np.cumsum([0] + [len(part.treatments) for part in parts[:-1]])
+        return cls(
+            parts[0].pixels,
+            np.concatenate([part.index for part in parts]),
+            np.concatenate([p.treatment + at for p, at in zip(parts, offsets, strict=True)]),
+            tuple(treatment for part in parts for treatment in part.treatments),
+        )
+
+    @cached_property
+    def canonical(self) -> tuple[object, "Images", np.ndarray]:
+        """A key that all orderings of these images share, one such ordering, and our place in it.
+
+        Work done on that ordering, in fixed chunks, is the same to the last bit whichever
+        cell asks for it first. An alteration's noise depends on the order, so an altered
+        stream shares with no other.
+        """
+        if any(self.treatments):
+            return object(), self, np.arange(len(self))
+        index, places = np.unique(self.index, return_inverse=True)
+        key = (self.pixels, hashlib.sha256(index.tobytes()).digest())
+        return key, Images.plain(self.pixels, index), places
+
+    def read(self, positions: np.ndarray) -> Tensor:
+        """Float (N, 3, H, W) images in [0, 1]. An image is the same in whatever batch."""
+        if not any(self.treatments):
+            return to_float(self.pixels.read(self.index[positions]))
+        numbers, offsets = np.divmod(positions, self.pixels.chunk)
+        chunks = {number: self._chunk(number) for number in np.unique(numbers).tolist()}
+        pairs = zip(numbers.tolist(), offsets.tolist(), strict=True)
+        return to_float(torch.stack([chunks[number][offset] for number, offset in pairs]))
+
+    @cached_property
+    def _kept(self) -> dict[int, Tensor]:
+        return {}
+
+    def _chunk(self, number: int) -> Tensor:
+        if number not in self._kept:
+            if sum(chunk.nbytes for chunk in self._kept.values()) > KEPT_BYTES:
+                self._kept.popitem()  # The newest: the next pass starts with the oldest.
+            self._kept[number] = self._alter_chunk(number)
+        return self._kept[number]
+
+    @torch.no_grad()
+    def _alter_chunk(self, number: int) -> Tensor:
+        span = slice(number * self.pixels.chunk, (number + 1) * self.pixels.chunk)
+        chunk, treatment = self.pixels.read(self.index[span]), self.treatment[span]
+        for which in np.unique(treatment):
+            rows = rows_of(
+                torch.arange(len(chunk), device=chunk.device), np.flatnonzero(treatment == which)
+            )
+            images = to_float(chunk[rows])
+            for step in self.treatments[which]:
+                seed = np.random.default_rng([step.seed, number, which]).integers(2**62)
+                generator = torch.Generator(images.device).manual_seed(int(seed))
+                images = step.alter(images, generator).clamp(0, 1)
+            chunk[rows] = to_bytes(images)
+        return chunk
+
+
+def rows_of(table: Tensor, positions: np.ndarray) -> Tensor:
+    """These rows, without waiting for the device. MPS would read the positions too late."""
+    return table[torch.tensor(positions).to(table.device, non_blocking=table.device.type != "mps")]
+
+
+def to_bytes(images: Tensor) -> Tensor:
+    """Float (N, 3, H, W) images in [0, 1] as uint8 (N, H, W, 3)."""
+    return (images * 255).round().byte().permute(0, 2, 3, 1)
+
+
+def to_float(pixels: Tensor) -> Tensor:
+    """The inverse of `to_bytes`."""
+    return pixels.permute(0, 3, 1, 2).float().div_(255)

@@ -1,0 +1,86 @@
+"""Divide the data by a holdout, and draw streams and support sets from its parts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from zoo.contracts.dataset import Collection
+from zoo.contracts.shift import Holdout, Shift
+from zoo.contracts.split import Split
+from zoo.data.images import Images, Pixels
+from zoo.errors import ZooError
+from zoo.identity import seed_from
+
+
+@dataclass(frozen=True)
+class Parts:
+    """One holdout's splits."""
+
+    train: Split
+    validation: Split
+    test: Split
+
+
+def divide(data: Collection, pixels: Pixels, holdout: Holdout) -> Parts:
+    """Apply a holdout, and make sure that its parts are disjoint and have images."""
+    partition = holdout.divide(data, np.random.default_rng(holdout.seed))
+    parts = {name: np.sort(getattr(partition, name)) for name in ("train", "validation", "test")}
+    used = np.concatenate(list(parts.values()))
+    if len(np.unique(used)) < len(used):
+        raise ZooError("It put an image into more than one part.")
+    reserved = np.zeros(len(data), bool) if data.reserved is None else data.reserved.copy()
+    if partition.reserved is not None:
+        reserved[partition.reserved] = True
+
+    def split(index: np.ndarray, spare: Split | None = None) -> Split:
+        return Split(data, Images.plain(pixels, index), spare)
+
+    for name, index in parts.items():
+        if len(index) == 0 or reserved[index].all():
+            raise ZooError(f"It leaves no {name} images.")
+    return Parts(*(split(i[~reserved[i]], split(i[reserved[i]])) for i in parts.values()))
+
+
+def shuffled(split: Split, rng: np.random.Generator) -> Split:
+    """The split in random order, and its reserved images too."""
+    order = rng.permutation(len(split))
+    reserved = shuffled(split.reserved, rng) if split.reserved else None
+    return Split(split._data, split._images.take(order), reserved)
+
+
+def at_most(split: Split, count: int) -> Split:
+    """A fixed sample of the split, and one of its reserved images."""
+    kept = np.sort(np.random.default_rng(0).permutation(len(split))[:count])
+    reserved = at_most(split.reserved, count) if split.reserved else None
+    return Split(split._data, split._images.take(kept), reserved)
+
+
+def draw(split: Split, shift: Shift | None, *seed: object) -> Split:
+    """One random realisation of a shift of the split, fixed by the values in `seed`."""
+    rng = np.random.default_rng(seed_from(*seed))
+    split = shuffled(split, rng)
+    if shift is not None:
+        split = shift.apply(split, rng)
+    if not split:
+        raise ZooError("It leaves no images.")
+    return split
+
+
+def support_set(pool: Split, shots: int, *seed: object) -> Split:
+    """`shots` images of each class in the pool. Fewer shots give a subset of more."""
+    _, once = np.unique(pool._images.index, return_index=True)
+    rng = np.random.default_rng(seed_from(*seed))
+    if len(once) < len(pool):  # A stream that repeats its images: pick each from any pass.
+        order = rng.permutation(len(pool))
+        once = order[np.unique(pool._images.index[order], return_index=True)[1]]
+    order = rng.permutation(once)
+    labels = pool.labels["class"][order]
+    present, counts = np.unique(labels, return_counts=True)
+    if counts.min() < shots:
+        name = pool.classes["class"][present[counts.argmin()]]
+        raise ZooError(
+            f"{shots} shots are more than the {counts.min()} training images of class '{name}'. "
+            f"Choose from 1 to {counts.min()} shots."
+        )
+    chosen = np.concatenate([np.flatnonzero(labels == label)[:shots] for label in present])
+    return pool.take(order[np.sort(chosen)])

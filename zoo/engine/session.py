@@ -1,0 +1,53 @@
+"""One method on one stream: begin, fit, predict, check the logits, export, save and restore."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+
+from zoo.contracts.batch import Batch
+from zoo.contracts.method import Method, Target
+from zoo.contracts.model import Logits, Model
+from zoo.errors import ZooError
+
+
+class Session:
+    """A fresh instance of a method, started on a model that it will not change, and fitted.
+
+    The caller seeds torch.
+    """
+
+    def __init__(
+        self, method: Method, model: Model, calibration: Mapping[str, Tensor], target: Target
+    ) -> None:
+        self.method = method.begin(model, calibration)
+        self.method.fit(target)
+        self._classes = model.classes
+        self._all_finite = torch.ones((), dtype=torch.bool, device=model.device)
+
+    def predict(self, batch: Batch) -> Logits:
+        """The method's logits for the next batch. Call `require_finite` before relying on them."""
+        logits = self.method.predict(batch)
+        for head, names in self._classes.items():
+            if head not in logits:
+                raise ZooError(f"It gave no logits for the head '{head}'.")
+            if len(logits[head]) != len(batch):
+                raise ZooError(f"It scored {len(logits[head])} images of a batch of {len(batch)}.")
+            if logits[head].shape[1:] != (len(names),):
+                raise ZooError(f"Its logits for '{head}' are not (images, {len(names)} classes).")
+            # A row's maximum shows NaN and +inf, and allows -inf for a class that is ruled out.
+            self._all_finite = self._all_finite & logits[head].detach().amax(1).isfinite().all()
+        return {head: logits[head].detach() for head in self._classes}
+
+    def require_finite(self) -> None:
+        """Raise if any logits so far were not finite. Only this waits for the device."""
+        if not self._all_finite:
+            raise ZooError("Its scores are not finite. If it takes steps, lower its learning rate.")
+
+    def export(self) -> Model:
+        """A copy of the adapted model, on its device, ready to classify."""
+        model = deepcopy(self.method.export()).eval().requires_grad_(False)
+        if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
+            raise ZooError("The adapted weights are not finite. Lower the method's learning rate.")
+        return model

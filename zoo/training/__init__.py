@@ -1,0 +1,1 @@
+"""Training source models, and the cache that keeps them."""

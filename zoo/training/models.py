@@ -1,0 +1,101 @@
+"""Trained models: made once, then read from the cache."""
+
+import json
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from zoo.contracts.model import Model
+from zoo.data.activations import Activations, Memory
+from zoo.data.decode import Decoded
+from zoo.data.splits import Parts
+from zoo.data.tensor_files import read_tensors, write_tensors
+from zoo.device import move_to
+from zoo.files import cache_folder, locked, write
+from zoo.identity import digest, identity, seed_from
+from zoo.planner import ModelPlan
+from zoo.training.trainer import Trainer
+
+FORMAT = 1
+
+
+def fetch_weights(data: Decoded, plans: Iterable[ModelPlan]) -> None:
+    """Get the published weights that training will need, so that none is missed hours later."""
+    wanted = {
+        digest(identity(plan.backbone)): plan.backbone
+        for plan in plans
+        if plan.parent is None and plan.backbone.pretrained
+        if not (_folder(data, plan) / "model.safetensors").exists()
+    }
+    for backbone in wanted.values():
+        backbone.build(data.pixels.shape[1])
+
+
+class Models:
+    """The models of one holdout and seed."""
+
+    def __init__(self, data: Decoded, parts: Parts, device: torch.device) -> None:
+        self.data, self.parts, self.device = data, parts, device
+        self._memory = Memory()
+        self._ready: dict[str, Activations | Exception] = {}
+
+    def get(self, plan: ModelPlan) -> Activations:
+        """The finished model. One whose training failed is not trained again for each cell."""
+        if plan.key not in self._ready:
+            try:
+                self._ready[plan.key] = Activations(self._obtain(plan), self._memory)
+            except Exception as error:
+                self._ready[plan.key] = error
+        ready = self._ready[plan.key]
+        if isinstance(ready, Exception):
+            raise ready
+        return ready
+
+    def folder(self, plan: ModelPlan) -> Path:
+        """Where the model is cached, and with it what methods read from it."""
+        return _folder(self.data, plan)
+
+    def _obtain(self, plan: ModelPlan) -> Model:
+        folder = _folder(self.data, plan)
+        path = folder / "model.safetensors"
+        with locked(folder, f"training {plan.title}"):
+            weights = read_tensors(path)
+            if weights is None:
+                model = self._starting_point(plan)
+                trainer = Trainer(
+                    Activations(model, self._memory), plan.phases[-1], self.parts, plan.seed
+                )
+                history = trainer.run(folder / "checkpoint.pt", plan.title)
+                write(folder / "history.json", json.dumps({"model": plan.title, "epochs": history}))
+                write_tensors(path, model.state_dict())
+                (folder / "checkpoint.pt").unlink(missing_ok=True)
+                weights = read_tensors(path) or {}
+        # Always from the file, so that a first run and a later one hold the very same model.
+        model = self._blank(plan, pretrained=False)
+        for phase in plan.phases:
+            phase.extend(model)
+        model.load_state_dict(weights)
+        return move_to(model, self.device).eval().requires_grad_(False)
+
+    def _starting_point(self, plan: ModelPlan) -> Model:
+        if plan.parent is None:
+            torch.manual_seed(seed_from(plan.seed, "weights"))
+            model = self._blank(plan, pretrained=plan.backbone.pretrained)
+        else:
+            model = deepcopy(self.get(plan.parent).model).cpu()
+        torch.manual_seed(seed_from(plan.seed, "extend", len(plan.phases)))
+        plan.phases[-1].extend(model)
+        return move_to(model, self.device)
+
+    def _blank(self, plan: ModelPlan, *, pretrained: bool) -> Model:
+        backbone = replace(plan.backbone, pretrained=pretrained)
+        model = Model(backbone, self.data.pixels.shape[1], self.data.collection.classes)
+        model.crop = self.data.crop
+        return model
+
+
+def _folder(data: Decoded, plan: ModelPlan) -> Path:
+    return cache_folder("models", digest(FORMAT, data.fingerprint, plan.key))
