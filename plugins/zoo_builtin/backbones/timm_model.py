@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 from zoo import Backbone, Network, ZooError
-from zoo_builtin.backbones.frozen_convolution import quicken
 
 
 class Timm(Backbone):
@@ -44,7 +43,7 @@ def timm_network(name: str, size: int, *, pretrained: bool) -> Network:
     except (RuntimeError, AssertionError) as error:
         raise ZooError(f"'{name}' cannot take {size} px images. Raise data.size.") from error
     config: Any = body.pretrained_cfg
-    return Network(quicken(body), width, tuple(config["mean"]), tuple(config["std"]))
+    return Network(body, width, tuple(config["mean"]), tuple(config["std"]))
 
 
 def _create(name: str, size: int, *, pretrained: bool) -> nn.Module:
