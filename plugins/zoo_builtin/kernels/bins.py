@@ -1,12 +1,13 @@
 """Softly binned histograms of many units at once."""
 
+from importlib import import_module
+
 from torch import Tensor
 
-from zoo_builtin.kernels import bins_reference
-from zoo_builtin.kernels.backends import Backend, fastest
+from zoo_builtin.kernels.backends import Backend, at_least_float32, dispatch
 
-NARROWEST = 1e-6
-"""The range given to a dead unit, which has none."""
+MIN_WIDTH = 1e-6
+"""The range given to a dead unit, whose own range is zero."""
 
 
 def soft_counts(
@@ -14,18 +15,20 @@ def soft_counts(
 ) -> Tensor:
     """(units, 10) soft counts of (samples, units) activations, given each unit's source range.
 
-    The fused kernels have no backward pass, so the reference runs if `x` needs a gradient.
+    Half precision is widened to float32, since bfloat16 cannot count beyond 256. The fused
+    kernels have no backward pass, so the reference runs if `x` needs a gradient.
     """
     if x.dim() != 2 or not low.shape == high.shape == x.shape[1:]:
         raise ValueError("x must be (samples, units), and low and high (units,)")
-    low, width = low.to(x).contiguous(), (high - low).to(x).clamp_min(NARROWEST)
-    backend = backend or ("reference" if x.requires_grad else fastest(x))
-    if backend == "reference" or x.numel() == 0:
-        return bins_reference.counts(x, low, width, tau)
-    if backend == "numba":
-        from zoo_builtin.kernels import bins_numba
+    x = at_least_float32(x)
+    low = low.to(x).contiguous()
+    width = (high.to(x) - low).clamp_min(MIN_WIDTH)
+    if x.numel() == 0 or (x.requires_grad and backend is None):
+        backend = "reference"
 
-        return bins_numba.counts(x.detach().contiguous(), low, width, tau)
-    from zoo_builtin.kernels import bins_triton
+    def count(backend: Backend) -> Tensor:
+        kernels = import_module(f"zoo_builtin.kernels.bins_{backend}")
+        samples = x if backend == "reference" else x.detach().contiguous()
+        return kernels.counts(samples, low, width, tau)
 
-    return bins_triton.counts(x.detach().contiguous(), low, width, tau)
+    return dispatch(count, x, backend)

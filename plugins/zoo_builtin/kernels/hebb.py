@@ -1,6 +1,7 @@
 """A layer whose weights follow a learned Hebbian rule along a sequence."""
 
-from types import ModuleType
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from zoo_builtin.kernels import hebb_reference
-from zoo_builtin.kernels.backends import Backend, fastest
+from zoo_builtin.kernels.backends import Backend, at_least_float32, dispatch
 
 
 def hebb_scan(
@@ -37,8 +38,12 @@ def hebb_scan(
     `resets` is `(slots, fresh)`: integers (steps, outputs), and rows (count, inputs).
     Where `slots[t, j]` is not negative, neuron j begins step t with the weights
     `fresh[slots[t, j]]` and no momentum. No gradient flows to `fresh`.
+
+    Under autocast, the scan and its results are float32.
     """
-    matrices = (weight, delta, eta, a, b, c, d, e)
+    matrices = [weight, delta, eta, a, b, c, d, e]
+    if not x.is_meta and torch.is_autocast_enabled(x.device.type):
+        x, *matrices = map(at_least_float32, (x, *matrices))
     if x.dim() != 2 or any(m.shape != (len(weight), x.shape[1]) for m in matrices):
         raise ValueError("x must be (steps, inputs), and the other tensors (outputs, inputs)")
     if any((m.dtype, m.device) != (x.dtype, x.device) for m in matrices):
@@ -53,39 +58,45 @@ def hebb_scan(
         torch._assert_async((slots < len(fresh)).all(), "a slot is past the last fresh row")
     slots, fresh = slots.to(x.device, torch.int32), fresh.detach().to(x)
     if len(x) == 0:
-        return x @ weight.T, weight, delta
-    backend = backend or fastest(x)
-    if backend == "reference":
-        return hebb_reference.scan(x, weight, delta, (eta, a, b, c, d, e), slots, fresh)
-    if backend == "numba":
-        from zoo_builtin.kernels import hebb_numba
+        return (x @ matrices[0].T).to(x), matrices[0], matrices[1]
 
-        return _Fused.apply(hebb_numba, slots, fresh, x, *matrices)
-    from zoo_builtin.kernels import hebb_triton
+    def scan(chosen: Backend) -> tuple[Tensor, Tensor, Tensor]:
+        if chosen == "reference":
+            return hebb_reference.scan(slots, fresh, x, *matrices)
+        return _Fused.apply(chosen, backend, slots, fresh, x, *matrices)
 
-    return _Fused.apply(hebb_triton, slots, fresh, x, *matrices)
+    return dispatch(scan, x, backend)
 
 
 class _Fused(torch.autograd.Function):
     """Stores only its inputs: the backward kernels replay each neuron's history."""
 
     @staticmethod
-    def forward(context: Any, kernels: ModuleType, *inputs: Tensor) -> tuple[Tensor, ...]:
-        context.kernels = kernels
+    def forward(
+        context: Any, chosen: Backend, requested: Backend | None, *inputs: Tensor
+    ) -> tuple[Tensor, ...]:
+        context.kernels = import_module(f"zoo_builtin.kernels.hebb_{chosen}")
+        context.requested = requested
         context.save_for_backward(*inputs)
         slots, _, x, weight, *_ = inputs
         outputs = x.new_empty(slots.shape), x.new_empty(weight.shape), x.new_empty(weight.shape)
-        kernels.forward(*_dense(inputs), *outputs)
+        context.kernels.forward(*_dense(inputs), *outputs)
         return outputs
 
     @staticmethod
     @once_differentiable
-    def backward(context: Any, *incoming: Tensor) -> tuple[Tensor | None, ...]:
-        inputs = context.saved_tensors
-        # One block, which the allocator reuses, where eight would be faulted in at each call.
-        outgoing = inputs[3].new_empty(8, *inputs[3].shape).unbind()
-        for_x = context.kernels.backward(*_dense(inputs), *_dense(incoming), *outgoing)
-        return None, None, None, for_x, *outgoing
+    def backward(context: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        slots, fresh, x, *matrices = inputs = _dense(context.saved_tensors)
+
+        def differentiate(chosen: Backend) -> tuple[Tensor, ...]:
+            if chosen == "reference":  # Triton compiled the forward kernel, but not this one.
+                scan = partial(hebb_reference.scan, slots, fresh)
+                return torch.autograd.functional.vjp(scan, (x, *matrices), grad_outputs)[1]
+            # One block, which the allocator reuses, where eight would be faulted in at each call.
+            grads = x.new_empty(8, *matrices[0].shape).unbind()
+            return context.kernels.backward(*inputs, *_dense(grad_outputs), *grads), *grads
+
+        return None, None, None, None, *dispatch(differentiate, x, context.requested)
 
 
 def _dense(tensors: tuple[Tensor, ...]) -> list[Tensor]:

@@ -8,7 +8,7 @@ TINY = 1e-12
 
 
 def scan(
-    x: Tensor, weight: Tensor, delta: Tensor, rule: tuple[Tensor, ...], slots: Tensor, fresh: Tensor
+    slots: Tensor, fresh: Tensor, x: Tensor, weight: Tensor, delta: Tensor, *rule: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """One step at a time, differentiated by autograd."""
     eta, a, b, c, d, e = rule
