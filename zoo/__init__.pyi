@@ -20,6 +20,7 @@ from .contracts.split import Split as Split
 from .contracts.training import Training as Training
 from .errors import ZooError as ZooError
 from .files import cache_folder as cache_folder
+from .files import read_text as read_text
 from .jobs.adapt import Adaptation as Adaptation
 from .jobs.adapt import adapt as adapt
 from .jobs.adapter import Adapter as Adapter

@@ -30,7 +30,18 @@ SourceFolder = Annotated[
 ]
 TargetFolder = Annotated[Path, typer.Option(metavar="DIR", help="The images that it meets now.")]
 Skip = Annotated[
-    bool, typer.Option("--skip-unreadable", help="Leave out truncated or empty images.")
+    bool,
+    typer.Option(
+        "--skip-unreadable", help="Leave out unreadable images, and a table's rows with no class."
+    ),
+]
+ClassFrom = Annotated[
+    str | None,
+    typer.Option(
+        metavar="WHERE",
+        help="If zoo cannot tell where the classes are: a table's column, or the outer or inner "
+        "folders.",
+    ),
 ]
 Weights = Annotated[Path | None, _option("FILE", "Your state dict, checkpoint or safetensors.")]
 Classes = Annotated[
@@ -41,10 +52,30 @@ Size = Annotated[int | None, _option("PIXELS", "The side of its input.")]
 Crop = Annotated[float | None, _option("SHARE", "Its centre crop, such as 0.875.")]
 Mean = Annotated[tuple[float, float, float] | None, _option("R G B", "Of its normalisation.")]
 Std = Annotated[tuple[float, float, float] | None, _option("R G B", "Of its normalisation.")]
+Template = Annotated[
+    str | None, _option("TEXT", "A zero-shot model's prompt. By default 'a photo of a {}.'")
+]
+WeightsKey = Annotated[
+    str | None, _option("KEY", "Which of a checkpoint's sets of weights, such as state_dict_ema.")
+]
+
+
+def file_of(name: str) -> str:
+    """The file that a MODEL reads, if any: `net.py` for `net.py:build`."""
+    file, _, _ = name.rpartition(":")
+    return file if file.endswith(".py") else name
 
 
 def open_model(
-    name: str, weights: Path | None, classes: Path | None, source: Path | None, **preprocessing: Any
+    name: str,
+    weights: Path | None,
+    classes: Path | None,
+    source: Path | None,
+    *,
+    class_from: str | None = None,
+    template: str | None = None,
+    weights_key: str | None = None,
+    **preprocessing: Any,
 ) -> Model:
     """Load a model, and say what was assumed of it."""
     from zoo.data.decode import has_labels

@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from zoo.errors import ZooError
 from zoo.files import writable
-from zoo.terminal import printable
+from zoo.terminal import printable, say
 
 if TYPE_CHECKING:
     from zoo.contracts.model import Model
+
+Native = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="PATH",
+        help="Also write weights that your own class loads: a state dict or, for transformers, "
+        "a folder.",
+    ),
+]
 
 
 class Destination:
     """Checked before the work begins."""
 
-    def __init__(self, out: Path, *inputs: str | Path | None, onnx: bool) -> None:
+    def __init__(
+        self, out: Path, *inputs: str | Path | None, onnx: bool, native: Path | None = None
+    ) -> None:
         from zoo.weights.onnx import require_onnx
 
         if out.suffix.lower() == ".onnx":
@@ -28,13 +41,17 @@ class Destination:
         if onnx:
             require_onnx()
 
-    def write(self, model: Model) -> None:
+    def check(self, model: Model) -> None:
+        """Refuse a model that cannot be written in these forms."""
+
+    def write(self, model: Model, *, quiet: bool = False) -> None:
         """Save the model, and say where."""
         from zoo.weights.file import save
         from zoo.weights.onnx import save_onnx
 
+        show = say if quiet else print
         save(model, self.path)
-        print(printable(f"Model: {self.path}"))
+        show(printable(f"Model: {self.path}"))
         if self.onnx:
             save_onnx(model, self.onnx)
-            print(printable(f"ONNX:  {self.onnx}"))
+            show(printable(f"ONNX:  {self.onnx}"))
