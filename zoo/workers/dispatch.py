@@ -11,10 +11,10 @@ from zoo.files import cache_folder
 from zoo.planner import Cell
 from zoo.progress import Task, note
 from zoo.store import RunFolder
-from zoo.workers.errand import Errand
+from zoo.workers.worker_task import WorkerTask
 from zoo.workers.pool import Job, Pool
 
-ERRANDS_PER_WORKER = 4
+TASKS_PER_WORKER = 4
 ATTEMPTS = 2
 """A cell fails once this many workers have died at it."""
 SECONDS_BETWEEN_LOOKS = 0.1
@@ -22,7 +22,7 @@ SECONDS_BETWEEN_LOOKS = 0.1
 
 def dispatch(cells: list[Cell], folder: RunFolder, pool: Pool) -> None:
     """Train each model once, after the one it starts from, and then compute the cells."""
-    blank = Errand(folder.path.resolve(), cache_folder().resolve(), ())
+    blank = WorkerTask(folder.path.resolve(), cache_folder().resolve(), ())
     for cell in cells:
         folder.forget_failure(cell.key)
     for depth in range(max((len(cell.model.phases) for cell in cells), default=0)):
@@ -30,12 +30,10 @@ def dispatch(cells: list[Cell], folder: RunFolder, pool: Pool) -> None:
         for cell in _open(cells, folder):
             if depth < len(cell.model.phases):
                 waiting.setdefault(cell.model.after(depth + 1).key, []).append(cell.key)
-        errands = [
-            replace(blank, cells=tuple(keys), model=model) for model, keys in waiting.items()
-        ]
-        _run_all(errands, folder, pool, f"Preparing models, {pool.size} at a time")
-    errands = [replace(blank, cells=keys) for keys in _shares(_open(cells, folder), pool.size)]
-    _run_all(errands, folder, pool, f"Running {len(cells)} cells on {pool.size} workers")
+        tasks = [replace(blank, cells=tuple(keys), model=model) for model, keys in waiting.items()]
+        _run_all(tasks, folder, pool, f"Preparing models, {pool.size} at a time")
+    tasks = [replace(blank, cells=keys) for keys in _shares(_open(cells, folder), pool.size)]
+    _run_all(tasks, folder, pool, f"Running {len(cells)} cells on {pool.size} workers")
 
 
 def _open(cells: list[Cell], folder: RunFolder) -> list[Cell]:
@@ -51,43 +49,43 @@ def _shares(cells: list[Cell], workers: int) -> Iterator[tuple[str, ...]]:
             if len(share) == fair:
                 yield tuple(share)
                 share.clear()
-        if len(share) * ERRANDS_PER_WORKER >= fair:
+        if len(share) * TASKS_PER_WORKER >= fair:
             yield tuple(share)
             share.clear()
     if share:
         yield tuple(share)
 
 
-def _run_all(errands: Iterable[Errand], folder: RunFolder, pool: Pool, title: str) -> None:
-    queue, running, deaths = deque(errands), dict[Errand, Job](), Counter[str]()
-    with Task(title, len(queue)) as task:
+def _run_all(tasks: Iterable[WorkerTask], folder: RunFolder, pool: Pool, title: str) -> None:
+    queue, running, deaths = deque(tasks), dict[WorkerTask, Job](), Counter[str]()
+    with Task(title, len(queue)) as bar:
         while queue or running:
             while queue and len(running) < pool.size:
-                errand = queue.popleft()
-                running[errand] = pool.submit(errand)
+                task = queue.popleft()
+                running[task] = pool.submit(task)
             time.sleep(SECONDS_BETWEEN_LOOKS)
-            for errand in [errand for errand, job in running.items() if job.done()]:
+            for task in [task for task, job in running.items() if job.done()]:
                 try:
-                    running.pop(errand).result()
+                    running.pop(task).result()
                 except pool.deaths as death:
-                    if rest := _after_death(errand, death, deaths, folder):
-                        queue.appendleft(replace(errand, cells=rest))
+                    if rest := _after_death(task, death, deaths, folder):
+                        queue.appendleft(replace(task, cells=rest))
                         continue
-                task.advance()
+                bar.advance()
 
 
 def _after_death(
-    errand: Errand, death: Exception, deaths: Counter[str], folder: RunFolder
+    task: WorkerTask, death: Exception, deaths: Counter[str], folder: RunFolder
 ) -> tuple[str, ...]:
     """The cells to try again. The one in hand is the first with neither result nor failure."""
-    rest = tuple(k for k in errand.cells if folder.result(k) is None and folder.failure(k) is None)
+    rest = tuple(k for k in task.cells if folder.result(k) is None and folder.failure(k) is None)
     if not rest:
         return ()
     note("A worker died. Its finished cells are kept.")
     deaths[rest[0]] += 1
     if deaths[rest[0]] < ATTEMPTS:
         return rest
-    lost = rest if errand.model else rest[:1]
+    lost = rest if task.model else rest[:1]
     for key in lost:
         message = f"Its worker died {ATTEMPTS} times, perhaps for lack of memory or time."
         folder.save_failure(key, message, str(death))

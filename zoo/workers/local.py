@@ -11,7 +11,7 @@ from threading import Thread
 
 import torch
 
-from zoo.workers.errand import Errand
+from zoo.workers.worker_task import WorkerTask
 
 
 class LocalPool:
@@ -26,13 +26,13 @@ class LocalPool:
         self._workers = [self._started() for _ in devices]
         self._jobs: dict[int, Future[None]] = {}
 
-    def submit(self, errand: Errand) -> Future[None]:
+    def submit(self, task: WorkerTask) -> Future[None]:
         free = next(n for n in range(self.size) if n not in self._jobs or self._jobs[n].done())
         try:
-            self._jobs[free] = self._workers[free].submit(errand, self.devices[free])
+            self._jobs[free] = self._workers[free].submit(task, self.devices[free])
         except BrokenProcessPool:
             self._workers[free] = self._started()
-            self._jobs[free] = self._workers[free].submit(errand, self.devices[free])
+            self._jobs[free] = self._workers[free].submit(task, self.devices[free])
         return self._jobs[free]
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ import ray
 from ray import exceptions
 
 from zoo.errors import ZooError
-from zoo.workers.errand import Errand
+from zoo.workers.worker_task import WorkerTask
 
 
 class RayPool:
@@ -40,7 +40,7 @@ class RayPool:
         on_gpu = device != "cpu" and "GPU" in present
         options = {"num_cpus": 1, "num_gpus": int(on_gpu), **resources, "max_retries": 0}
         try:
-            self._task = ray.remote(**options)(_run)
+            self._remote = ray.remote(**options)(_run)
         except (ValueError, TypeError, AssertionError) as error:
             raise ZooError(f"Ray does not take this --resource: {error}") from error
         needs = {kind: options[f"num_{kind.lower()}s"] for kind in ("CPU", "GPU")}
@@ -52,8 +52,8 @@ class RayPool:
         self.size = jobs or room
         self._running: list[Any] = []
 
-    def submit(self, errand: Errand) -> Future[None]:
-        self._running.append(self._task.remote(errand, self._device))
+    def submit(self, task: WorkerTask) -> Future[None]:
+        self._running.append(self._remote.remote(task, self._device))
         return self._running[-1].future()
 
     def close(self) -> None:
@@ -70,5 +70,5 @@ def _knock(address: str) -> None:
         socket.create_connection((place.hostname, place.port), timeout=10).close()
 
 
-def _run(errand: Errand, device: str | None) -> None:
-    errand(device)
+def _run(task: WorkerTask, device: str | None) -> None:
+    task(device)

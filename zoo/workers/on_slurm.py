@@ -9,7 +9,7 @@ import submitit
 from submitit.core.utils import UncompletedJobError
 
 from zoo.errors import ZooError
-from zoo.workers.errand import Errand
+from zoo.workers.worker_task import WorkerTask
 from zoo.workers.pool import Job
 
 JOBS, MINUTES = 8, 240
@@ -39,8 +39,8 @@ class SlurmPool:
         self.size, self._device = jobs or JOBS, device
         self._jobs: list[Any] = []
 
-    def submit(self, errand: Errand) -> Job:
-        self._jobs.append(self._executor.submit(_run, errand, self._device))
+    def submit(self, task: WorkerTask) -> Job:
+        self._jobs.append(self._executor.submit(_run, task, self._device))
         return _Answer(self._jobs[-1])
 
     def close(self) -> None:
@@ -50,7 +50,7 @@ class SlurmPool:
 
 
 class _Answer:
-    """submitit reports an errand's own error as it does a death, so that comes as a value."""
+    """submitit reports a task's own error as it does a death, so that comes as a value."""
 
     def __init__(self, job: Any) -> None:
         self.job = job
@@ -63,9 +63,9 @@ class _Answer:
             raise error
 
 
-def _run(errand: Errand, device: str | None) -> Exception | None:
+def _run(task: WorkerTask, device: str | None) -> Exception | None:
     try:
-        errand(device)
+        task(device)
     except (ZooError, OSError) as error:
         return error
     return None

@@ -1,12 +1,12 @@
-"""What the dispatcher needs of anything that runs errands."""
+"""What the dispatcher needs of anything that runs tasks."""
 
 from typing import Protocol
 
-from zoo.workers.errand import Errand
+from zoo.workers.worker_task import WorkerTask
 
 
 class Job(Protocol):
-    """An errand under way."""
+    """A task under way."""
 
     def done(self) -> bool: ...
 
@@ -14,13 +14,13 @@ class Job(Protocol):
 
 
 class Pool(Protocol):
-    """Runs up to `size` errands at once."""
+    """Runs up to `size` tasks at once."""
 
     size: int
     deaths: tuple[type[Exception], ...]
     """What `Job.result` raises when its worker is gone."""
 
-    def submit(self, errand: Errand) -> Job: ...
+    def submit(self, task: WorkerTask) -> Job: ...
 
     def close(self) -> None:
         """Stop whatever still runs."""

@@ -14,7 +14,7 @@ from zoo.store import RunFolder
 
 
 @dataclass(frozen=True)
-class Errand:
+class WorkerTask:
     """Train one model, or else compute some cells."""
 
     out: Path
