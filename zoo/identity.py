@@ -26,13 +26,41 @@ def seed_from(*parts: object) -> int:
 
 @cache
 def code_version(kind: type) -> str:
-    """A hash of a plugin's code. Comments and layout do not count."""
+    """A hash of a plugin's code. Comments, docstrings and layout do not count."""
     homes = {base.__module__ for base in kind.__mro__ if issubclass(base, Component)}
     modules = {
         module for home in homes if not home.startswith("zoo.") for module in with_imports(home)
     }
-    trees = [ast.dump(tree) for module in sorted(modules) if (tree := syntax(module))]
-    return digest(CORE_REVISION, trees)
+    # Sorted by content, because the module name of a plugin file depends on its path.
+    hashes = sorted(_tree_digest(tree) for module in modules if (tree := syntax(module)))
+    return digest(CORE_REVISION, hashes)
+
+
+@cache
+def _tree_digest(tree: ast.Module) -> str:
+    return digest(_canonical(tree))
+
+
+def _canonical(node: object) -> object:
+    """A syntax tree as JSON-like values, which unlike `ast.dump` are the same in every Python.
+
+    Empty fields are left out, because new versions add some: 3.12 added `type_params`.
+    """
+    if isinstance(node, ast.JoinedStr):  # Some versions pad an f-string with empty parts.
+        parts = [p for p in node.values if not (isinstance(p, ast.Constant) and p.value == "")]
+        return ["JoinedStr", _canonical(parts)]
+    if isinstance(node, ast.AST):
+        children = {name: _canonical(child) for name, child in ast.iter_fields(node)}
+        return [type(node).__name__, {k: v for k, v in children.items() if v not in (None, [])}]
+    if isinstance(node, list):
+        return [_canonical(child) for child in node if not _does_nothing(child)]
+    return None if node is None else ascii(node)
+
+
+def _does_nothing(node: object) -> bool:
+    """Whether it is a docstring, of an option too, or the `pass` that stands in for one."""
+    is_bare_constant = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return is_bare_constant or isinstance(node, ast.Pass)
 
 
 def identity(value: object, *, code: bool = True) -> object:
