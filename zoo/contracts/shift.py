@@ -30,6 +30,15 @@ class Shift(Component, ABC):
         """How many of its images arrive at once, if not the recipe's `batch_size`."""
         return None
 
+    @property
+    def continual(self) -> bool:
+        """Whether several shifts follow each other in it. Reports keep such streams apart."""
+        return False
+
+    def applies_to(self, holdout: Holdout) -> bool:
+        """False leaves out its cells under this holdout: one that trains on its domain, say."""
+        return True
+
     @abstractmethod
     def apply(self, split: Split, rng: np.random.Generator) -> Split:
         """The shifted split. `split` arrives in random order; draw only from `rng`."""

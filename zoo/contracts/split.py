@@ -21,6 +21,8 @@ class Split:
     _images: Images
     reserved: Split | None = None
     """The images of the same part that were kept from training, such as unseen classes."""
+    _training: np.ndarray | None = None
+    """The `ids` of the training images. None stands for this split's own."""
 
     def __len__(self) -> int:
         return len(self._images)
@@ -31,6 +33,11 @@ class Split:
         return self._data.classes
 
     @property
+    def ids(self) -> np.ndarray:
+        """Every image's position in the dataset."""
+        return self._images.index.copy()
+
+    @property
     def labels(self) -> dict[str, np.ndarray]:
         """For each head, every image's index into `classes`."""
         return {head: column[self._images.index] for head, column in self._data.labels.items()}
@@ -39,6 +46,11 @@ class Split:
     def tags(self) -> dict[str, np.ndarray]:
         """The dataset's other columns, such as `domain`."""
         return {name: column[self._images.index] for name, column in self._data.tags.items()}
+
+    def seen_in_training(self, column: str) -> np.ndarray:
+        """The distinct values that the training images have, of a head or else of a tag."""
+        values = {**self._data.tags, **self._data.labels}[column]
+        return np.unique(values[self.ids if self._training is None else self._training])
 
     def take(self, positions: np.ndarray) -> Split:
         """The images at these positions in this order, or those where a mask is true."""
@@ -52,7 +64,7 @@ class Split:
         """
         images = self._images.altered(alter, int(rng.integers(2**62)))
         reserved = self.reserved.alter(alter, rng) if self.reserved else None
-        return Split(self._data, images, reserved)
+        return replace(self, _images=images, reserved=reserved)
 
     @staticmethod
     def join(parts: Sequence[Split]) -> Split:

@@ -1,6 +1,6 @@
 """Divide the data by a holdout, and draw streams and support sets from its parts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,8 +32,10 @@ def divide(data: Collection, pixels: Pixels, holdout: Holdout) -> Parts:
     if partition.reserved is not None:
         reserved[partition.reserved] = True
 
-    def split(index: np.ndarray, spare: Split | None = None) -> Split:
-        return Split(data, Images.plain(pixels, index), spare)
+    training = parts["train"][~reserved[parts["train"]]]
+
+    def split(index: np.ndarray, its_reserved: Split | None = None) -> Split:
+        return Split(data, Images.plain(pixels, index), its_reserved, training)
 
     for name, index in parts.items():
         if len(index) == 0 or reserved[index].all():
@@ -45,14 +47,14 @@ def shuffled(split: Split, rng: np.random.Generator) -> Split:
     """The split in random order, and its reserved images too."""
     order = rng.permutation(len(split))
     reserved = shuffled(split.reserved, rng) if split.reserved else None
-    return Split(split._data, split._images.take(order), reserved)
+    return replace(split.take(order), reserved=reserved)
 
 
 def at_most(split: Split, count: int) -> Split:
     """A fixed sample of the split, and one of its reserved images."""
     kept = np.sort(np.random.default_rng(0).permutation(len(split))[:count])
     reserved = at_most(split.reserved, count) if split.reserved else None
-    return Split(split._data, split._images.take(kept), reserved)
+    return replace(split.take(kept), reserved=reserved)
 
 
 def draw(split: Split, shift: Shift | None, *seed: object) -> Split:
@@ -66,13 +68,24 @@ def draw(split: Split, shift: Shift | None, *seed: object) -> Split:
     return split
 
 
+def draw_for_training(split: Split, order: Shift | None, *seed: object) -> Split:
+    """As `draw`, but refuses an order that brings in the images that training must never get."""
+    drawn = draw(split, order, *seed)
+    if not np.isin(drawn.ids, split.ids).all():
+        raise ZooError(
+            "Its order brings in images that are kept from training, as `domain` and "
+            "`new_classes` do. Train on an ordering or a corruption."
+        )
+    return drawn
+
+
 def support_set(pool: Split, shots: int, *seed: object) -> Split:
     """`shots` images of each class in the pool. Fewer shots give a subset of more."""
-    _, once = np.unique(pool._images.index, return_index=True)
+    _, once = np.unique(pool.ids, return_index=True)
     rng = np.random.default_rng(seed_from(*seed))
     if len(once) < len(pool):  # A stream that repeats its images: pick each from any pass.
         order = rng.permutation(len(pool))
-        once = order[np.unique(pool._images.index[order], return_index=True)[1]]
+        once = order[np.unique(pool.ids[order], return_index=True)[1]]
     order = rng.permutation(once)
     labels = pool.labels["class"][order]
     present, counts = np.unique(labels, return_counts=True)

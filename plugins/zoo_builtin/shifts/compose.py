@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from zoo import Shift, Split
+from zoo import Holdout, Shift, Split
+from zoo_builtin.shifts.stream import Stream
 
 
 class Compose(Shift):
@@ -25,7 +26,23 @@ class Compose(Shift):
     def batch_size(self) -> int | None:
         return min(filter(None, (shift.batch_size for shift in self.shifts)), default=None)
 
+    @property
+    def continual(self) -> bool:
+        return any(shift.continual for shift in self.shifts)
+
+    def applies_to(self, holdout: Holdout) -> bool:
+        return all(shift.applies_to(holdout) for shift in self.shifts)
+
     def apply(self, split: Split, rng: np.random.Generator) -> Split:
+        return self.extend(Stream(split), rng).split
+
+    def extend(self, stream: Stream, rng: np.random.Generator) -> Stream:
+        """`apply`, for a stream that an enclosing shift may have ordered or divided."""
         for shift in self.shifts:
-            split = shift.apply(split, rng)
-        return split
+            stream = apply_shift(shift, stream, rng)
+        return stream
+
+
+def apply_shift(shift: Shift, stream: Stream, rng: np.random.Generator) -> Stream:
+    """The stream after any shift."""
+    return shift.extend(stream, rng) if isinstance(shift, Compose) else stream.shifted(shift, rng)

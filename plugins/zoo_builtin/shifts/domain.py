@@ -1,35 +1,81 @@
 """Shifted images that come with the dataset."""
 
-from dataclasses import replace
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 
-from zoo import Shift, Split, ZooError
+from zoo import Holdout, Shift, Split, ZooError
+from zoo_builtin.shifts.leave_domain_out import LeaveDomainOut, domains_of
+
+USE_A_HOLDOUT = "To keep a domain from training, use the holdout leave_domain_out or single_domain."
 
 
 class Domain(Shift):
-    """One of the dataset's own domains, in the classes that training saw."""
+    """One of the dataset's own domains that training did not get, in the classes that it saw."""
 
     folder: str | None = None
-    """The domain's name. By default, whichever training did not get."""
+    """The domain's name. By default, all that training did not get, mixed."""
 
     @property
     def level(self) -> Literal["low"]:
         return "low"
 
-    def for_smoke(self) -> Self:
-        return replace(self, folder=None)  # The embedded data has no domains.
+    def applies_to(self, holdout: Holdout) -> bool:
+        if self.folder is None or not isinstance(holdout, LeaveDomainOut) or holdout.domain is None:
+            return True
+        return bool(holdout.held_out(np.array(self.folder.lower() == holdout.domain.lower())))
+
+    def for_smoke(self) -> "Domain":
+        return _SmokeDomain()
 
     def apply(self, split: Split, rng: np.random.Generator) -> Split:
-        if self.folder is None:
-            spare = split.reserved or split
-            return spare.take(np.isin(spare.labels["class"], split.labels["class"])) or split
-        if "domain" not in split.tags:
-            raise ZooError("The dataset has no domains.")
-        everything = Split.join([split, split.reserved]) if split.reserved else split
-        own = everything.tags["domain"] == self.folder.lower()
-        if not own.any():
-            choices = ", ".join(np.unique(everything.tags["domain"]))
-            raise ZooError(f"There is no domain '{self.folder}'. Choose from: {choices}.")
-        return everything.take(own & np.isin(everything.labels["class"], split.labels["class"]))
+        if split.reserved and np.isin(split.ids, split.reserved.ids).any():
+            raise ZooError(
+                "An earlier shift has already brought in reserved images. To have several "
+                "domains in one stream, put them in a `sequence` or in `mixed`."
+            )
+        if self.folder is not None:
+            return _named_domain(split, self.folder.lower())
+        if held_out := _held_out_domains(split):
+            return held_out
+        raise ZooError(f"There are no images of a domain that training lacked. {USE_A_HOLDOUT}")
+
+
+class _SmokeDomain(Domain):
+    """The embedded data has no domains, so unless a holdout makes some, its clean images do."""
+
+    def apply(self, split: Split, rng: np.random.Generator) -> Split:
+        return _held_out_domains(split) or split
+
+
+def _held_out_domains(split: Split) -> Split | None:
+    classes, reserved = split.seen_in_training("class"), split.reserved
+    if reserved and (held_out := reserved.take(np.isin(reserved.labels["class"], classes))):
+        return held_out
+    if "domain" not in split.tags:
+        return None
+    # A published test part may have domains of its own, which no holdout had to reserve.
+    is_new = ~np.isin(split.tags["domain"], split.seen_in_training("domain"))
+    return split.take(is_new & np.isin(split.labels["class"], classes))
+
+
+def _named_domain(split: Split, name: str) -> Split:
+    everything = Split.join([split, split.reserved]) if split.reserved else split
+    domains = domains_of(everything)
+    if "domain" in split.tags:
+        trained = split.seen_in_training("domain")
+    else:
+        trained = np.char.lower(split.classes["attribute"])[split.seen_in_training("attribute")]
+    if name in trained:
+        raise ZooError(
+            f"Training got the domain '{name}', so it is no shift: `iid` gives such images. "
+            f"{USE_A_HOLDOUT}"
+        )
+    if name not in domains:
+        others = ", ".join(np.setdiff1d(domains, trained))
+        raise ZooError(
+            f"There is no domain '{name}' among these images. "
+            + (f"Choose from: {others}." if others else "They have none that training lacked.")
+        )
+    is_seen = np.isin(everything.labels["class"], split.seen_in_training("class"))
+    return everything.take((domains == name) & is_seen)

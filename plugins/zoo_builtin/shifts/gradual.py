@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from zoo import Shift, Split, ZooError
+from zoo import Shift, ZooError
 from zoo_builtin.shifts.sequence import Sequence
+from zoo_builtin.shifts.stream import Stream
 
 SEVERITIES = (1, 2, 3, 4, 5, 4, 3, 2, 1)
 
@@ -25,7 +26,7 @@ class Gradual(Sequence):
         if not all("severity" in (field.name for field in fields(s)) for s in self.shifts):
             raise ZooError("Each of its shifts must have a `severity`, as fog and snow do.")
 
-    def apply(self, split: Split, rng: np.random.Generator) -> Split:
+    def extend(self, stream: Stream, rng: np.random.Generator) -> Stream:
         shifts: tuple[Any, ...] = self.shifts
         steps = tuple(replace(shift, severity=level) for shift in shifts for level in SEVERITIES)
-        return Sequence(shifts=steps, images=self.images, passes=self.passes).apply(split, rng)
+        return Sequence(shifts=steps, images=self.images, passes=self.passes).extend(stream, rng)

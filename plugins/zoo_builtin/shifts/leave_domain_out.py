@@ -6,10 +6,10 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field
 
-from zoo import Collection, Holdout, Partition, ZooError
+from zoo import Collection, Holdout, Partition, Split, ZooError
 
-HELD = 0.1
-"""The share of the other domains for validation, and again for testing."""
+SOURCE_SHARE = 0.1
+"""The share of the source domains for validation, and again for testing."""
 
 
 class LeaveDomainOut(Holdout):
@@ -24,27 +24,37 @@ class LeaveDomainOut(Holdout):
         return replace(self, domain=None)
 
     def held_out(self, in_domain: np.ndarray) -> np.ndarray:
-        """Which images training never gets, given which are in `domain`."""
+        """Which domains training never gets, given which of them is `domain`."""
         return in_domain
 
+    def strata(self, domain_numbers: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+        """Numbers for the groups of domains, in each of which every class is divided by itself."""
+        return held_out
+
     def divide(self, data: Collection, rng: np.random.Generator) -> Partition:
-        if "domain" in data.tags:
-            domains = data.tags["domain"]
-        elif "attribute" in data.labels:
-            domains = np.char.lower(data.classes["attribute"])[data.labels["attribute"]]
-        else:
-            raise ZooError("The dataset has no domains. Use domain_folders, say.")
-        names = np.unique(domains).tolist()
+        names, domain_numbers = np.unique(domains_of(data), return_inverse=True)
         wanted = (self.domain or names[-1]).lower()
         if wanted not in names:
             raise ZooError(f"There is no domain '{self.domain}'. Choose from: {', '.join(names)}.")
-        left_out, place = self.held_out(domains == wanted), np.empty(len(data))
-        groups = 2 * data.labels["class"] + left_out
+        if len(names) == 1:
+            raise ZooError(f"The dataset has only the domain '{wanted}'.")
+        held_out = self.held_out(names == wanted)[domain_numbers]
+        groups = len(names) * data.labels["class"] + self.strata(domain_numbers, held_out)
+        quantile = np.empty(len(data))  # Each image's rank in its shuffled group, from 0 to 1.
         for group in np.unique(groups):
             members = rng.permutation(np.flatnonzero(groups == group))
-            place[members] = (np.arange(len(members)) + 0.5) / len(members)
-        tests = np.where(left_out, self.test, HELD)
-        validations = tests + np.where(left_out, (1 - self.test) / 2, HELD)
-        part = (place < validations).astype(int) + (place < tests)
+            quantile[members] = (np.arange(len(members)) + 0.5) / len(members)
+        test_end = np.where(held_out, self.test, SOURCE_SHARE)
+        validation_end = test_end + np.where(held_out, (1 - self.test) / 2, SOURCE_SHARE)
+        part = (quantile < validation_end).astype(int) + (quantile < test_end)
         train, validation, test = (np.flatnonzero(part == number) for number in range(3))
-        return Partition(train, validation, test, np.flatnonzero(left_out))
+        return Partition(train, validation, test, np.flatnonzero(held_out))
+
+
+def domains_of(images: Collection | Split) -> np.ndarray:
+    """Each image's domain, in lower case: its `domain` tag, or else its attribute."""
+    if "domain" in images.tags:
+        return images.tags["domain"]
+    if "attribute" in images.labels:
+        return np.char.lower(images.classes["attribute"])[images.labels["attribute"]]
+    raise ZooError("The dataset has no domains. Use domain_folders, say.")

@@ -19,15 +19,18 @@ class NewClasses(Shift):
         return "high"
 
     def apply(self, split: Split, rng: np.random.Generator) -> Split:
-        spare = split.reserved
-        if spare and "domain" in spare.tags:
-            spare = spare.take(np.isin(spare.tags["domain"], split.tags["domain"]))
-        held = set(spare.labels["class"].tolist() if spare else ()) - set(
-            split.labels["class"].tolist()
-        )
-        if spare is None or not held:
-            raise ZooError("No class is held out. Use the holdout unseen_classes.")
-        if wrong := set(self.classes) - held:
-            choices = ", ".join(map(str, sorted(held)))
+        reserved = split.reserved
+        if reserved and "domain" in reserved.tags:
+            reserved = reserved.take(np.isin(reserved.tags["domain"], split.tags["domain"]))
+        present = reserved.labels["class"] if reserved else np.empty(0, int)
+        held_out = np.setdiff1d(present, split.seen_in_training("class")).tolist()
+        if reserved is None or not held_out:
+            raise ZooError(
+                "No class is held out. Use the holdout unseen_classes, and `new_classes` once."
+            )
+        if np.isin(split.labels["class"], held_out).any():
+            raise ZooError("An earlier shift has already brought in the new classes.")
+        if wrong := set(self.classes) - set(held_out):
+            choices = ", ".join(map(str, held_out))
             raise ZooError(f"Class {min(wrong)} is not held out. Choose from: {choices}.")
-        return spare.take(np.isin(spare.labels["class"], list(self.classes or held)))
+        return reserved.take(np.isin(present, self.classes or held_out))

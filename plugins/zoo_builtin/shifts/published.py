@@ -16,14 +16,16 @@ class Published(Holdout):
             part, order = data.tags["part"].astype(object), np.arange(len(data))
         else:  # Such data is sorted, by attribute say, so its last sixth would be a shift.
             part, order = np.full(len(data), "train", object), rng.permutation(len(data))
+        # A part that has only shifted images still needs clean ones.
+        is_clean = np.ones(len(data), bool) if data.reserved is None else ~data.reserved
         for name in ("test", "validation"):
-            if name in part:
+            if name in part[is_clean]:
                 continue
             training = order[part[order] == "train"]
             for label in np.unique(data.labels["class"]):
                 own = training[data.labels["class"][training] == label]
                 part[own[len(own) - len(own) // SHARE :]] = name
-            if name not in part:
+            if name not in part[is_clean]:
                 raise ZooError(f"No class has the {SHARE} images that a {name} part needs.")
         return Partition(
             *(np.flatnonzero(part == name) for name in ("train", "validation", "test"))

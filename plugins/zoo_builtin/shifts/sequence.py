@@ -1,12 +1,15 @@
 """Several shifts in turn."""
 
+from collections.abc import Iterable
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
-from zoo import Shift, Split
-from zoo_builtin.shifts.compose import Compose
+from zoo import Shift, Split, ZooError
+from zoo_builtin.shifts.compose import Compose, apply_shift
+from zoo_builtin.shifts.stream import Stream
 
 
 class Sequence(Compose):
@@ -19,14 +22,73 @@ class Sequence(Compose):
     passes: Annotated[int, Field(ge=1, le=1000)] = 1
     """The whole sequence comes this many times, each in a new order."""
 
-    def apply(self, split: Split, rng: np.random.Generator) -> Split:
-        orders = (split.take(rng.permutation(len(split))) for _ in range(self.passes - 1))
-        return Split.join([self._once(ordered, rng) for ordered in (split, *orders)])
+    @property
+    def continual(self) -> bool:
+        return True
 
-    def _once(self, split: Split, rng: np.random.Generator) -> Split:
-        parts = [split] * len(self.shifts)
-        if self.images == "divided":
-            shares = np.array_split(np.arange(len(split)), len(self.shifts))
-            parts = [split.take(share) for share in shares]
-        pairs = zip(self.shifts, parts, strict=True)
-        return Split.join([shift.apply(part, rng) for shift, part in pairs])
+    def extend(self, stream: Stream, rng: np.random.Generator) -> Stream:
+        return stream.then(self._concatenate, rng)
+
+    def _concatenate(self, stream: Stream, rng: np.random.Generator) -> Stream:
+        require_one_batch_size(self.shifts)
+        # A later pass is shuffled before any ordering, so classes in blocks come in new blocks.
+        passes = [stream, *(stream.before_ordering(_shuffle, rng) for _ in range(self.passes - 1))]
+        segments: list[Stream] = []
+        for one_pass in passes:
+            if self.images == "divided":
+                segments += apply_to_shares(self.shifts, one_pass, rng)
+            else:
+                segments += [apply_shift(shift, one_pass, rng) for shift in self.shifts]
+        ordered = len(segments) > 1 or segments[0].ordered
+        return Stream(Split.join([segment.split for segment in segments]), ordered)
+
+
+def apply_to_shares(
+    shifts: tuple[Shift, ...], stream: Stream, rng: np.random.Generator
+) -> list[Stream]:
+    """Each shift on the next equal share of the stream's images, or of those that it brings in."""
+    if len(shifts) == 1:
+        return [apply_shift(shifts[0], stream, rng)]
+    segments, brought_in = [], np.empty(0, int)
+    for number, shift in enumerate(shifts):
+        share = stream.then(partial(_take_share, stream, number, len(shifts)), rng)
+        segment = apply_shift(shift, share, rng)
+        # Shares of two sets that overlap, such as two lists of new classes, may meet at their ends.
+        split = segment.split.take(~np.isin(segment.split.ids, brought_in))
+        brought_in = np.union1d(brought_in, np.setdiff1d(split.ids, stream.split.ids))
+        segments.append(Stream(split, segment.ordered))
+    require_images(segments)
+    return segments
+
+
+def require_one_batch_size(shifts: Iterable[Shift]) -> None:
+    """Refuse segments that differ in their batch size, of which a stream has one."""
+    if len({shift.batch_size for shift in shifts}) > 1:
+        raise ZooError(
+            "A stream has one batch size, so `batches` cannot hold for a part of it. "
+            "Compose it with the whole stream."
+        )
+
+
+def require_images(shares: list[Stream]) -> None:
+    """Refuse a division that leaves a shift out."""
+    if not all(share.split for share in shares):
+        raise ZooError(f"There are too few images to give each of {len(shares)} shifts a share.")
+
+
+def _take_share(
+    whole: Stream, number: int, count: int, stream: Stream, rng: np.random.Generator
+) -> Stream:
+    """One of `count` consecutive shares of `whole`, or of the images brought in for it."""
+    if stream.ordered and stream is not whole:
+        # The shares would come from different orderings, and add up to none.
+        raise ZooError(
+            "An ordered stream cannot be divided among shifts that bring in other images or "
+            "order it anew. Put the ordering inside each of them: compose: [domain, class_shift]."
+        )
+    share = np.array_split(np.arange(len(stream.split)), count)[number]
+    return Stream(stream.split.take(share), stream.ordered)
+
+
+def _shuffle(stream: Stream, rng: np.random.Generator) -> Stream:
+    return Stream(stream.split.take(rng.permutation(len(stream.split))))

@@ -1,6 +1,9 @@
 """The holdout of single-source domain generalisation."""
 
+from typing import Annotated
+
 import numpy as np
+from pydantic import Field
 
 from zoo_builtin.shifts.leave_domain_out import LeaveDomainOut
 
@@ -10,6 +13,11 @@ class SingleDomain(LeaveDomainOut):
 
     domain: str | None = None
     """The one to train on. By default, the last by name."""
+    test: Annotated[float, Field(gt=0, le=1)] = 0.8
+    """Each other domain's share for testing. The rest is for support sets and oracles."""
 
     def held_out(self, in_domain: np.ndarray) -> np.ndarray:
         return ~in_domain
+
+    def strata(self, domain_numbers: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+        return domain_numbers
