@@ -3,6 +3,7 @@
 import ast
 import inspect
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cache
 from importlib.metadata import EntryPoint, distributions, version
 
@@ -15,11 +16,12 @@ KINDS = ("backbone", "dataset", "shift", "method", "monitor", "loader")
 
 @dataclass(frozen=True)
 class Entry:
-    """A component that some installed package offers."""
+    """A component that an installed package, or a plugin file, offers."""
 
     kind: str
     name: str
     package: str
+    """The distribution's name, or the file's."""
     point: EntryPoint
 
     @property
@@ -67,6 +69,10 @@ class Entry:
         return (inspect.getdoc(self.load()) or "").partition("\n")[0]
 
 
+from_files: list[Entry] = []
+"""The components of the files that `plugin_files` has registered."""
+
+
 @cache
 def offered() -> tuple[Entry, ...]:
     """What every installed package offers zoo, recipes included, by name."""
@@ -84,8 +90,8 @@ def offered() -> tuple[Entry, ...]:
 
 
 def entries() -> list[Entry]:
-    """Every installed component, by kind and name."""
-    return [entry for kind in KINDS for entry in offered() if entry.kind == kind]
+    """Every component, by kind: the installed ones by name, then those of plugin files."""
+    return [entry for kind in KINDS for entry in (*offered(), *from_files) if entry.kind == kind]
 
 
 def matching(name: str, kind: str | None = None) -> list[Entry]:
@@ -111,4 +117,7 @@ def find(kind: str, name: str) -> Entry:
     if other := matching(name):
         raise ZooError(f"'{name}' is a {other[0].kind}, not a {kind}.")
     known = [entry.name for entry in entries() if entry.kind == kind]
-    raise ZooError(f"There is no {kind} '{name}'. {suggestion(name, known)}")
+    advice = suggestion(name, known)
+    if not from_files and not get_close_matches(name.lower(), known):
+        advice += " For one of your own, give --plugin FILE.py."
+    raise ZooError(f"There is no {kind} '{name}'. {advice}")

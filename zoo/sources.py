@@ -5,6 +5,9 @@ from functools import cache
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
+FILE_PREFIX = "zoo_plugin_file_"
+"""Begins the module name of a plugin that is a file, not a package."""
+
 _find_spec = cache(find_spec)
 
 
@@ -55,15 +58,31 @@ def _imports(module: str) -> set[str]:
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             base = resolve_name("." * node.level + (node.module or ""), package)
             names.update([base, *(f"{base}.{alias.name}" for alias in node.names)])
-    top = module.partition(".")[0]
-    return {name for name in names if name.partition(".")[0] == top and _locate(name)}
+    return names
+
+
+def _is_own(imported: str, plugin: str) -> bool:
+    """Whether a module is in the plugin's package or, if the plugin is a file, beside it."""
+    top = imported.partition(".")[0]
+    if not plugin.startswith(FILE_PREFIX):
+        return top == plugin.partition(".")[0] and _locate(imported) is not None
+    home, path = _locate(plugin), _locate(imported)
+    if home is None or path is None or top == "zoo":
+        return False
+    return path == home.with_name(f"{top}.py") or path.is_relative_to(home.with_name(top))
 
 
 def with_imports(module: str) -> list[str]:
-    """The module and every module of its own package that it imports, however indirectly."""
+    """The module and all of its own code that it imports, however indirectly."""
     found, waiting = {module}, [module]
     while waiting:
-        new = _imports(waiting.pop()) - found
+        new = {name for name in _imports(waiting.pop()) - found if _is_own(name, module)}
         found |= new
         waiting.extend(new)
     return sorted(found)
+
+
+def clear_caches() -> None:
+    """Read every file anew from now on."""
+    for cached in (_find_spec, _locate, syntax, _imports):
+        cached.cache_clear()

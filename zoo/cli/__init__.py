@@ -1,6 +1,7 @@
 """The `zoo` command."""
 
 import sys
+import warnings
 from io import TextIOWrapper
 
 from zoo.errors import ZooError
@@ -11,6 +12,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 1 when something failed, and 2 for bad input."""
     if isinstance(sys.stdout, TextIOWrapper):  # Not every pipe's encoding has every character.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Pillow's warning. Decoding has a limit of its own, and names the file.
+    warnings.filterwarnings("ignore", message=r"Image size .* exceeds limit")
     try:
         _dispatch(sys.argv[1:] if arguments is None else arguments)
     except ZooError as error:

@@ -5,6 +5,15 @@ from typing import Annotated
 
 import typer
 
+from zoo.plugin_files import plugin_files
+
+
+def _register_plugins(context: typer.Context, paths: list[Path] | None) -> list[Path] | None:
+    """Register the files' components until the command ends, or a later argument is refused."""
+    context.find_root().with_resource(plugin_files(paths or ()))
+    return paths
+
+
 RecipeName = Annotated[
     str, typer.Argument(metavar="RECIPE", help="A YAML file, or a bundled recipe's name.")
 ]
@@ -14,6 +23,15 @@ Overrides = Annotated[
 ]
 Device = Annotated[
     str | None, typer.Option(help="cuda, cuda:1, mps or cpu. By default the best present.")
+]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--plugin",
+        metavar="FILE.py",
+        callback=_register_plugins,
+        help="Run this file and add its components. Repeat it for more files.",
+    ),
 ]
 Onnx = Annotated[bool, typer.Option("--onnx", help="Also write an ONNX file, beside the first.")]
 ModelOut = Annotated[Path, typer.Option(metavar="PATH", help="The safetensors file to write.")]

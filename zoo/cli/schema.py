@@ -2,8 +2,10 @@
 
 import json
 
+from zoo.cli.arguments import Plugins
 
-def schema() -> None:
+
+def schema(plugins: Plugins = None) -> None:
     """Print the JSON Schema of recipes, for editors."""
     from zoo.recipe.schema import recipe_schema
 

@@ -8,6 +8,7 @@ import typer
 from rich.table import Table
 
 from zoo import registry
+from zoo.cli.arguments import Plugins
 from zoo.errors import ZooError, suggestion
 from zoo.recipe.bundled import bundled, named
 from zoo.terminal import console, printable
@@ -15,6 +16,7 @@ from zoo.terminal import console, printable
 
 def show(
     name: Annotated[str, typer.Argument(help="A component, a bundled recipe, or `train`.")],
+    plugins: Plugins = None,
 ) -> None:
     """Show a component's options, defaults, needs and citation."""
     from zoo.contracts.training import Training

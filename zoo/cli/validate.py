@@ -1,10 +1,10 @@
 """`zoo validate`."""
 
-from zoo.cli.arguments import Overrides, RecipeName
+from zoo.cli.arguments import Overrides, Plugins, RecipeName
 from zoo.terminal import printable
 
 
-def validate(recipe: RecipeName, overrides: Overrides = None) -> None:
+def validate(recipe: RecipeName, overrides: Overrides = None, plugins: Plugins = None) -> None:
     """Check a recipe, without reading its data or any weights."""
     from zoo.jobs.run import checked_plan
 

@@ -7,12 +7,13 @@ from dataclasses import replace
 from itertools import groupby
 from math import ceil
 
+from zoo import plugin_files
 from zoo.files import cache_folder
 from zoo.planner import Cell
 from zoo.progress import Task, note
 from zoo.store import RunFolder
-from zoo.workers.worker_task import WorkerTask
 from zoo.workers.pool import Job, Pool
+from zoo.workers.worker_task import WorkerTask
 
 TASKS_PER_WORKER = 4
 ATTEMPTS = 2
@@ -22,7 +23,9 @@ SECONDS_BETWEEN_LOOKS = 0.1
 
 def dispatch(cells: list[Cell], folder: RunFolder, pool: Pool) -> None:
     """Train each model once, after the one it starts from, and then compute the cells."""
-    blank = WorkerTask(folder.path.resolve(), cache_folder().resolve(), ())
+    blank = WorkerTask(
+        folder.path.resolve(), cache_folder().resolve(), (), plugins=tuple(plugin_files.active)
+    )
     for cell in cells:
         folder.forget_failure(cell.key)
     for depth in range(max((len(cell.model.phases) for cell in cells), default=0)):

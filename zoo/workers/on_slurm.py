@@ -9,8 +9,8 @@ import submitit
 from submitit.core.utils import UncompletedJobError
 
 from zoo.errors import ZooError
-from zoo.workers.worker_task import WorkerTask
 from zoo.workers.pool import Job
+from zoo.workers.worker_task import WorkerTask
 
 JOBS, MINUTES = 8, 240
 

@@ -1,6 +1,7 @@
 """A worker's piece of a run. It travels as a few names, and its results go to the run's folder."""
 
 import os
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from zoo import progress
 from zoo.device import find_device, keep_freed_memory
 from zoo.errors import ZooError
+from zoo.plugin_files import plugin_files
 from zoo.runner.planning import planned
 from zoo.runner.run import Run
 from zoo.store import RunFolder
@@ -22,13 +24,15 @@ class WorkerTask:
     cells: tuple[str, ...]
     """By key: those to compute, or those that wait for `model`."""
     model: str | None = None
+    plugins: tuple[Path, ...] = ()
+    """The plugin files that the run was given. The run's folder never names any."""
 
     def __call__(self, device: str | None) -> None:
         if not (self.out / "run.json").exists():
             raise ZooError(f"A worker cannot see {self.out}. All machines must share that folder.")
         os.environ["ZOO_CACHE"] = str(self.cache)
         folder = RunFolder(self.out)
-        run = _prepared(self.out, (self.out / "run.json").stat().st_mtime_ns, device)
+        run = _open_run(self.out, (self.out / "run.json").stat().st_mtime_ns, device, self.plugins)
         if missing := set(self.cells) - set(run.distinct):
             raise ZooError(
                 f"A worker makes other cells of this recipe ({len(missing)} differ). "
@@ -43,8 +47,14 @@ class WorkerTask:
             )
 
 
+_plugins_of_run = ExitStack()
+
+
 @lru_cache(1)
-def _prepared(out: Path, version: int, device: str | None) -> Run:
+def _open_run(out: Path, version: int, device: str | None, plugins: tuple[Path, ...]) -> Run:
+    """The run with its data and models, kept for the next task. Resuming changes `version`."""
+    _plugins_of_run.close()
+    _plugins_of_run.enter_context(plugin_files(plugins))
     progress.silence()
     keep_freed_memory()
     manifest = RunFolder(out).manifest()
