@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 import torch
 from typer.main import get_command
+from zoo.engine.state import capture
 
 import zoo
 from zoo import registry
 from zoo.checking.trial import Trial
 from zoo.cli.app import app
-from zoo.engine.state import capture
 from zoo.store import RunFolder
 
 STORED = Path(__file__).parent / "stored"
@@ -66,7 +66,7 @@ def state_names():
             trains = method.training(usual := zoo.Training()) != [usual]
             if not (trains or method.support == "required" or method.offline(0)):
                 trial = Trial(method)
-                (started := trial.started()).predict(trial.stream[:8])
+                (started := trial.session()).predict(trial.stream[:8])
                 options = {field.name for field in fields(method)}
                 state = names(capture(started), "")
                 yield " ".join([entry.name, *(n for n in state if n.split(":")[0] not in options)])

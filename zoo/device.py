@@ -2,46 +2,90 @@
 
 import ctypes
 import platform
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import TypeVar
 
 import torch
 
 from zoo.errors import ZooError
+from zoo.progress import note
 
 M = TypeVar("M", bound=torch.nn.Module)
 
 
 def find_device(name: str | None = None) -> torch.device:
-    """The named device, or else the best one present: CUDA, then MPS, then the CPU."""
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    """The named device, or else the best one that works: CUDA, then MPS, then the CPU."""
     wanted = (name or "auto").strip().lower()
-    wanted = {"auto": present[0], "cuda": "cuda:0"}.get(wanted, wanted)
-    if wanted not in present:
+    if wanted == "cpu":
+        return torch.device("cpu")  # Without a question to CUDA, which may be broken.
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    others = ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    if wanted == "auto":
+        problems = []
+        for gpu in gpus:
+            if (problem := _cuda_problem(gpu)) is None:
+                return torch.device(gpu)
+            problems.append(problem)
+        if problems:
+            _note_once(f"The GPU cannot be used, so zoo runs on {others[0]}: {problems[0]}")
+        return torch.device(others[0])
+    wanted = "cuda:0" if wanted == "cuda" else wanted
+    if wanted not in (present := gpus + others):
         raise ZooError(f"This machine has no device '{name}'. Choose from: {', '.join(present)}.")
+    if wanted in gpus and (problem := _cuda_problem(None)):
+        raise ZooError(f"{wanted} cannot be used: {problem} Mend that, or give --device cpu.")
     return torch.device(wanted)
+
+
+def _cuda_problem(gpu: str | None) -> str | None:
+    """Why CUDA does not start or, if a GPU is named, does not run a kernel there.
+
+    `device_count` asks the driver's management library, which also counts GPUs that this build
+    of torch cannot use. Running a kernel holds memory on the GPU until the process ends.
+    """
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        try:
+            if not torch.cuda.is_available():
+                raise RuntimeError(said[0].message if said else "CUDA does not start")
+            if gpu:
+                torch.ones(1, device=gpu).add(1).item()
+        except RuntimeError as error:
+            return f"{str(error).splitlines()[0].rstrip('.')}."
+    return None
+
+
+@cache
+def _note_once(text: str) -> None:
+    note(text)
 
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch on the CPU and this device for the block, and then restore the caller's state.
+    """Make the block reproducible on the CPU and this device, then restore the caller's state.
 
+    The caller's `no_grad`, `inference_mode` and autocast do not reach into the block.
     No other device is touched: `torch.random.fork_rng()` would start every GPU.
     """
-    cpu_state = torch.get_rng_state()
-    backend = getattr(torch, device.type) if device.type in ("cuda", "mps") else None
-    device_state = backend and backend.get_rng_state(device)
+    cudnn, backend = torch.backends.cudnn, {"cuda": torch.cuda, "mps": torch.mps}.get(device.type)
+    cpu_state, cudnn_flags = torch.get_rng_state(), (cudnn.benchmark, cudnn.deterministic)
     torch.default_generator.manual_seed(seed)
     if backend:
+        device_state = backend.get_rng_state(device)
         backend.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+        cudnn.benchmark, cudnn.deterministic = False, True
+    no_autocast = torch.autocast(device.type if backend else "cpu", enabled=False)
     try:
-        yield
+        with torch.inference_mode(False), torch.enable_grad(), no_autocast:
+            yield
     finally:
         torch.set_rng_state(cpu_state)
         if backend:
             backend.set_rng_state(device_state, device)
+            cudnn.benchmark, cudnn.deterministic = cudnn_flags
 
 
 def move_to(module: M, device: torch.device) -> M:

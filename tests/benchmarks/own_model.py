@@ -24,7 +24,7 @@ from zoo.data.splits import draw
 from zoo.device import keep_freed_memory
 from zoo.jobs.preparation import SourceFolder, frozen_copy
 from zoo_builtin.datasets.pair_folders import PairFolders
-from zoo_builtin.monitors.shift_test import ShiftTest
+from zoo_builtin.methods.shift_test import ShiftTest
 from zoo_builtin.shifts.corruptions.blur import DefocusBlur, MotionBlur
 from zoo_builtin.shifts.corruptions.noise import GaussianNoise, ImpulseNoise
 from zoo_builtin.shifts.corruptions.weather import Fog

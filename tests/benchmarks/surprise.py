@@ -16,7 +16,7 @@ from zoo_builtin.backbones.cnn5 import Cnn5
 from zoo_builtin.kernels.bins import soft_counts
 from zoo_builtin.methods.few_shot.base import loss_of
 from zoo_builtin.methods.few_shot.surprise import Surprise
-from zoo_builtin.monitors.surprise_map import units_of
+from zoo_builtin.nn.units import units_of
 from zoo_builtin.stats.histograms import Histograms
 
 

@@ -31,8 +31,7 @@ from zoo.store import RunFolder
 from zoo.training.models import Models
 from zoo_builtin.kernels.bins import soft_counts
 from zoo_builtin.methods.few_shot.base import FewShot
-from zoo_builtin.monitors.surprise_map import units_of
-from zoo_builtin.nn.units import parent_surprise, watching
+from zoo_builtin.nn.units import parent_surprise, units_of, watching
 from zoo_builtin.stats.histograms import surprise
 
 RULE = FewShot
@@ -50,7 +49,7 @@ def accuracy(model, images, labels):
     return (winners == labels).float().mean().item()
 
 
-def descend(trained, step):
+def run_epochs(trained, step):
     lowest, stale = inf, 0
     for _ in range(RULE.epochs):
         before = [parameter.detach().clone() for parameter in trained]
@@ -77,7 +76,7 @@ def finetune(source, layer, images, labels):
         optimizer.step()
         return loss
 
-    descend(trained, step)
+    run_epochs(trained, step)
     return model
 
 
@@ -103,7 +102,7 @@ def rule(source, stored, images, labels):
                 parameter.data[gate] -= 0.1 * momentum[parameter][gate]
         return loss
 
-    descend(list(model.parameters()), step)
+    run_epochs(list(model.parameters()), step)
     return model
 
 

@@ -8,7 +8,7 @@ import torch
 
 from zoo import Backbone, Method, Model, Shift, registry
 from zoo.checking.bench import CLASSES, sample
-from zoo.checking.trial import Trial
+from zoo.checking.trial import Trial, train_for
 from zoo.data.splits import draw
 from zoo.device import move_to
 from zoo.jobs.preparation import parse_component
@@ -40,9 +40,10 @@ def test_the_fake_device_notices_a_stray_tensor(fake_device):
 
 @pytest.mark.parametrize("entry", built_in(Method))
 def test_methods(entry, device):
-    trial = Trial(parse_component(Method, entry, ""), device)
-    method = trial.started()
-    logits = trial.logits(method, [trial.stream[:-1], trial.stream[-1:]])
+    trial = Trial(parse_component(Method, entry, ""), device, "auto")
+    assert train_for(trial.options, device).device.type == device
+    method = (session := trial.session()).method
+    logits = trial.logits(session, [trial.stream[:-1], trial.stream[-1:]])
     assert {scores.device.type for scores in logits.values()} == {device}
     assert all(isinstance(array, np.ndarray) for array in method.arrays().values())
     if type(method).export is not Method.export:
@@ -73,7 +74,7 @@ def test_no_step_waits_for_the_device(method, fake_device, monkeypatch):
         vars(data._images.pixels), "_resident", data._images.pixels.read(np.arange(len(data)))
     )
     for size in (144, 144, 12):
-        started, before = trial.started(), fake_device.waits
+        started, before = trial.session(), fake_device.waits
         cell._predict(started, data, trial.source, size)
         waits.append(fake_device.waits - before)
     assert waits[1] == waits[2]

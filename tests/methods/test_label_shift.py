@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from zoo import Labelled, Source, Target
-from zoo_builtin.methods.label_shift.base import temperature
 from zoo_builtin.methods.label_shift.bbse import Bbse
 from zoo_builtin.methods.label_shift.em import Em
 from zoo_builtin.methods.label_shift.flh_ftl import FlhFtl
 from zoo_builtin.methods.label_shift.prior_filter import PriorFilter
+from zoo_builtin.stats.label_statistics import temperature
 
 CLASSES = 12
 MODEL = SimpleNamespace(classes={"class": list(range(CLASSES))})

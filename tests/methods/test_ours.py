@@ -6,9 +6,9 @@ import pytest
 
 from zoo import Labelled, Source, Target
 from zoo import run as run_recipe
-from zoo_builtin.methods.auto.segments import Regime
+from zoo_builtin.methods.auto.segments import Segmenter
 from zoo_builtin.methods.few_shot.surprise_plus.method import SurprisePlus
-from zoo_builtin.stats.image_statistics import Looks
+from zoo_builtin.stats.image_statistics import ImageStatistics
 
 RECIPE = """
 data: {use: glyphs, size: 16, per_pair: 24}
@@ -114,9 +114,12 @@ def test_surprise_plus_refits_the_classifier_to_familiar_images_that_it_misses(m
 def test_a_stream_is_cut_where_its_looks_change(size):
     points = np.random.default_rng(0).normal(0, 0.1, (300, 4))
     points[130:, 0] += 0.9
-    regime, altered = Regime(Looks(np.zeros(4), np.eye(4), np.zeros((1, 4)), np.array(0.04))), []
+    segmenter, altered = (
+        Segmenter(ImageStatistics(np.zeros(4), np.eye(4), np.zeros((1, 4)), np.array(0.04))),
+        [],
+    )
     for first in range(0, 300, size):
-        for span, _, is_altered in regime.pieces(points[first : first + size]):
+        for span, _, is_altered in segmenter.pieces(points[first : first + size]):
             altered += [is_altered] * (span.stop - span.start)
-    assert len(altered) == 300 and len(regime.points) == pytest.approx(170, abs=2)
+    assert len(altered) == 300 and len(segmenter.points) == pytest.approx(170, abs=2)
     assert not any(altered[:130]) and all(altered[132:])

@@ -5,9 +5,8 @@ from torch import nn
 from zoo import Model
 from zoo_builtin.backbones.resnet18 import ResNet18
 from zoo_builtin.backbones.timm_model import Timm
-from zoo_builtin.monitors.surprise_map import units_of
 from zoo_builtin.nn.patches import strongest_patches
-from zoo_builtin.nn.units import parent_surprise, trace
+from zoo_builtin.nn.units import parent_surprise, trace, units_of
 from zoo_builtin.stats.histograms import Histograms, surprise
 
 CLASSES = {"class": list("abc")}

@@ -14,7 +14,7 @@ from zoo.errors import ZooError
 SIZES = (32, 224)
 
 
-def _built(backbone: Backbone) -> tuple[Model, Tensor]:
+def built(backbone: Backbone) -> tuple[Model, Tensor]:
     """With random weights, at the first size that it takes; and some images."""
     for size in SIZES:
         torch.manual_seed(0)
@@ -28,25 +28,25 @@ def _built(backbone: Backbone) -> tuple[Model, Tensor]:
 
 
 def outputs_are_finite(backbone: Backbone) -> None:
-    model, images = _built(backbone)
+    model, images = built(backbone)
     features = model.features(images)
     require(features.shape == (len(images), model.width), "Its features are not (images, width).")
     require(model.classify(features)["class"].isfinite().all(), "Some logits are not finite.")
 
 
 def batches_of_one_work(backbone: Backbone) -> None:
-    model, images = _built(backbone)
+    model, images = built(backbone)
     together = {head: logits[:1] for head, logits in model(images).items()}
     require(alike(model(images[:1]), together, 1e-4), "An image's logits depend on its batch.")
 
 
 def a_seed_reproduces(backbone: Backbone) -> None:
-    first, second = (model(images) for model, images in (_built(backbone), _built(backbone)))
+    first, second = (model(images) for model, images in (built(backbone), built(backbone)))
     require(alike(first, second), "Two builds differ. Draw random numbers from torch alone.")
 
 
 def inputs_stay_unchanged(backbone: Backbone) -> None:
-    model, images = _built(backbone)
+    model, images = built(backbone)
     with torch.no_grad():
         for stage in range(len(model.stages)):
             entering = model.features(images, 0, stage)

@@ -13,7 +13,10 @@ from zoo.contracts.dataset import Collection
 from zoo.contracts.split import Split
 from zoo.data.images import Images, Pixels
 
-CLASSES, ATTRIBUTES, IMAGES, SIZE = 6, 4, 288, 16
+CLASSES = 6
+ATTRIBUTES = 4
+IMAGES = 288
+SIZE = 16
 
 
 class Small(Backbone):

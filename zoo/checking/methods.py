@@ -2,39 +2,41 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from io import BytesIO
 from unittest import SkipTest
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from zoo.checking.bench import alike, cloned, require
 from zoo.checking.trial import STREAM, Trial
 from zoo.contracts.method import Method
 from zoo.contracts.model import Logits, Model
-from zoo.engine.steps import implements
+from zoo.engine.steps import adapts_online, implements
 
 
 def outputs_are_finite(method: Method) -> None:
     trial = Trial(method)
-    _require_scores(trial.logits(trial.started()), trial, STREAM)
+    _require_finite(trial.logits(trial.session()))
 
 
 def batches_of_one_work(method: Method) -> None:
     trial = Trial(method)
     batches = [*trial.stream[:70].split(1), trial.stream[70:-1], trial.stream[-1:]]
-    _require_scores(trial.logits(trial.started(), batches), trial, STREAM)
+    _require_finite(trial.logits(trial.session(), batches))
 
 
 def a_seed_reproduces(method: Method) -> None:
-    first, second = (trial.logits(trial.started()) for trial in (Trial(method), Trial(method)))
+    first, second = (trial.logits(trial.session()) for trial in (Trial(method), Trial(method)))
     require(alike(first, second), "Two runs differ. Draw random numbers from torch alone.")
 
 
 def reset_restores(method: Method) -> None:
     trial = Trial(method)
-    first = trial.logits(used := trial.started())
+    first = trial.logits(used := trial.session())
     require(
-        alike(first, trial.logits(trial.started(used))),
+        alike(first, trial.logits(trial.session(used.method))),
         "State outlasts a stream. Make it in `start`, and keep none in the class or an option.",
     )
 
@@ -49,7 +51,7 @@ def inputs_stay_unchanged(method: Method) -> None:
         return cloned(images | labels | trial.calibration | {"features": trial.stream.features})
 
     before = inputs()
-    trial.logits(trial.started(), batches)
+    trial.logits(trial.session(), batches)
     require(alike(before, inputs()), "It changed its images or labels in place.")
 
 
@@ -57,7 +59,7 @@ def the_source_model_stays_unchanged(method: Method) -> None:
     trial = Trial(method)
     model = trial.source.model
     before = cloned(model.state_dict())
-    trial.logits(trial.started())
+    trial.logits(trial.session())
     is_frozen = not any(p.requires_grad for p in model.parameters())
     is_evaluating = not any(module.training for module in model.modules())
     require(
@@ -70,8 +72,8 @@ def the_backbone_is_frozen(method: Method) -> None:
     if not method.frozen_backbone:
         raise SkipTest("It does not claim so.")
     trial = Trial(method)
-    trial.logits(used := trial.started())
-    for model in (value for value in vars(used).values() if isinstance(value, Model)):
+    trial.logits(used := trial.session())
+    for model in (value for value in vars(used.method).values() if isinstance(value, Model)):
         require(
             alike(model.body.state_dict(), trial.source.model.body.state_dict()),
             "It claims a frozen backbone, but the body's weights or statistics changed.",
@@ -84,7 +86,7 @@ def it_is_causal(method: Method) -> None:
     trial, known = Trial(method), 40
     other_ending = np.concatenate([np.arange(known), np.full(STREAM - known, STREAM - 1)])
     first, second = (
-        {head: z[:known] for head, z in trial.logits(trial.started(), stream.split(32)).items()}
+        {head: z[:known] for head, z in trial.logits(trial.session(), stream.split(32)).items()}
         for stream in (trial.stream, trial.stream[other_ending])
     )
     require(
@@ -96,7 +98,7 @@ def an_export_reloads(method: Method) -> None:
     if not implements(method, "export"):
         raise SkipTest("It exports no model.")
     trial = Trial(method)
-    trial.logits(used := trial.started())
+    trial.logits(used := trial.session())
     exported, plain, images = used.export(), deepcopy(trial.source.model), trial.stream.images
     complaint = "Its export is more than weights: loaded into the source model, they differ."
     require(exported.state_dict().keys() == plain.state_dict().keys(), complaint)
@@ -104,11 +106,25 @@ def an_export_reloads(method: Method) -> None:
     require(alike(exported(images), plain(images), 1e-4), complaint)
 
 
-def _require_scores(logits: Logits, trial: Trial, count: int) -> None:
-    for head, names in trial.source.model.classes.items():
-        require(head in logits, f"It gives no logits for the head '{head}'.")
-        require(logits[head].shape == (count, len(names)), "Its logits are not (images, classes).")
-        require(logits[head].isfinite().all(), "Some of its logits are not finite.")
+def a_saved_state_resumes(method: Method) -> None:
+    if not (adapts_online(method) and implements(method, "state_dict")):
+        raise SkipTest("It does not claim so.")
+    trial = Trial(method)
+    opening, rest = list(trial.stream[:64].split(32)), list(trial.stream[64:].split(16))
+    unbroken, resumed = trial.session(), trial.session()
+    trial.logits(unbroken, opening)
+    torch.save(unbroken.state(), file := BytesIO())
+    resumed.restore(torch.load(BytesIO(file.getvalue()), weights_only=True))
+    endings = []
+    for session in (unbroken, resumed):
+        torch.manual_seed(0)
+        endings.append(trial.logits(session, rest))
+    require(alike(*endings), "It goes on differently from its `state_dict`, which lacks something.")
+
+
+def _require_finite(logits: Logits) -> None:
+    """The engine has checked their heads and shapes."""
+    require(all(z.isfinite().all() for z in logits.values()), "Some of its logits are not finite.")
 
 
 CHECKS: list[Callable[[Method], None]] = [
@@ -121,4 +137,5 @@ CHECKS: list[Callable[[Method], None]] = [
     the_backbone_is_frozen,
     it_is_causal,
     an_export_reloads,
+    a_saved_state_resumes,
 ]

@@ -14,7 +14,7 @@ from zoo.data.splits import Parts, divide, draw
 from zoo.errors import ZooError
 
 
-def _drawn(shift: Shift, data: Split | None = None) -> Split:
+def drawn(shift: Shift, data: Split | None = None) -> Split:
     """The shift of a split from which the last class was held out."""
     data = data or sample()
     held = data.labels["class"] == CLASSES - 1
@@ -24,14 +24,14 @@ def _drawn(shift: Shift, data: Split | None = None) -> Split:
         raise SkipTest(f"It refuses the sample data: {error}") from error
 
 
-def _pixels(split: Split) -> torch.Tensor:
+def pixels_of(split: Split) -> torch.Tensor:
     return split._images.read(np.arange(len(split)))
 
 
 def _require_sound_alterations(shift: Shift, count: int) -> None:
     """Look at what they return, before it is clipped and rounded."""
-    for treatment in _drawn(shift)._images.treatments:
-        images = _pixels(sample())[:count]
+    for treatment in drawn(shift)._images.treatments:
+        images = pixels_of(sample())[:count]
         for step in treatment:
             altered = step.alter(images.clone(), torch.Generator().manual_seed(0))
             require(altered.shape == images.shape, "It changes the images' shape.")
@@ -48,18 +48,18 @@ def batches_of_one_work(shift: Shift) -> None:
 
 
 def a_seed_reproduces(shift: Shift) -> None:
-    first, second = _drawn(shift), _drawn(shift)
+    first, second = drawn(shift), drawn(shift)
     require(
-        torch.equal(_pixels(first), _pixels(second)),
+        torch.equal(pixels_of(first), pixels_of(second)),
         "Two draws differ. Take random numbers only from the `rng` and the generator given.",
     )
 
 
 def inputs_stay_unchanged(shift: Shift) -> None:
     data, fresh = sample(), sample()
-    _pixels(_drawn(shift, data))
+    pixels_of(drawn(shift, data))
     same = all(np.array_equal(own, fresh.labels[head]) for head, own in data.labels.items())
-    require(same and torch.equal(_pixels(data), _pixels(fresh)), "It changed the dataset.")
+    require(same and torch.equal(pixels_of(data), pixels_of(fresh)), "It changed the dataset.")
 
 
 def _divided(holdout: Holdout, data: Split) -> Parts:

@@ -1,6 +1,6 @@
 """Gather a component's checks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import MISSING, dataclass, fields
 from functools import partial
 from typing import Any
@@ -9,17 +9,20 @@ from unittest import SkipTest
 import torch
 
 from zoo import registry
-from zoo.checking import backbones, datasets, methods, shifts
+from zoo.checking import backbones, datasets, methods, monitors, shifts
 from zoo.contracts.backbone import Backbone
 from zoo.contracts.component import Component
 from zoo.contracts.dataset import Dataset
 from zoo.contracts.method import Method
+from zoo.contracts.monitor import Monitor
 from zoo.contracts.shift import Holdout, Shift
+from zoo.device import seeded
 from zoo.errors import ZooError, suggestion
 from zoo.jobs.preparation import parse_component
 
 SUITES: dict[type[Component], list[Callable[[Any], None]]] = {
     Method: methods.CHECKS,
+    Monitor: monitors.CHECKS,
     Shift: shifts.SHIFT_CHECKS,
     Holdout: shifts.HOLDOUT_CHECKS,
     Backbone: backbones.CHECKS,
@@ -35,7 +38,7 @@ class Check:
     _run: Callable[[], None]
 
     def __call__(self) -> None:
-        with torch.random.fork_rng():
+        with seeded(0, torch.device("cpu")):
             self._run()
 
     def __str__(self) -> str:
@@ -49,31 +52,43 @@ def checks(name: str, options: str = "") -> list[Check]:
     def test_conforms(check):
         check()
     """
+    return [check for entry in entries_called(name) for check in checks_of(entry, options)]
+
+
+def entries_called(name: str) -> list[registry.Entry]:
+    """The component of this name in each kind that has one."""
     found = registry.matching(name)
     if not found:
         known = (entry.name for entry in registry.entries())
         raise ZooError(f"No installed component is called '{name}'. {suggestion(name, known)}")
-    return [check for e in found for check in _of(registry.find(e.kind, name), options)]
+    return [registry.find(entry.kind, name) for entry in found]
 
 
-def _of(entry: registry.Entry, options: str) -> Iterator[Check]:
+def checks_of(entry: registry.Entry, options: str = "") -> list[Check]:
+    """Its contract's checks or, if it cannot be built, one that says why."""
+    try:
+        contract, component = build(entry, options)
+    except (AssertionError, SkipTest) as error:
+        name = "builds" if isinstance(error, SkipTest) else "imports"
+        return [Check(name, partial(_raise, error))]
+    return [Check(check.__name__, partial(check, component)) for check in SUITES[contract]]
+
+
+def build(entry: registry.Entry, options: str) -> tuple[type[Component], Component]:
+    """Its contract, and an instance. Raises `SkipTest` if it lacks an option that it needs."""
     try:
         kind = entry.load()
     except ZooError as error:
-        yield Check("imports", partial(_raise, AssertionError(error)))
-        return
+        raise AssertionError(error) from error
     contract = next((contract for contract in SUITES if issubclass(kind, contract)), None)
     if contract is None or not issubclass(kind, Component):
-        yield Check("imports", partial(_raise, AssertionError(f"It is no {entry.kind} of zoo's.")))
-        return
+        raise AssertionError(f"It is no {entry.kind} of zoo's.")
     options = options or kind.example
     needed = [f.name for f in fields(kind) if f.default is f.default_factory is MISSING]
     if needed and not options:
-        yield Check("builds", partial(_raise, SkipTest(f"Give the option '{needed[0]}'.")))
-        return
-    component = parse_component(contract, f'{{use: "{entry.qualified}", {options}}}', "the options")
-    for check in SUITES[contract]:
-        yield Check(check.__name__, partial(check, component))
+        raise SkipTest(f"Give the option '{needed[0]}'.")
+    text = f'{{use: "{entry.qualified}", {options}}}'
+    return contract, parse_component(contract, text, "the options")
 
 
 def _raise(error: Exception) -> None:

@@ -1,89 +1,128 @@
-"""One method, taken through all its moments on the small bench."""
+"""One method or monitor, taken through its whole lifecycle on the small bench."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
-from functools import lru_cache
+from dataclasses import replace
 from unittest import SkipTest
 
 import numpy as np
 import torch
 
 from zoo.checking.bench import SIZE, Small, sample
+from zoo.contracts.backbone import Backbone
 from zoo.contracts.batch import Batch
 from zoo.contracts.method import Method, Source, Target
 from zoo.contracts.model import Logits, Model
+from zoo.contracts.monitor import Monitor
 from zoo.contracts.training import Training
 from zoo.data.activations import Activations
 from zoo.data.batches import labelled
 from zoo.data.splits import Parts, support_set
 from zoo.device import move_to
+from zoo.engine.session import Session
 from zoo.errors import ZooError
+from zoo.identity import digest, identity
 from zoo.progress import Task
 from zoo.training.trainer import Trainer
 
-STREAM, SHOTS = 96, 3
+STREAM = 96
+SHOTS = 3
+TRAINING = Training(epochs=4, batch_size=24, lr=0.03)
+
+_models: dict[str, Model] = {}
+"""The models trained so far. Most methods share one."""
 
 
-class Trial:
-    """A briefly trained model, the method's calibration, and a stream that is a little dim."""
+class Bench:
+    """A model on a device, its source data, and a target that is a third as bright."""
 
-    def __init__(self, method: Method, device: str = "cpu") -> None:
-        self.options, parts = method.for_smoke(), _parts(device)
-        train, validation, test = parts.train, parts.validation, parts.test
-        self.source = Activations(deepcopy(_trained(method, device)))
-        self.data = Source(labelled(train, self.source), labelled(validation, self.source))
+    def __init__(self, model: Model, device: str, precision: str) -> None:
+        parts, model = _parts(device), move_to(deepcopy(model), torch.device(device))
+        model.backbone = replace(model.backbone, precision=precision)  # type: ignore[arg-type]
+        self.source, rng = Activations(model), np.random.default_rng(0)
+        self.data = Source(*(labelled(s, self.source) for s in (parts.train, parts.validation)))
+        train, validation, test = (s.alter(lambda x, _: x / 3, rng) for s in vars(parts).values())
+        self.support = labelled(support_set(train, SHOTS), self.source)
+        self.validation = labelled(validation, self.source)
+        self.stream = labelled(test, self.source).batch
+
+
+class Trial(Bench):
+    """A method on the bench. Its model is trained on the CPU, so it is the same on any device."""
+
+    def __init__(self, method: Method, device: str = "cpu", precision: str = "float32") -> None:
+        self.options, model = method.for_smoke(), train_for(method)
+        try:
+            method.check(deepcopy(model))
+        except ZooError as error:
+            raise SkipTest(
+                f"It refuses a small network with batch normalisation: {error}"
+            ) from error
+        super().__init__(model, device, precision)
         torch.manual_seed(0)
         self.calibration = self.options.calibrate(deepcopy(self.source.model), self.data)
-        rng = np.random.default_rng(0)
-        train, validation, test = (
-            s.alter(lambda x, _: x / 3, rng) for s in (train, validation, test)
-        )
-        self.support = labelled(support_set(train, SHOTS), self.source)
-        self.validation, self.stream = (
-            labelled(validation, self.source),
-            labelled(test, self.source).batch,
-        )
 
-    def started(self, options: Method | None = None) -> Method:
-        """The method, seeded, begun and fitted."""
-        torch.manual_seed(0)
-        method = (options or self.options).begin(self.source.model, self.calibration)
-        shots = SHOTS * (
-            method.support == "required" or (method.support == "optional" and method.offline(0))
+    def session(self, options: Method | None = None, seed: int = 0) -> Session:
+        """The method, seeded, begun and fitted. It gets labels only if it cannot do without."""
+        method = options or self.options
+        has_labels = method.support == "required" or (
+            method.support == "optional" and method.offline(0)
         )
-        method.fit(
-            Target(
-                support=self.support if shots else None,
-                stream=self.stream if method.offline(shots) else None,
-                validation=self.validation if method.oracle else None,
-            )
+        target = Target(
+            support=self.support if has_labels else None,
+            stream=self.stream if method.offline(SHOTS if has_labels else 0) else None,
+            validation=self.validation if method.oracle else None,
         )
-        return method
+        torch.manual_seed(seed)
+        return Session(method, self.source.model, self.calibration, target)
 
-    def logits(self, method: Method, batches: Iterable[Batch] | None = None) -> Logits:
+    def logits(self, session: Session, batches: Iterable[Batch] | None = None) -> Logits:
         """The method's output over the stream, or over these batches."""
-        parts = [method.predict(batch) for batch in batches or self.stream.split(32)]
-        return {head: torch.cat([part[head].detach() for part in parts]) for head in parts[0]}
+        parts = [session.predict(batch) for batch in batches or self.stream.split(32)]
+        return {head: torch.cat([part[head] for part in parts]) for head in parts[0]}
+
+
+class MonitorTrial(Bench):
+    """A monitor on the bench."""
+
+    def __init__(self, monitor: Monitor, device: str = "cpu", precision: str = "float32") -> None:
+        super().__init__(_trained(Small(pretrained=False), [TRAINING], "cpu"), device, precision)
+        self.options = monitor.for_smoke()
+        torch.manual_seed(0)
+        self.calibration = self.options.calibrate(deepcopy(self.source.model), self.data)
+
+    def observed(
+        self, batches: Iterable[Batch] | None = None, like: Monitor | None = None
+    ) -> Monitor:
+        """A fresh monitor that has seen the stream, or these batches."""
+        torch.manual_seed(0)
+        monitor = (like or self.options).begin(self.source.model, self.calibration)
+        for batch in batches or self.stream.split(32):
+            monitor.observe(batch, batch.logits)
+        return monitor
+
+
+def train_for(method: Method, device: str = "cpu") -> Model:
+    """The small network, after a few epochs of source training and one of each further phase."""
+    return _trained(method.backbone(Small(pretrained=False)), method.training(TRAINING), device)
+
+
+def _trained(backbone: Backbone, phases: Sequence[Training], device: str) -> Model:
+    key = digest(identity([backbone, phases]), device)
+    if key not in _models:
+        parts = _parts(device)
+        torch.manual_seed(0)
+        model = Model(backbone, SIZE, parts.train.classes)
+        for place, phase in enumerate(phases):
+            phase.extend(model.cpu())
+            trainer = Trainer(Activations(move_to(model, torch.device(device))), phase, parts, 0)
+            trainer.initialise()
+            for epoch in range(1 if place else min(phase.epochs, TRAINING.epochs)):
+                trainer.train_epoch(epoch, Task("", 0))
+        _models[key] = model.eval().requires_grad_(False)
+    return _models[key]
 
 
 def _parts(device: str) -> Parts:
     data = sample(device)
     return Parts(*map(data.take, np.split(np.arange(len(data)), [144, 192])))
-
-
-@lru_cache(1)
-def _trained(method: Method, device: str) -> Model:
-    parts = _parts(device)
-    torch.manual_seed(0)
-    model = Model(method.backbone(Small(pretrained=False)), SIZE, parts.train.classes)
-    for place, phase in enumerate(method.training(Training(epochs=4, batch_size=24, lr=0.03))):
-        phase.extend(model.cpu())
-        trainer = Trainer(Activations(move_to(model, torch.device(device))), phase, parts, 0)
-        trainer.initialise()
-        for epoch in range(1 if place else min(phase.epochs, 4)):
-            trainer.train_epoch(epoch, Task("", 0))
-    try:
-        method.check(deepcopy(model))
-    except ZooError as error:
-        raise SkipTest(f"It refuses a small network with batch normalisation: {error}") from error
-    return model.eval().requires_grad_(False)

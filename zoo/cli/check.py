@@ -1,33 +1,60 @@
 """`zoo check`."""
 
-from typing import Annotated
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
 from unittest import SkipTest
 
 import typer
 
+from zoo import registry
+from zoo.errors import ZooError
 from zoo.terminal import printable
+
+if TYPE_CHECKING:
+    from zoo.checking.suite import Check
 
 
 def check(
-    name: Annotated[str, typer.Argument(help="An installed component.")],
+    name: Annotated[
+        str | None, typer.Argument(help="A component. With --device, by default all of them.")
+    ] = None,
     options: Annotated[
         list[str] | None, typer.Argument(metavar="[OPTION=VALUE]...", help="Its options.")
     ] = None,
+    device: Annotated[
+        str | None,
+        typer.Option(help="Compare with the CPU instead: cuda, cuda:1, mps, or cpu for bfloat16."),
+    ] = None,
 ) -> None:
-    """Test that a component keeps its contract."""
-    from zoo.checking.suite import checks
+    """Test that a component keeps its contract, or that a device computes what the CPU does."""
+    if name is None and device is None:
+        raise ZooError("Name a component, or give --device to compare all of them with the CPU.")
+    from zoo.checking.device_report import print_comparison
+    from zoo.checking.suite import checks, entries_called
+    from zoo.device import find_device
 
-    failed = False
-    for one in checks(name, ", ".join(pair.replace("=", ": ", 1) for pair in options or ())):
-        title = one.name.replace("_", " ")
-        try:
-            one()
-            line = f"passed   {title}"
-        except SkipTest as reason:
-            line = f"skipped  {title}: {reason}"
-        except Exception as error:  # A plugin may raise anything.
-            kind = "" if type(error) is AssertionError else f"{type(error).__name__}: "
-            line, failed = f"FAILED   {title}: {kind}{error}", True
-        print(printable(line))
-    if failed:
+    given = ", ".join(pair.replace("=", ": ", 1) for pair in options or ())
+    if device is None:
+        results = [_run(one) for one in checks(str(name), given)]
+        passed = all(results)
+    else:
+        entries = registry.entries() if name is None else entries_called(name)
+        passed = print_comparison(entries, given, find_device(device))
+    if not passed:
         raise typer.Exit(1)
+
+
+def _run(one: Check) -> bool:
+    """Print a check's result, and return whether it did not fail."""
+    title = one.name.replace("_", " ")
+    try:
+        one()
+        line = f"passed   {title}"
+    except SkipTest as reason:
+        line = f"skipped  {title}: {reason}"
+    except Exception as error:  # A plugin may raise anything.
+        kind = "" if type(error) is AssertionError else f"{type(error).__name__}: "
+        line = f"FAILED   {title}: {kind}{error}"
+    print(printable(line))
+    return not line.startswith("FAILED")

@@ -16,7 +16,8 @@ from zoo.terminal import printable, say
 if TYPE_CHECKING:
     from zoo.jobs.diagnose import Diagnosis
 
-MOST_LAYERS, BAR = 12, 30
+MOST_LAYERS = 12
+BAR_WIDTH = 30
 
 
 def diagnose(
@@ -38,7 +39,7 @@ def diagnose(
     std: given.Std = None,
 ) -> None:
     """Find out whether the data shifted, and where in the network."""
-    from zoo.jobs.diagnose import METHOD
+    from zoo.jobs.diagnose import MONITOR
     from zoo.jobs.diagnose import diagnose as job
 
     page = out and writable(out, model, weights, classes, source, target)
@@ -51,7 +52,7 @@ def diagnose(
     if page:
         from zoo.report.diagnosis import write_diagnosis
 
-        write_diagnosis(page, public, METHOD, found._arrays, found._shown)
+        write_diagnosis(page, public, MONITOR, found._arrays, found._shown)
         say(f"Page: {page}")
 
 
@@ -64,7 +65,7 @@ def _described(found: Diagnosis) -> str:
     width = max((len(name) for name, _ in layers), default=0)
     lines += ["", "Surprised units, from the input on:"]
     lines += [
-        f"  {name:{width}}  {share:4.0%} {'#' * round(BAR * share)}" for name, share in layers
+        f"  {name:{width}}  {share:4.0%} {'#' * round(BAR_WIDTH * share)}" for name, share in layers
     ]
     lines += ["", "Most surprising images:", *(f"  {path}" for path in found.most_surprising[:5])]
     advice = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -55,9 +55,9 @@ class Outcome:
 
 
 class Method(Component, ABC):
-    """Every moment is optional but `predict`. Each cell gets a fresh instance.
+    """Every step is optional but `predict`. Each cell gets a fresh instance.
 
-    The moments, in order: `backbone` and `training`; `check`; `calibrate`; then for each
+    The steps, in order: `backbone` and `training`; `check`; `calibrate`; then for each
     cell `start`, `fit`, `predict` for every batch, and `arrays`, `explain` and `export`.
     """
 
@@ -81,6 +81,11 @@ class Method(Component, ABC):
     def oracle(self) -> bool:
         """Whether `fit` reads labelled target validation data. Reports mark it."""
         return False
+
+    @property
+    def needs_source(self) -> bool:
+        """Whether it cannot do without source images. If it can, `calibration` may be empty."""
+        return type(self).calibrate is not Method.calibrate
 
     def offline(self, shots: int) -> bool:
         """Whether `fit` reads the whole unlabelled stream. Reports mark it."""
@@ -141,6 +146,29 @@ class Method(Component, ABC):
     def export(self) -> Model:
         """The adapted model as it stands, to classify each image alone from now on."""
         raise ZooError("its state cannot be exported: it is more than a model's weights.")
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the stream has changed besides `model`, for `Adapter.save`.
+
+        It holds tensors, numbers and strings, in lists, tuples and dicts, and its keys are a
+        stored format. By default it is every attribute, whose names then cannot change.
+        """
+        from zoo.attributes import capture
+
+        others = {
+            "model",
+            "calibration",
+            "_source",
+            "_calibration",
+            *(f.name for f in fields(self)),
+        }
+        return {name: capture(value) for name, value in vars(self).items() if name not in others}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from such a state, in a fresh instance. Its tensors are on the model's device."""
+        from zoo.attributes import restore
+
+        restore(("object", state), self, self._source.device)
 
     @classmethod
     def figures(cls, outcomes: Sequence[Outcome]) -> Iterator[tuple[str, Figure]]:

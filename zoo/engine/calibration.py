@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import fields
-from functools import cached_property
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from torch import Tensor
@@ -19,39 +18,30 @@ from zoo.identity import code_version, digest, identity, seed_from
 from zoo.progress import note
 
 
+@dataclass(frozen=True)
 class Calibrations:
-    """Calibrates methods and monitors on one model, each once."""
+    """Calibrates methods and monitors on one model."""
 
-    def __init__(
-        self, model: Model, locate: Callable[[], tuple[Source, Path]], seed: int = 0
-    ) -> None:
-        """`locate` gives the source data and the model's cache folder. It runs only if needed."""
-        self._model, self._locate, self._seed = model, locate, seed
-        self._loaded: dict[str, dict[str, Tensor]] = {}
-
-    @cached_property
-    def _located(self) -> tuple[Source, Path]:
-        return self._locate()
+    model: Model
+    locate: Callable[[], tuple[Source, Path]]
+    """Gives the source data and the model's folder in the cache. It runs only if needed."""
+    seed: int = 0
 
     def of(self, component: Method | Monitor) -> dict[str, Tensor]:
         """The result of its `calibrate`, on the model's device."""
         if not implements(component, "calibrate"):
             return {}
-        key = _key(component)
-        if key not in self._loaded:
-            stored = self._read_or_compute(component, f"calibration-{key}.safetensors")
-            self._loaded[key] = {name: t.to(self._model.device) for name, t in stored.items()}
-        return self._loaded[key]
-
-    def _read_or_compute(self, component: Method | Monitor, file: str) -> dict[str, Tensor]:
-        source, folder = self._located
+        source, folder = self.locate()
+        # What a model computes, and so what is read from it, varies with device and precision.
+        key = digest(_key(component), self.model.device.type, self.model.backbone.precision)
+        path = folder / f"calibration-{key}.safetensors"
         with locked(folder, "reading this model's source data"):
-            if (stored := read_tensors(folder / file)) is not None:
-                return stored
-            note(f"Reading the source data for {type(component).__name__}")
-            with seeded(seed_from(self._seed, "calibrate"), self._model.device):
-                write_tensors(folder / file, component.calibrate(deepcopy(self._model), source))
-            return read_tensors(folder / file) or {}
+            if (stored := read_tensors(path)) is None:
+                note(f"Reading the source data for {type(component).__name__}")
+                with seeded(seed_from(self.seed, "calibrate"), self.model.device):
+                    write_tensors(path, component.calibrate(deepcopy(self.model), source))
+                stored = read_tensors(path) or {}
+        return {name: tensor.to(self.model.device) for name, tensor in stored.items()}
 
 
 def _key(component: Method | Monitor) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from zoo.contracts.batch import Batch
 from zoo.contracts.method import Method, Target
 from zoo.contracts.model import Logits, Model
+from zoo.data.tensor_files import weights_digest
 from zoo.errors import ZooError
 
 
@@ -23,13 +25,13 @@ class Session:
     ) -> None:
         self.method = method.begin(model, calibration)
         self.method.fit(target)
-        self._classes = model.classes
+        self._source = model
         self._all_finite = torch.ones((), dtype=torch.bool, device=model.device)
 
     def predict(self, batch: Batch) -> Logits:
         """The method's logits for the next batch. Call `require_finite` before relying on them."""
         logits = self.method.predict(batch)
-        for head, names in self._classes.items():
+        for head, names in self._source.classes.items():
             if head not in logits:
                 raise ZooError(f"It gave no logits for the head '{head}'.")
             if len(logits[head]) != len(batch):
@@ -38,11 +40,12 @@ class Session:
                 raise ZooError(f"Its logits for '{head}' are not (images, {len(names)} classes).")
             # A row's maximum shows NaN and +inf, and allows -inf for a class that is ruled out.
             self._all_finite = self._all_finite & logits[head].detach().amax(1).isfinite().all()
-        return {head: logits[head].detach() for head in self._classes}
+        return {head: logits[head].detach() for head in self._source.classes}
 
     def require_finite(self) -> None:
-        """Raise if any logits so far were not finite. Only this waits for the device."""
-        if not self._all_finite:
+        """Raise if logits since the last call were not finite. Only this waits for the device."""
+        all_finite, self._all_finite = self._all_finite, torch.ones_like(self._all_finite)
+        if not all_finite:
             raise ZooError("Its scores are not finite. If it takes steps, lower its learning rate.")
 
     def export(self) -> Model:
@@ -51,3 +54,15 @@ class Session:
         if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
             raise ZooError("The adapted weights are not finite. Lower the method's learning rate.")
         return model
+
+    def state(self) -> dict[str, Any]:
+        """The method's state and, if it has changed its model, that model's weights."""
+        weights = self.method.model.state_dict()
+        is_changed = weights_digest(self.method.model) != weights_digest(self._source)
+        return {"state": self.method.state_dict(), "weights": weights if is_changed else None}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        """Go on from what `state` returned. The session must be fresh."""
+        if saved["weights"] is not None:
+            self.method.model.load_state_dict(saved["weights"])
+        self.method.load_state_dict(saved["state"])

@@ -14,6 +14,8 @@ from zoo.contracts.method import Method, Target
 from zoo.contracts.model import Model
 from zoo.data.decode import has_labels
 from zoo.data.folders import Sample, list_images, rank_in_class, subsample, unknown_classes
+from zoo.device import seeded
+from zoo.engine.session import Session
 from zoo.engine.steps import implements
 from zoo.errors import ZooError
 from zoo.jobs.preparation import SourceFolder, frozen_copy, parse_component, refuse_unfit
@@ -91,23 +93,21 @@ def adapt(
         support = images[np.flatnonzero(free & (rank < MOST_SHOTS * HELD_OUT / 2))]
     offline = stream if options.offline(len(support or ())) else None
 
-    with torch.random.fork_rng(), Task("Adapting", len(stream)) as task:
-        torch.manual_seed(0)
-        started = options.begin(before.model, calibration)
-        started.fit(Target(support=support, stream=offline, validation=validation))
-        for batch in () if support or offline else _even(stream):
-            started.predict(batch)
+    with seeded(0, before.model.device), Task("Adapting", len(stream)) as task:
+        known = Target(support=support, stream=offline, validation=validation)
+        session = Session(options, before.model, calibration, known)
+        for batch in () if support or offline else _even_batches(stream):
+            session.predict(batch)
             task.advance(len(batch))
-    adapted = deepcopy(started.export()).eval().requires_grad_(False)
-    if not all(tensor.isfinite().all() for tensor in adapted.state_dict().values()):
-        raise ZooError("The adapted weights are not finite. Lower the method's learning rate.")
+        session.require_finite()
+        adapted = session.export()
     scores: list[float | None] = [None, None]
     if images and held.any():
         scores = [_accuracy(one, images[np.flatnonzero(held)]) for one in (before.model, adapted)]
-    return Adaptation(adapted.cpu(), started.explain(), new, int(held.sum()), *scores)
+    return Adaptation(adapted.cpu(), session.method.explain(), new, int(held.sum()), *scores)
 
 
-def _even(stream: Batch) -> list[Batch]:
+def _even_batches(stream: Batch) -> list[Batch]:
     """Batches with no small last one, whose statistics some methods would keep."""
     return [
         stream[part] for part in np.array_split(np.arange(len(stream)), ceil(len(stream) / BATCH))

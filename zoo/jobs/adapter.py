@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from pickle import UnpicklingError
 
 import numpy as np
 import torch
@@ -15,14 +14,13 @@ from zoo.contracts.model import Logits, Model
 from zoo.data.decode import as_shown
 from zoo.data.images import GivenPixels, Images, to_bytes
 from zoo.data.tensor_files import weights_digest
-from zoo.engine.state import capture, restore
-from zoo.engine.steps import implements
+from zoo.device import seeded
+from zoo.engine.session import Session
+from zoo.engine.state_file import read_state, write_state
+from zoo.engine.steps import adapts_online
 from zoo.errors import ZooError
-from zoo.files import replacing, writable
 from zoo.identity import digest
 from zoo.jobs.preparation import SourceFolder, frozen_copy, parse_component, refuse_unfit
-
-FORMAT = 1
 
 
 class Adapter:
@@ -42,11 +40,12 @@ class Adapter:
     ) -> None:
         self._options = options = parse_component(Method, method, "method")
         refuse_unfit(options, model)
-        if options.support == "required" or options.oracle or options.offline(0):
+        if not adapts_online(options):
             raise ZooError("This method needs labels, or the whole target. Use zoo.adapt.")
-        if source is None and implements(options, "calibrate"):
+        if source is None and options.needs_source:
             raise ZooError("This method needs `source`, the folder that the model was trained on.")
         self._source = frozen_copy(model, device)
+        self._device = self._source.model.device
         folder = source and SourceFolder(source, model, skip_unreadable=skip_unreadable)
         self._calibration = folder.calibration(options, self._source) if folder else {}
         self._owner = digest(weights_digest(model), type(options).__qualname__)
@@ -54,49 +53,40 @@ class Adapter:
 
     def __call__(self, images: Tensor | Sequence[Image]) -> Logits:
         """Each head's logits for Pillow images, or for (N, 3, size, size) ones in [0, 1]."""
-        index = np.arange(len(images))
-        with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng():
+        with seeded(self._batches, self._device):
+            index = np.arange(len(images))
             held = Images.plain(GivenPixels(self._pixels(images)), index)
-            torch.manual_seed(self._batches)
-            logits = self._method.predict(Batch(held, index, self._source))
+            logits = self._session.predict(Batch(held, index, self._source))
         self._batches += 1
         self._source.forget()
-        return {head: scores.detach() for head, scores in logits.items()}
+        self._session.require_finite()
+        return logits
 
     def reset(self) -> None:
         """Forget the stream."""
-        with torch.inference_mode(False):
-            self._method = self._options.begin(self._source.model, self._calibration)
-            self._method.fit(Target())
-        self._batches = 0
+        self._session, self._batches = self._fresh_session(), 0
 
     def explain(self) -> str:
         """What the method has decided so far, if it says."""
-        return self._method.explain()
+        return self._session.method.explain()
 
     def save(self, path: str | Path) -> None:
         """Write the state, which may include recent images."""
-        record = {"format": FORMAT, "owner": self._owner, "batches": self._batches}
-        kind, attributes = capture(self._method)
-        if weights_digest(self._method.model) == weights_digest(self._source.model):
-            attributes.pop("model", None)
-        with replacing(writable(path)) as file:
-            torch.save(record | {"state": (kind, attributes)}, file)
+        with torch.inference_mode(False):
+            content = self._session.state() | {"batches": self._batches}
+        write_state(path, self._options, self._owner, content)
 
     def load(self, path: str | Path) -> None:
-        """Go on from a state that an adapter with this model and method saved."""
-        try:
-            record = torch.load(Path(path).expanduser(), map_location="cpu", weights_only=True)
-            version, owner = record["format"], record["owner"]
-        except (UnpicklingError, RuntimeError, EOFError, KeyError, TypeError, IndexError) as error:
-            raise ZooError(f"{path} is not a whole state of an adapter.") from error
-        if version > FORMAT:
-            raise ZooError(f"{path} has format {version}, from a newer zoo. Upgrade zoo.")
-        if owner != self._owner:
-            raise ZooError(f"{path} was saved with another model or method.")
-        fresh = self._options.begin(self._source.model, self._calibration)
-        self._method = restore(record["state"], fresh, self._source.model.device)
-        self._batches = record["batches"]
+        """Go on from a state that an adapter with this model, method and options saved."""
+        with torch.inference_mode(False):
+            saved = read_state(Path(path).expanduser(), self._options, self._owner, self._device)
+            session = self._fresh_session()
+            session.restore(saved)
+        self._session, self._batches = session, saved["batches"]
+
+    def _fresh_session(self) -> Session:
+        with seeded(0, self._device):
+            return Session(self._options, self._source.model, self._calibration, Target())
 
     def _pixels(self, images: Tensor | Sequence[Image]) -> Tensor:
         model = self._source.model

@@ -8,18 +8,21 @@ from typing import Literal
 import numpy as np
 
 from zoo import registry
-from zoo.contracts.method import Method, Target
 from zoo.contracts.model import Model
+from zoo.contracts.monitor import Monitor
 from zoo.data.folders import Sample, list_images, subsample
 from zoo.data.images import to_bytes
+from zoo.device import seeded
 from zoo.errors import ZooError
 from zoo.jobs.preparation import SourceFolder, frozen_copy, parse_component
 from zoo.progress import note
 
-METHOD = f"{registry.DISTRIBUTION}:shift_test"
-TARGET_PIXELS, FEWEST, MOST = 2**25, 1000, 5000
-"""It reads as many target images as have this many pixels, within these bounds."""
-SHOWN = 10
+MONITOR = f"{registry.DISTRIBUTION}:shift_test"
+TARGET_PIXELS = 2**25
+"""It reads as many target images as have this many pixels, within the next two bounds."""
+FEWEST_IMAGES = 1000
+MOST_IMAGES = 5000
+SHOWN_IMAGES = 10
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def diagnose(
     skip_unreadable: bool = False,
 ) -> Diagnosis:
     """Test at the 1% level whether the target's images differ from the source's."""
-    options = parse_component(Method, METHOD, "")
+    options = parse_component(Monitor, MONITOR, "")
     dataset, collection = list_images(target, labels=False, skip_unreadable=skip_unreadable)
     if len(collection) < 2:
         raise ZooError(f"{target} has one image. A test needs more: 50 are enough.")
@@ -60,28 +63,28 @@ def diagnose(
         SourceFolder(source, model, skip_unreadable=skip_unreadable),
         frozen_copy(model, device),
     )
-    most = min(max(TARGET_PIXELS // model.size**2, FEWEST), MOST)
+    most = min(max(TARGET_PIXELS // model.size**2, FEWEST_IMAGES), MOST_IMAGES)
     if len(collection) > most:
         note(f"Testing a sample of {most:,} of the {len(collection):,} images")
     sample = Sample.of(dataset, collection, subsample(np.arange(len(collection)), most), fixed)
-    test = options.begin(fixed.model, folder.calibration(options, fixed))
-    test.fit(Target(stream=sample.batch))
-
-    found = test.arrays()
-    worst = np.argsort(-found["image_surprise"])[:SHOWN]
+    calibration = folder.calibration(options, fixed)
+    with seeded(0, fixed.model.device):
+        monitor = options.begin(fixed.model, calibration)
+        monitor.observe(sample.batch, sample.batch.logits)
+        report = monitor.report()
+    assert (
+        report.level and report.p_value and report.recommended and report.image_scores is not None
+    )
+    worst = np.argsort(-report.image_scores)[:SHOWN_IMAGES]
     return Diagnosis(
-        shifted=found["level"].item() != "none",
-        level=found["level"].item(),
-        p_value=float(found["p_value"]),
+        shifted=report.level != "none",
+        level=report.level,
+        p_value=report.p_value,
         images=len(sample.batch),
-        explanation=test.explain(),
-        recommended=found["recommended"].item(),
-        surprise={
-            name.removeprefix("surprise/"): float((units > found["alpha"]).mean())
-            for name, units in found.items()
-            if name.startswith("surprise/")
-        },
+        explanation=report.explanation,
+        recommended=report.recommended,
+        surprise=dict(report.surprise or {}),
         most_surprising=[(sample.collection.files or [])[place] for place in worst],
-        _arrays=found,
+        _arrays=report.arrays,
         _shown=to_bytes(sample.batch[worst].images).cpu().numpy(),
     )

@@ -4,6 +4,7 @@ from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from zoo.contracts.method import Method, Source
@@ -30,8 +31,10 @@ from zoo.progress import note
 from zoo.recipe.document import Mistakes, parse
 from zoo.recipe.options import C, build
 
-SOURCE_PIXELS, FEWEST, MOST = 2**24, 500, 4000
-"""It reads as many source images as have this many pixels, within these bounds."""
+SOURCE_PIXELS = 2**24
+"""It reads as many source images as have this many pixels, within the next two bounds."""
+FEWEST_IMAGES = 500
+MOST_IMAGES = 4000
 
 
 def parse_component(contract: type[C], component: str | C, where: str) -> C:
@@ -55,9 +58,12 @@ def refuse_unfit(method: Method, model: Model) -> None:
         raise ZooError(f"The method cannot adapt this model: {error}") from error
 
 
+@torch.inference_mode(False)
 def frozen_copy(model: Model, device: str | None) -> Activations:
-    """A copy of the model on the device."""
-    return Activations(move_to(deepcopy(model), find_device(device)).eval().requires_grad_(False))
+    """A float32 copy of the model on the device. Statistics and steps need that precision."""
+    return Activations(
+        move_to(deepcopy(model).float(), find_device(device)).eval().requires_grad_(False)
+    )
 
 
 class SourceFolder:
@@ -82,7 +88,7 @@ class SourceFolder:
 
     def _sampled(self, source: Activations) -> tuple[Source, Path]:
         model = source.model
-        most = min(max(SOURCE_PIXELS // model.size**2, FEWEST), MOST)
+        most = min(max(SOURCE_PIXELS // model.size**2, FEWEST_IMAGES), MOST_IMAGES)
         kept = subsample(self.train, most)
         # No class may be left out, or it would pass for a new one.
         firsts = self.train[rank_in_class(self.collection.labels["class"][self.train]) < 2]

@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from zoo import registry
-from zoo.contracts.method import Method, Outcome
+from zoo.contracts.method import Outcome
+from zoo.contracts.monitor import Monitor
 from zoo.files import write
 from zoo.report.rendering import drawn, render
 
@@ -17,12 +18,12 @@ from zoo.report.rendering import drawn, render
 def write_diagnosis(
     path: Path,
     found: Mapping[str, Any],
-    method: str,
+    monitor: str,
     arrays: Mapping[str, np.ndarray],
     images: np.ndarray,
 ) -> None:
-    """Write the finding, its most surprising images and the figures of the method that made it."""
-    kind: type[Method] = registry.find("method", method).load()
+    """Write the finding, its most surprising images and the figures of the monitor that made it."""
+    kind: type[Monitor] = registry.find("monitor", monitor).load()
     pictures = []
     for pixels in images:
         Image.fromarray(pixels).save(png := BytesIO(), "png")

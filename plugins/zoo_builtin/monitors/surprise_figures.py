@@ -1,4 +1,4 @@
-"""The surprise paper's figures 2, 3, 5 and 9, from methods' stored arrays."""
+"""Figures 2, 3, 5 and 9 of *Unit-level surprise in neural networks*, from stored arrays."""
 
 from collections.abc import Iterator, Sequence
 

@@ -12,7 +12,8 @@ class Blend:
     """Gives the batch's statistics a `share` in each normalisation of a model that evaluates.
 
     The layers stay, with any fused activation. Their input is mapped so that their stored
-    statistics have the blend's effect, and gradients flow through the batch's share.
+    statistics have the blend's effect, and gradients flow through the batch's share. For stored
+    (m, v) and blended (m', v'), x becomes m + (x - m') sqrt((v + eps) / (v' + eps)).
     """
 
     def __init__(self, model: nn.Module, *, unbiased: bool, store: bool) -> None:

@@ -16,6 +16,13 @@ def classifier(head: nn.Module) -> nn.Linear:
     return head[-1] if isinstance(head, nn.Sequential) else head  # type: ignore[return-value]
 
 
+def bias_of(layer: nn.Linear) -> Tensor:
+    """Its bias. A layer that has none is given one of zeros."""
+    if layer.bias is None:
+        layer.bias = nn.Parameter(layer.weight.new_zeros(layer.out_features), requires_grad=False)
+    return layer.bias
+
+
 def penultimate(head: nn.Module, features: Tensor) -> Tensor:
     """The classifier's input, for the body's features."""
     return head[:-1](features) if isinstance(head, nn.Sequential) else features

@@ -1,121 +1,166 @@
-"""Give each channel the mean and variance that the source would give it for these classes.
+"""Give each channel the mean and variance that the source would give it for a mix of classes.
 
 Plain batch normalisation matches the source's whole mix of classes, so it mistakes another mix
 for a change of appearance and erases it. Here the aim is the source's moments under that mix.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 from torch.nn.functional import one_hot
 
 from zoo import Labelled, Logits, Model
 from zoo_builtin.nn.norms import BatchNorm
+from zoo_builtin.nn.portable import column_moments, without_autocast
 
 CHUNK = 64
-TRUST = 4
-"""The expected moments count as this many images, and a class's as one more of any class."""
+PRIOR_STRENGTH = 4
+"""In images. The moments of n images are corrected by the share n / (n + this) of the way."""
 
 
-def balanced(source: Labelled, most: int) -> Labelled:
-    """About `most` of these images, as evenly over their classes as they allow."""
-    labels = source.labels["class"].cpu().numpy()
-    order = labels.argsort(kind="stable")
-    ranks = np.arange(len(labels)) - labels[order].searchsorted(labels[order])
-    return source[np.sort(order[ranks.argsort(kind="stable")[:most]])]
-
-
-def taps(model: Model) -> dict[str, nn.Module]:
-    """The batch normalisations or, without any, the layers whose weights can take a correction."""
-    named = dict(model.body.named_modules())
-    norms: dict[str, nn.Module] = {
-        name: norm
-        for name, norm in named.items()
-        if isinstance(norm, BatchNorm) and norm.track_running_stats
-    }
-    return norms or {
+def correctable_layers(model: Model) -> list[str]:
+    """The body's batch normalisations or, without any, its layers that can take a correction."""
+    modules = dict(model.body.named_modules())
+    norms = [n for n, m in modules.items() if isinstance(m, BatchNorm) and m.track_running_stats]
+    if norms:
+        return norms
+    layers = {
         name: module
-        for name, module in named.items()
+        for name, module in modules.items()
         if isinstance(module, nn.Conv2d | nn.Linear) and module.bias is not None
     }
+    of_one, of_two = (_calls(model, layers, images) for images in (1, 2))
+    # A layer must run once, and on the images: Swin V2 also runs some on a table of positions.
+    return [
+        name
+        for name, layer in layers.items()
+        if len(of_two[name]) == 1
+        and of_two[name][0][0].numel() == 2 * of_one[name][0][0].numel()
+        and _scales_with_its_parameters(layer, of_one[name][0])
+    ]
+
+
+@torch.no_grad()
+def _calls(
+    model: Model, layers: Mapping[str, nn.Module], images: int
+) -> dict[str, list[tuple[Tensor, ...]]]:
+    """The arguments of each call of each layer, in a pass over this many images."""
+    calls: dict[str, list[tuple[Tensor, ...]]] = {name: [] for name in layers}
+    ramp = torch.linspace(0, 1, model.size, device=model.device)
+    with ExitStack() as hooks:
+        for name, layer in layers.items():
+            record = partial(lambda own, _, inputs: own.append(inputs), calls[name])
+            hooks.enter_context(layer.register_forward_pre_hook(record))
+        model.features(ramp.expand(images, 3, model.size, model.size))
+    return calls
+
+
+def _scale_name(layer: nn.Module) -> str:
+    """The parameter that scales each output. NFNets standardise `weight`, and have a `gain`."""
+    return "gain" if isinstance(getattr(layer, "gain", None), nn.Parameter) else "weight"
+
+
+@torch.no_grad()
+def _scales_with_its_parameters(layer: nn.Module, inputs: tuple[Tensor, ...]) -> bool:
+    """Whether doubling its scale and bias doubles its output, so that a correction can be kept."""
+    own, names = dict(layer.named_parameters(recurse=False)), (_scale_name(layer), "bias")
+    if not own.keys() >= set(names):  # Reparametrised, as by weight normalisation.
+        return False
+    inputs = (inputs[0].to(own["bias"].dtype), *inputs[1:])
+    doubled = functional_call(layer, {name: 2 * own[name] for name in names}, inputs)
+    return torch.allclose(doubled, 2 * layer(*inputs), rtol=1e-3, atol=1e-5)
 
 
 @contextmanager
-def _watching(model: Model, see: Callable[[str, Tensor], Tensor | None]) -> Iterator[None]:
-    """As the model runs, `see` gets each tap's (N, ..., channels) values, and may replace them."""
+def _hooked(
+    model: Model, names: Collection[str], see: Callable[[str, Tensor], Tensor | None]
+) -> Iterator[None]:
+    """As the model runs, `see` gets each layer's float32 (N, ..., channels) values.
+
+    These are a batch normalisation's input, or another layer's output, which `see` may replace.
+    """
 
     def before(name: str, module: nn.Module, inputs: tuple[Tensor]) -> None:
-        see(name, inputs[0].movedim(1, -1))
+        with without_autocast(inputs[0]):
+            see(name, inputs[0].movedim(1, -1).float())
 
     def after(name: str, module: nn.Module, inputs: object, output: Tensor) -> Tensor | None:
         axis = 1 if isinstance(module, nn.Conv2d) else -1
-        new = see(name, output.movedim(axis, -1))
-        return None if new is None else new.movedim(-1, axis)
+        with without_autocast(output):
+            new = see(name, output.movedim(axis, -1).float())
+        return None if new is None else new.movedim(-1, axis).to(output.dtype)
 
     with ExitStack() as hooks, torch.no_grad():
-        for name, tap in taps(model).items():
-            if isinstance(tap, BatchNorm):
-                hooks.enter_context(tap.register_forward_pre_hook(partial(before, name)))
+        for name in names:
+            layer = model.body.get_submodule(name)
+            if isinstance(layer, BatchNorm):
+                hooks.enter_context(layer.register_forward_pre_hook(partial(before, name)))
             else:
-                hooks.enter_context(tap.register_forward_hook(partial(after, name)))
+                hooks.enter_context(layer.register_forward_hook(partial(after, name)))
         yield
 
 
 def class_moments(
     model: Model, source: Labelled, run: Callable[[Labelled], object]
 ) -> dict[str, Tensor]:
-    """For each tap, the (2, classes, channels) means of its values and of their squares.
+    """For each correctable layer, the (2, classes, channels) means of its values and squares.
 
     `run` passes each part of the source through the model once, and may note more on the way.
+    Each class counts one more image, the mean of all, so that an absent class has moments too.
     """
     classes, sums = len(model.classes["class"]), dict[str, Tensor]()
+    layers = correctable_layers(model)
 
     def add(members: Tensor, name: str, x: Tensor) -> None:
-        # Windowed attention has several rows for each image.
-        x = x.float().reshape(len(members), -1, x.shape[-1])
+        x = x.reshape(len(members), -1, x.shape[-1])  # Windowed attention has rows for each window.
         sums[name] = sums.get(name, 0) + members.T @ torch.stack([x.mean(1), x.square().mean(1)])
 
     for part in source.split(CHUNK):
         members = one_hot(part.labels["class"], classes).float()
-        with _watching(model, partial(add, members)):
+        with _hooked(model, layers, partial(add, members)):
             run(part)
     sizes = source.labels["class"].bincount(minlength=classes)[:, None]
     return {
-        f"moments/{name}": (own + own.sum(1, keepdim=True) / len(source)) / (sizes + 1)
+        name: (own + own.sum(1, keepdim=True) / len(source)) / (sizes + 1)
         for name, own in sums.items()
     }
 
 
 def restore_moments(
-    model: Model, source: Model, stored: Mapping[str, Tensor], images: Tensor, mix: Tensor
+    model: Model, source: Model, moments: Mapping[str, Tensor], images: Tensor, mix: Tensor
 ) -> Logits:
-    """Make `model` the source, corrected for these images of this mix. Returns their logits."""
-    own, original = taps(model), taps(source)
-    for name, tap in own.items():
-        tap.load_state_dict(original[name].state_dict())
-    share = len(images) / (len(images) + TRUST)
+    """Make `model` the source, corrected for these images of this mix. Returns their logits.
+
+    Layer by layer, a channel with mean m and variance v, where the source would have m' and v',
+    becomes a x + b. With s = n / (n + PRIOR_STRENGTH), a = (v' / v)^(s / 2), and b moves the mean
+    to m + s (m' - m). The map goes into the layer's running statistics, or else its parameters.
+    """
+    layers = {name: model.body.get_submodule(name) for name in moments}
+    for name, layer in layers.items():
+        layer.load_state_dict(source.body.get_submodule(name).state_dict())
+    share = len(images) / (len(images) + PRIOR_STRENGTH)
 
     def correct(name: str, x: Tensor) -> Tensor | None:
-        tap, rows = own[name], x.float().reshape(-1, x.shape[-1])
-        aim, square = mix @ stored[f"moments/{name}"]
-        spread = (square - aim.square()).clamp_min(0)
-        mean, variance = torch.batch_norm_update_stats(rows, None, None, 0)
-        floor = 1e-3 * spread.mean() + 1e-8
-        scale = ((spread + floor) / (variance + floor)) ** (share / 2)
-        shift = mean.lerp(aim, share) - scale * mean
-        if isinstance(tap, BatchNorm):
-            assert tap.running_mean is not None and tap.running_var is not None
-            tap.running_mean.sub_(shift).div_(scale)
-            tap.running_var.add_(tap.eps).div_(scale.square()).sub_(tap.eps).clamp_(min=0)
+        layer = layers[name]
+        source_mean, source_square = mix @ moments[name]
+        source_variance = (source_square - source_mean.square()).clamp_min(0)
+        mean, variance = column_moments(x.reshape(-1, x.shape[-1]))
+        floor = 1e-3 * source_variance.mean() + 1e-8  # Keeps a dead channel's ratio near 1.
+        scale = ((source_variance + floor) / (variance + floor)) ** (share / 2)
+        shift = mean.lerp(source_mean, share) - scale * mean
+        if isinstance(layer, BatchNorm):
+            assert layer.running_mean is not None and layer.running_var is not None
+            layer.running_mean.sub_(shift).div_(scale)
+            layer.running_var.add_(layer.eps).div_(scale.square()).sub_(layer.eps).clamp_(min=0)
             return None
-        assert isinstance(tap, nn.Conv2d | nn.Linear) and tap.bias is not None
-        tap.weight.mul_(scale.view(-1, *[1] * (tap.weight.dim() - 1)))
-        tap.bias.mul_(scale).add_(shift)
+        weight = layer.get_parameter(_scale_name(layer))
+        weight.mul_(scale.view(-1, *[1] * (weight.dim() - 1)))
+        layer.get_parameter("bias").mul_(scale).add_(shift)
         return x * scale + shift
 
-    with _watching(model, correct):
+    with _hooked(model, moments, correct):
         return model(images)

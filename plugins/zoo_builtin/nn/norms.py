@@ -12,6 +12,7 @@ __all__ = [
     "affines",
     "batch_norms",
     "choose_statistics",
+    "no_norms_error",
     "require_batch_norm",
     "use_batch_statistics",
 ]
@@ -32,7 +33,15 @@ def affines(model: nn.Module) -> list[nn.Parameter]:
 def require_batch_norm(model: nn.Module) -> None:
     """Refuse a model without batch normalisation."""
     if not batch_norms(model):
-        raise ZooError("it has no batch normalisation. Use resnet18 or cnn5_bn, say.")
+        raise no_norms_error(model, "batch normalisation")
+
+
+def no_norms_error(model: nn.Module, wanted: str) -> ZooError:
+    """Why a method finds nothing to adapt. torchvision and timm have frozen look-alikes."""
+    for module in model.modules():
+        if "FrozenBatchNorm" in (kind := type(module).__name__):
+            return ZooError(f"its normalisation is frozen ({kind}). Build it with BatchNorm2d.")
+    return ZooError(f"it has no {wanted}. Use resnet18 or cnn5_bn, say.")
 
 
 def use_batch_statistics(model: nn.Module) -> None:
@@ -51,7 +60,9 @@ def _unless_single(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
     norm.training = inputs[0].numel() > inputs[0].shape[1]
 
 
-def choose_statistics(model: nn.Module, which: Literal["stored", "batch", "kept"]) -> None:
+def choose_statistics(
+    model: nn.Module, which: Literal["stored", "batch", "batch_and_store"]
+) -> None:
     """Normalise by the stored statistics, by the batch's, or by the batch's and store them."""
     for norm in batch_norms(model):
         if norm.running_mean is not None:

@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from zoo import Model
 from zoo_builtin.nn.norms import BatchNorm
+from zoo_builtin.nn.portable import without_autocast
 
 ACTIVATIONS = ("relu", "gelu", "silu", "elu", "swish", "mish", "tanh", "sigmoid")
 
@@ -41,10 +43,16 @@ Units = dict[str, UnitLayer]
 """By module name, in the order in which they run."""
 
 
+def units_of(model: Model) -> Units:
+    """The units of a zoo model."""
+    return trace(model, torch.zeros(2, 3, model.size, model.size, device=model.device))
+
+
 def trace(model: nn.Module, example: Tensor) -> Units:
     """Run a model in evaluation mode once, and read its wiring from the autograd graph.
 
-    Any forward method will do, as nothing is traced symbolically.
+    Any forward method will do, as nothing is traced symbolically. Layers that the images never
+    reach, such as those that make Swin V2's position biases, have no units.
     """
     names = {module: name for name, module in model.named_modules()}
     units: Units = {}
@@ -53,6 +61,8 @@ def trace(model: nn.Module, example: Tensor) -> Units:
 
     def before(module: nn.Module, inputs: tuple[Any, ...]) -> None:
         source = getattr(inputs[0], "grad_fn", None) if inputs else None
+        if source is None and not (inputs and getattr(inputs[0], "requires_grad", False)):
+            return
         if isinstance(module, nn.Conv2d | nn.Linear):
             found = _upstream(source, made_by) - {names[module]}
             units.setdefault(names[module], UnitLayer(module, [n for n in units if n in found]))
@@ -103,7 +113,8 @@ def watching(
             output = output.detach() if detached else output
             if activated and layer.activation is not None:
                 output = layer.activation(output.clone())
-            see(name, output.float())
+            with without_autocast(output):
+                see(name, output.float())
 
         return hook
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from zoo_builtin.kernels.bins import soft_counts
 from zoo_builtin.nn.units import Units, watching
+from zoo_builtin.stats.stored import flattened, group_of
 
 EPSILON = 1e-8
 """Added inside logarithms, as an empty source bin would make surprise infinite."""
@@ -68,22 +69,23 @@ class Histograms:
 
     def stored(self) -> dict[str, Tensor]:
         """As flat tensors, for a method's calibration."""
-        fields = {"low": self.low, "high": self.high, "source": self.source}
-        return {f"{f}/{name}": t for f, layers in fields.items() for name, t in layers.items()}
+        return flattened(low=self.low, high=self.high, source=self.source)
 
     @classmethod
-    def restore(cls, stored: Mapping[str, Tensor], units: Units, *, activated: bool) -> Self:
+    def restore(cls, stored: Mapping[str, Tensor], *, activated: bool) -> Self:
         """The inverse of `stored`."""
-        low, high, source = (
-            {n: stored[f"{f}/{n}"] for n in units} for f in ("low", "high", "source")
-        )
+        low, high, source = (group_of(stored, name) for name in ("low", "high", "source"))
         return cls(low, high, source, activated)
 
 
 def surprise(
     source: Tensor, target: Tensor, measure: Literal["kl", "increase"], *, decimal: bool
 ) -> Tensor:
-    """Each unit's KL(Q || P), equation 1, or its surprise increase H(Q, P) - H(P), equation 4."""
+    """Each unit's KL(Q || P), or its surprise increase H(Q, P) - H(P).
+
+    P is the source's histogram and Q the target's. These are equations 1 and 4 of *Unit-level
+    surprise in neural networks*.
+    """
     log_source = (source + EPSILON).log()
     if measure == "kl":
         nats = (target * ((target + EPSILON).log() - log_source)).sum(1)

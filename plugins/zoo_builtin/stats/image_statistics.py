@@ -1,8 +1,8 @@
 """Tell a change in how images look from a change in what they show.
 
-An image's *look* is a few dozen statistics of its brightness, colour and detail at each scale.
-Another mix of classes moves their mean too, but only within the hull of the classes' own means.
-What lies outside that hull is a change of appearance.
+Each image gets 30 statistics of its brightness, colour and detail at three scales. Another mix
+of classes moves their mean too, but only within the convex hull of the classes' own means. What
+lies outside that hull is a change of appearance.
 """
 
 from collections.abc import Mapping
@@ -13,25 +13,29 @@ import numpy as np
 import torch
 from scipy.optimize import nnls
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
+from torch.nn.functional import avg_pool2d
 
 from zoo import Batch, Labelled
+from zoo_builtin.nn.portable import average_pool
+from zoo_builtin.stats.stored import flattened, group_of
 
 SCALES = 3
 GREY_LEVEL = 1 / 255
-FINEST = 0.05
-"""Differences in a statistic count as noise below this, however constant the source is."""
-TOLERANCE, NOISE = 0.04, 3.5
-"""A squared distance that other content can cause, and a multiple of what sampling causes."""
+NOISE_FLOOR = 0.05
+"""Whitening adds the square of this to each variance, so that no constant statistic blows up."""
+TOLERANCE = 0.04
+"""The squared distance from the hull that other content alone can cause."""
+SAMPLING_MARGIN = 3.5
+"""A change must also exceed this many times the squared distance that sampling causes."""
 
 
-def describe(images: Tensor) -> Tensor:
-    """(N, statistics) for [0, 1] images. Amounts are logarithms."""
+def measure(images: Tensor) -> Tensor:
+    """(N, 30) statistics of [0, 1] images: six levels, then the logarithms of 24 amplitudes."""
     red, green, blue = images.unbind(1)
     x = torch.stack([(red + green + blue) / 3, red - green, (red + green) / 2 - blue], 1)
     grey = x[:, 0].flatten(1)
     levels = [x.mean((2, 3)), grey.amin(1, True), grey.amax(1, True)]
-    levels.append(adaptive_avg_pool2d(x[:, :1], 4)[..., ::3, ::3].mean((2, 3)))  # The corners.
+    levels.append(average_pool(x[:, :1], 4)[..., ::3, ::3].mean((2, 3)))  # The four corners.
     amounts = [(x - levels[0][..., None, None]).abs().mean((2, 3))]
     for scale in range(SCALES):
         down, across = x.diff(dim=2), x.diff(dim=3)
@@ -45,65 +49,75 @@ def describe(images: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Looks:
-    """The source's looks. Points are whitened by them, and none lies beyond radius 1."""
+class ImageStatistics:
+    """How the source's image statistics are distributed.
+
+    An image's *point* is its statistics, whitened so that 95% of the source's lie within radius
+    1, and then clipped to that radius, so that no single image moves a mean far.
+    """
 
     centre: np.ndarray
     whitening: np.ndarray
-    classes: np.ndarray
+    class_means: np.ndarray
     """The mean point of each class that the source has."""
-    spread: np.ndarray
+    variance: np.ndarray
     """The mean squared distance of a point from its class's mean."""
 
     @classmethod
     def of(cls, source: Labelled) -> Self:
         """Measure labelled source images."""
-        raw, labels = _described(source.batch), source.labels["class"].cpu().numpy()
+        raw, labels = _measured(source.batch), source.labels["class"].cpu().numpy()
         centre = raw.mean(0)
         values, vectors = np.linalg.eigh(np.cov(raw.T, ddof=0))
-        whitening = vectors / np.sqrt(values + FINEST**2)
+        whitening = vectors / np.sqrt(values + NOISE_FLOOR**2)
         whitening /= max(np.quantile(np.linalg.norm((raw - centre) @ whitening, axis=1), 0.95), 1)
-        points = _clipped((raw - centre) @ whitening)
+        points = clipped((raw - centre) @ whitening)
         present, members = np.unique(labels, return_inverse=True)
-        classes = np.stack([points[labels == label].mean(0) for label in present])
-        spread = np.square(points - classes[members]).sum(1).mean()
-        return cls(centre, whitening, classes, np.array(spread))
+        means = np.stack([points[labels == label].mean(0) for label in present])
+        return cls(
+            centre, whitening, means, np.array(np.square(points - means[members]).sum(1).mean())
+        )
+
+    def whitened(self, batch: Batch) -> np.ndarray:
+        """Each image's statistics, whitened but not yet clipped."""
+        return (_measured(batch) - self.centre) @ self.whitening
 
     def points(self, batch: Batch) -> np.ndarray:
         """Each image's point."""
-        return _clipped((_described(batch) - self.centre) @ self.whitening)
+        return clipped(self.whitened(batch))
 
-    def strangeness(self, batch: Batch) -> np.ndarray:
-        """Each image's distance from the source's mean look."""
-        return np.linalg.norm((_described(batch) - self.centre) @ self.whitening, axis=1)
+    def residual(self, points: np.ndarray) -> np.ndarray:
+        """The vector from the nearest mix of the source's classes to these points' mean."""
+        mean, heavy = points.mean(0), 10.0  # A heavily weighted row makes the shares sum to 1.
+        rows = np.vstack([self.class_means.T, np.full(len(self.class_means), heavy)])
+        return mean - nnls(rows, [*mean, heavy])[0] @ self.class_means
 
-    def unexplained(self, points: np.ndarray) -> np.ndarray:
-        """The way from the nearest mix of the source's classes to these points' mean."""
-        mean, heavy = points.mean(0), 10.0  # A heavy row makes the shares sum to 1.
-        rows = np.vstack([self.classes.T, np.full(len(self.classes), heavy)])
-        return mean - nnls(rows, [*mean, heavy])[0] @ self.classes
+    def differ(self, points: np.ndarray, others: np.ndarray | None = None) -> bool:
+        """Whether these n points differ in appearance from the source, or from m `others`.
 
-    def excess(self, points: np.ndarray, others: np.ndarray | None = None) -> float:
-        """How unlike the source's, or `others`, these points look. Above 1, they are changed."""
-        way, noise = self.unexplained(points), 1 / len(points)
+        They do if the residual r, or the difference of the two residuals, has
+        |r|^2 > TOLERANCE + SAMPLING_MARGIN * variance * (1 / n + 1 / m).
+        """
+        residual, sampling = self.residual(points), 1 / len(points)
         if others is not None:
-            way, noise = way - self.unexplained(others), noise + 1 / len(others)
-        return float(way @ way / (TOLERANCE + NOISE * self.spread * noise))
+            residual, sampling = residual - self.residual(others), sampling + 1 / len(others)
+        return bool(residual @ residual > TOLERANCE + SAMPLING_MARGIN * self.variance * sampling)
 
     def stored(self) -> dict[str, Tensor]:
-        """As tensors, for a method's calibration."""
-        return {f"looks/{name}": torch.tensor(array).float() for name, array in vars(self).items()}
+        """As tensors, for a calibration."""
+        return flattened(statistics={n: torch.tensor(a).float() for n, a in vars(self).items()})
 
     @classmethod
     def restore(cls, stored: Mapping[str, Tensor]) -> Self:
         """The inverse of `stored`."""
-        return cls(*(stored[f"looks/{name}"].cpu().numpy() for name in cls.__dataclass_fields__))
+        return cls(**{name: t.cpu().numpy() for name, t in group_of(stored, "statistics").items()})
 
 
-def _described(batch: Batch) -> np.ndarray:
-    parts = [batch] if len(batch) <= 64 else batch.split(64)
-    return torch.cat([describe(part.images) for part in parts]).cpu().double().numpy()
-
-
-def _clipped(points: np.ndarray) -> np.ndarray:
+def clipped(points: np.ndarray) -> np.ndarray:
+    """The points, with those beyond radius 1 moved onto it."""
     return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1)
+
+
+def _measured(batch: Batch) -> np.ndarray:
+    parts = [batch] if len(batch) <= 64 else batch.split(64)  # A whole batch keeps its images.
+    return torch.cat([measure(part.images) for part in parts]).cpu().double().numpy()

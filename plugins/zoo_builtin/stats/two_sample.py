@@ -9,7 +9,8 @@ PERMUTATIONS = 1999
 def mean_difference(first: Tensor, second: Tensor) -> tuple[float, float]:
     """The p-value, and the difference's size beyond sampling noise, in variances per axis.
 
-    The points are whitened together, so that the test stays exact for any number of them.
+    The statistic is the squared length of the second set's sum, after the pooled points are
+    centred and whitened. Whitening ignores which set a point is from, so the test stays exact.
     """
     pooled = torch.cat([second, first]).cpu().double()
     pooled = (pooled - pooled.mean(0)) / pooled.std(0).clamp_min(1e-6)

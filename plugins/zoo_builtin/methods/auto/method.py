@@ -1,28 +1,29 @@
-"""Decide what changed, and adapt to just that."""
+"""Decide what changed, and adapt to just that. `docs/auto.md` describes the method."""
 
 from collections import Counter
 from copy import deepcopy
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from zoo import Batch, Logits, Model, Source, Target
-from zoo_builtin.methods.auto.segments import Regime
+from zoo import Batch, Logits, Method, Model, Source, Target
+from zoo_builtin.methods.auto.segments import Piece, Segmenter
 from zoo_builtin.methods.few_shot.surprise_plus.method import SurprisePlus
-from zoo_builtin.methods.label_shift.mix_filter import Filtering
+from zoo_builtin.methods.label_shift.mix_filter import MixFilter, MixFiltering, calibrate_filter
 from zoo_builtin.nn.moments import restore_moments
-from zoo_builtin.stats.image_statistics import Looks
+from zoo_builtin.stats.source_summary import SourceSummary, summarise
 
-PIXELS, FEWEST, MOST = 2**20, 64, 512
-"""It keeps as many of the latest images as have this many pixels, within these bounds."""
-SETTLED = 0.1
-"""If it finds a mix further than this from the source's, the moments aim at that one."""
-MILD = 0.5
+WINDOW_PIXELS = 2**20
+"""The window holds as many of the segment's latest images as have this many pixels."""
+SMALLEST_WINDOW = 64
+LARGEST_WINDOW = 512
+LEAST_MIX_DISTANCE = 0.1
+"""In total variation. The moments aim at the estimated mix if it is this far from the source's."""
+MILD_AGREEMENT = 0.5
 """A change is mild if correcting it leaves this share of the predictions as they were."""
-
 VERDICTS = {
     (False, False): "nothing changed",
     (True, False): "the images' appearance changed",
@@ -31,19 +32,20 @@ VERDICTS = {
 }
 
 
-class Auto(Filtering):
+class Auto(MixFiltering):
     """Find out whether the images changed, the label mix, both or neither, and adapt to that."""
 
     support = "optional"
+    calibration_options = ("source_images",)
 
     images: bool = True
     """Adapt to changes of appearance."""
     labels: bool = True
     """Adapt to changes in the mix of labels."""
     toll: NonNegativeFloat = 0.3
-    """Changed images bias predictions, which looks like another mix. On such images a mix must
-    explain each prediction better than the source's by this many nats, or by a third of that
-    if the change is mild."""
+    """A penalty. Changed images bias predictions, which looks like another mix. On such images a
+    mix must explain each prediction better than the source's by this many nats, or by a third of
+    that if the change is mild."""
     source_images: PositiveInt = 3000
     """At most this many training images describe the source."""
 
@@ -51,88 +53,112 @@ class Auto(Filtering):
         return replace(self, source_images=256)
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
-        described = SurprisePlus(source_images=self.source_images).calibrate(model, source)
-        return super().calibrate(model, source) | described
+        return summarise(model, source, self.source_images) | calibrate_filter(model, source)
 
     def start(self) -> None:
-        super().start()
-        self.regime, self.corrected = Regime(Looks.restore(self.calibration)), deepcopy(self.model)
-        self.capacity = min(max(PIXELS // self.model.size**2, FEWEST), MOST)
-        self.kept: list[Tensor] = []
-        self.due, self.altered, self.mild = 0, False, False
-        self.verdicts: dict[str, int] = {}
-        self.few_shot: SurprisePlus | None = None
+        self.delegate: Method | None = None
+        """The method that does the work instead, if there is a support set."""
+        self.summary = SourceSummary.restore(self.calibration)
+        self.segmenter = Segmenter(self.summary.statistics)
+        self.filter, self.corrected = MixFilter(self, self.calibration), deepcopy(self.model)
+        fitting = WINDOW_PIXELS // self.model.size**2
+        self.window_size = min(max(fitting, SMALLEST_WINDOW), LARGEST_WINDOW)
+        self.window: list[Tensor] = []
+        self.until_correction = 0
+        """After this many more images the moments are corrected again."""
+        self.is_shifted = self.is_mild = False
+        self.verdicts = Counter[str]()
 
     def fit(self, target: Target) -> None:
         if target.support is not None:
-            self.few_shot = SurprisePlus().begin(self.model, self.calibration)
-            self.few_shot.fit(target)
+            self.delegate = SurprisePlus().begin(self.model, self.calibration)
+            self.delegate.fit(target)
 
     def predict(self, batch: Batch) -> Logits:
-        if self.few_shot:
-            return self.few_shot.predict(batch)
-        pieces = self.regime.pieces(self.regime.looks.points(batch))
-        parts = [self._predict(batch[span], earlier, altered) for span, earlier, altered in pieces]
+        if self.delegate:
+            return self.delegate.predict(batch)
+        pieces = self.segmenter.pieces(self.summary.statistics.points(batch))
+        parts = [self._predict(batch[piece.span], piece) for piece in pieces]
         return {head: torch.cat([part[head] for part in parts]) for head in parts[0]}
 
-    def _predict(self, batch: Batch, earlier: int, altered: bool) -> Logits:
-        self.altered = altered and self.images
-        if earlier < len(self.kept):
-            del self.kept[: len(self.kept) - earlier]
-            self.due = 0
-        self.kept += batch.images
-        del self.kept[: -max(self.capacity, len(batch))]
-        self.due -= len(batch)
-        if not self.altered:
+    def _predict(self, batch: Batch, piece: Piece) -> Logits:
+        self.is_shifted = piece.is_shifted and self.images
+        if piece.earlier < len(self.window):  # A new segment has begun.
+            del self.window[: len(self.window) - piece.earlier]
+            self.until_correction = 0
+        self.window += batch.images
+        del self.window[: -max(self.window_size, len(batch))]
+        self.until_correction -= len(batch)
+        if not self.is_shifted:
             logits = batch.logits
-        elif self.due > 0:
+        elif self.until_correction > 0:
             logits = self.corrected(batch.images)
         else:
             logits = {head: scores[-len(batch) :] for head, scores in self._correct().items()}
-
-        shifted = batch.images.new_zeros(len(batch))
+        mix_shifted = batch.images.new_zeros(len(batch))
         if self.labels:
-            logits, shifted = self.filtered(logits, self.experts, self._toll)
-        found = Counter(VERDICTS[self.altered, mixed] for mixed in (shifted > 0.5).tolist())
-        self.verdicts = dict(found + Counter(self.verdicts))
+            logits, mix_shifted = self.filter.update(logits, self._penalty)
+        self.verdicts.update(VERDICTS[self.is_shifted, p > 0.5] for p in mix_shifted.tolist())
         return logits
 
     def _correct(self) -> Logits:
-        """Restore the source's moments for the kept images. The next time is when they double.
+        """Restore the source's moments for the window, and return its images' logits.
 
-        Moments that aim at a wrong mix make it look right, so no estimate starts from the last.
+        Moments that aim at a wrong mix make that mix look right. So each correction starts from
+        the source's mix and a fresh filter, and never from the last estimate.
         """
-        images, self.due = torch.stack(self.kept), len(self.kept)
-        stored, usual = self.calibration, self.calibration["mix/class"]
-        logits = restore_moments(self.corrected, self.model, stored, images, usual)
+        images, self.until_correction = torch.stack(self.window), len(self.window)
+        moments, source_mix = self.summary.moments, self.filter.source_mix["class"]
+        logits = restore_moments(self.corrected, self.model, moments, images, source_mix)
         if not self.labels:
             return logits
-        before, after = self.model(images[-FEWEST:])["class"], logits["class"][-FEWEST:]
-        self.mild = (before.argmax(1) == after.argmax(1)).float().mean().item() >= MILD
-        # Aiming at the source's mix blurs any other, which a mild change leaves plain to see.
-        posteriors, shifted = self.filtered(
-            self.model(images) if self.mild else logits, {}, self._toll
-        )
-        mix = usual.lerp(posteriors["class"].exp(), shifted[:, None]).mean(0)
-        if (mix - usual).abs().sum() / 2 < SETTLED:
+        before = self.model(images[-SMALLEST_WINDOW:])["class"].argmax(1)
+        after = logits["class"][-SMALLEST_WINDOW:].argmax(1)
+        self.is_mild = (before == after).float().mean().item() >= MILD_AGREEMENT
+        # The correction hides part of any other mix, so a mild change is read without it.
+        evidence = self.model(images) if self.is_mild else logits
+        posteriors, shifted = MixFilter(self, self.calibration).update(evidence, self._penalty)
+        mix = source_mix.lerp(posteriors["class"].exp(), shifted[:, None]).mean(0)
+        if (mix - source_mix).abs().sum() / 2 < LEAST_MIX_DISTANCE:
             return logits
-        return restore_moments(self.corrected, self.model, stored, images, mix)
+        return restore_moments(self.corrected, self.model, moments, images, mix)
 
     @property
-    def _toll(self) -> float:
-        return self.toll * self.altered / (3 if self.mild else 1)
+    def _penalty(self) -> float:
+        if not self.is_shifted:
+            return 0
+        return self.toll / 3 if self.is_mild else self.toll
 
     def export(self) -> Model:
-        if self.few_shot:
-            return self.few_shot.export()
-        return self.folded(deepcopy(self.corrected if self.altered else self.model))
+        if self.delegate:
+            return self.delegate.export()
+        return self.filter.fold_into(deepcopy(self.corrected if self.is_shifted else self.model))
 
     def explain(self) -> str:
-        if self.few_shot:
-            return self.few_shot.explain()
-        total = sum(self.verdicts.values())
+        if self.delegate:
+            return self.delegate.explain()
         shares = (
-            (verdict, count / total) for verdict, count in Counter(self.verdicts).most_common()
+            (verdict, n / self.verdicts.total()) for verdict, n in self.verdicts.most_common()
         )
         found = [f"{verdict} for {share:.0%}" for verdict, share in shares if share >= 0.005]
         return f"It found that {', '.join(found)} of the images." if found else ""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "regime": {"points": torch.tensor(self.segmenter.points)},
+            "experts": self.filter.state_dict(),
+            "corrected": self.corrected.state_dict(),
+            "kept": [image.clone() for image in self.window],  # A view would save its whole batch.
+            "due": self.until_correction,
+            "altered": self.is_shifted,
+            "mild": self.is_mild,
+            "verdicts": dict(self.verdicts),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.segmenter.points = state["regime"]["points"].cpu().numpy()
+        self.filter.load_state_dict(state["experts"])
+        self.corrected.load_state_dict(state["corrected"])
+        self.window, self.until_correction = state["kept"], state["due"]
+        self.is_shifted, self.is_mild = state["altered"], state["mild"]
+        self.verdicts = Counter(state["verdicts"])

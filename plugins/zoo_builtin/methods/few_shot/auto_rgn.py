@@ -11,7 +11,8 @@ from zoo import Batch, Labelled, Logits, Model, Target
 from zoo_builtin.methods.few_shot.base import FewShot, loss_of
 from zoo_builtin.nn.norms import affines
 
-PROBES = 5
+PROBE_BATCHES = 5
+"""The gradients' norms are measured on this many batches, at the start of each epoch."""
 
 
 class AutoRgn(FewShot):
@@ -36,7 +37,7 @@ class AutoRgn(FewShot):
         def step(images: Tensor, labels: dict[str, Tensor]) -> Tensor:
             if next(steps) % per_epoch == 0:
                 optimizer.state.clear()
-                shares = self._shares(support, trained)
+                shares = self._relative_gradient_norms(support, trained)
                 for group, share in zip(optimizer.param_groups, shares, strict=True):
                     group["lr"] = share * (self.lr or 1e-3)
             loss = loss_of(self.model(images), labels)
@@ -45,12 +46,13 @@ class AutoRgn(FewShot):
             optimizer.zero_grad()
             return loss
 
-        self.descend(self.model, target, 0, trained, step)
+        self.run_epochs(self.model, target, 0, trained, step)
 
-    def _shares(self, support: Labelled, trained: list[Tensor]) -> list[float]:
+    def _relative_gradient_norms(self, support: Labelled, trained: list[Tensor]) -> list[float]:
+        """Each tensor's |gradient| / |tensor|, over the largest of these."""
         sizes = torch.stack([parameter.detach().norm() for parameter in trained])
         total = torch.zeros_like(sizes)
-        for part in islice(support.split(self.batch_size), PROBES):
+        for part in islice(support.split(self.batch_size), PROBE_BATCHES):
             loss = loss_of(self.model(part.batch.images), part.labels)
             gradients = torch.autograd.grad(loss, trained, materialize_grads=True)
             total += torch.stack([gradient.norm() for gradient in gradients])

@@ -1,4 +1,4 @@
-"""Fitting to a support set, as the surprise paper's appendix B.2 does it."""
+"""Fitting to a support set, as in appendix B.2 of *Unit-level surprise in neural networks*."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -64,7 +64,7 @@ class FewShot(Method):
     def for_smoke(self) -> Self:
         return replace(self, epochs=2, validation_images=64)
 
-    def descend(
+    def run_epochs(
         self,
         model: Model,
         target: Target,
@@ -97,7 +97,8 @@ class FewShot(Method):
             if loss < lowest:
                 best, lowest = before, loss
             epochs += 1
-        # A loss belongs to the weights before its step. If the last was the best, go on by one.
+        # An epoch's loss is measured before its steps, so `best` holds the weights before them.
+        # If the last epoch was the best, the loss was still falling: keep the weights after it.
         if loss != lowest or not all(tensor.isfinite().all() for tensor in state):
             with torch.no_grad():
                 for tensor, kept in zip(state, best, strict=True):

@@ -49,8 +49,8 @@ def train_layers(
 ) -> Fit:
     """Fit these layers in place. Those before them must still be the source's."""
     trained = [parameter.requires_grad_() for parameter in chosen_parameters(model, names)]
-    thawed = [any(p.requires_grad for p in stage.parameters()) for stage in model.stages]
-    stage = [*thawed, True].index(True)
+    is_trained = [any(p.requires_grad for p in stage.parameters()) for stage in model.stages]
+    stage = [*is_trained, True].index(True)
     optimizer = torch.optim.SGD(trained, lr, momentum=MOMENTUM)
 
     def step(x: Tensor, labels: dict[str, Tensor]) -> Tensor:
@@ -61,7 +61,7 @@ def train_layers(
         return loss
 
     norms = [n for n in batch_norms(model) if any(p.requires_grad for p in n.parameters())]
-    epochs = method.descend(model, target, stage, trained, step, norms)
+    epochs = method.run_epochs(model, target, stage, trained, step, norms)
     return Fit(model, stage, epochs)
 
 

@@ -1,4 +1,4 @@
-"""What else a unit may know of itself, besides its surprise (the paper's section 3)."""
+"""What else a unit may know of itself, besides its surprise (*Unit-level surprise*, section 3)."""
 
 from collections.abc import Mapping
 
@@ -9,8 +9,8 @@ from zoo import Labelled, Model
 from zoo_builtin.methods.few_shot.base import loss_of
 from zoo_builtin.nn.units import UnitLayer, Units
 
-IMAGES, BATCH = 2000, 32
-"""How many source images the Fisher information is estimated from, and how many at once."""
+FISHER_IMAGES = 2000
+FISHER_BATCH = 32
 
 
 def sensitivities(model: Model, units: Units, train: Labelled) -> dict[str, Tensor]:
@@ -20,8 +20,8 @@ def sensitivities(model: Model, units: Units, train: Labelled) -> dict[str, Tens
     Uncertainty is its weights' mean variance in a Laplace approximation with a unit prior.
     """
     weights = [layer.weights.weight.requires_grad_() for layer in units.values()]
-    fisher, sample = [torch.zeros_like(weight) for weight in weights], train[:IMAGES]
-    for part in sample.split(BATCH):
+    fisher, sample = [torch.zeros_like(weight) for weight in weights], train[:FISHER_IMAGES]
+    for part in sample.split(FISHER_BATCH):
         loss = loss_of(model(part.batch.images), part.labels)
         gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
         for total, gradient in zip(fisher, gradients, strict=True):

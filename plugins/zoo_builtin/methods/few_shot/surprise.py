@@ -1,4 +1,8 @@
-"""Update a unit only if it is surprised and its parents are not (equation 3)."""
+"""Update a unit only if it is surprised and its parents are not.
+
+With s a unit's surprise and p its parents', its gate is [s > alpha] [p < beta]: equation 3 of
+*Unit-level surprise in neural networks*.
+"""
 
 from copy import deepcopy
 from typing import Annotated, Literal
@@ -11,17 +15,18 @@ from torch import Tensor
 from zoo import Batch, Logits, Model, Source, Target
 from zoo_builtin.methods.few_shot.base import MOMENTUM, FewShot, distances, loss_of
 from zoo_builtin.methods.few_shot.sensitivity import relative_gradient, sensitivities
-from zoo_builtin.monitors.surprise_map import Mapped, units_of
-from zoo_builtin.nn.units import parent_surprise
+from zoo_builtin.methods.mapping import MapsSurprise
+from zoo_builtin.nn.units import parent_surprise, units_of
 
 ByLayer = dict[str, Tensor]
 
 
-class Surprise(Mapped, FewShot):
+class Surprise(MapsSurprise, FewShot):
     """Fine-tune the units that are surprised by the support set, but whose parents are not."""
 
     citation = FewShot.citation
     needs = "convolutions or linear layers"
+    calibration_options = ("activations", "source_images", "gates")
 
     beta: float = 0.01
     """A unit's parents hold it back when their mean surprise reaches this."""
@@ -43,12 +48,13 @@ class Surprise(Mapped, FewShot):
 
     def start(self) -> None:
         self.unadapted, self.units = deepcopy(self.model), units_of(self.model)
-        self.expected = self.histograms(self.units)
+        self.monitor = self.configured_monitor().begin(self.unadapted, self.calibration)
+        self.expected = self.monitor.histograms()
         self.owner = {p: name for name, layer in self.units.items() for p in layer.parameters()}
         self.momentum = {p: torch.zeros_like(p.requires_grad_()) for p in self.owner}
 
     def fit(self, target: Target) -> None:
-        self.epochs_run = self.descend(self.model, target, 0, list(self.owner), self.step)
+        self.epochs_run = self.run_epochs(self.model, target, 0, list(self.owner), self.step)
 
     def step(self, images: Tensor, labels: dict[str, Tensor]) -> Tensor:
         """One gated step of SGD. Returns the loss before it."""
@@ -62,7 +68,7 @@ class Surprise(Mapped, FewShot):
         found = torch.autograd.grad(loss, active, materialize_grads=True)
         gradients = dict(zip(active, found, strict=True))
         with torch.no_grad():
-            gates = self._ranked(gates, gradients)
+            gates = self._further_gates(gates, gradients)
             for parameter, gradient in gradients.items():
                 gate = gates[self.owner[parameter]].view(-1, *[1] * (parameter.dim() - 1))
                 momentum = self.momentum[parameter]
@@ -79,33 +85,38 @@ class Surprise(Mapped, FewShot):
         def above(margin: Tensor) -> Tensor:
             return (margin / self.softness).sigmoid() if self.softness else (margin > 0).float()
 
-        surprise = {name: self.score(self.expected.source[name], seen[name]) for name in self.units}
+        surprise = {
+            name: self.monitor.score(self.expected.source[name], seen[name]) for name in self.units
+        }
         gates = {name: above(own - self.alpha) for name, own in surprise.items()}
         if "parents" in self.gates:
             for name, layer in self.units.items():
                 gates[name] *= above(self.beta - parent_surprise(layer, surprise))
         return gates
 
-    def _ranked(self, gates: ByLayer, gradients: dict[Tensor, Tensor]) -> ByLayer:
+    def _further_gates(self, gates: ByLayer, gradients: dict[Tensor, Tensor]) -> ByLayer:
         for kind in (kind for kind in self.gates if kind != "parents"):
             if kind == "gradient":
-                merit = {n: relative_gradient(layer, gradients) for n, layer in self.units.items()}
+                priority = {
+                    n: relative_gradient(layer, gradients) for n, layer in self.units.items()
+                }
             else:
                 sign = -1 if kind == "importance" else 1
-                merit = {name: sign * self.calibration[f"{kind}/{name}"] for name in self.units}
-            reaching = torch.cat([merit[name][gates[name] > 0] for name in gates])
-            bar = reaching.quantile(1 - self.share, interpolation="lower")
-            gates = {name: gate * (merit[name] >= bar) for name, gate in gates.items()}
+                priority = {name: sign * self.calibration[f"{kind}/{name}"] for name in self.units}
+            reaching = torch.cat([priority[name][gates[name] > 0] for name in gates])
+            threshold = reaching.quantile(1 - self.share, interpolation="lower")
+            gates = {name: gate * (priority[name] >= threshold) for name, gate in gates.items()}
         return gates
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> Logits:
-        self.keep_for_map(batch)
-        return self.model(batch.images)
+        logits = self.model(batch.images)
+        self.monitor.observe(batch, logits)
+        return logits
 
     def arrays(self) -> dict[str, np.ndarray]:
         moved = distances(self.unadapted, self.model)
-        return self.map_of(self.unadapted) | moved | {"epochs": np.array(self.epochs_run)}
+        return super().arrays() | moved | {"epochs": np.array(self.epochs_run)}
 
     def export(self) -> Model:
         return self.model

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from zoo_builtin.methods.label_shift.base import FixedMix, as_mix
+from zoo_builtin.methods.label_shift.base import FixedMix
+from zoo_builtin.stats.label_statistics import as_mix
 
 
 class Bbse(FixedMix):
@@ -13,6 +14,6 @@ class Bbse(FixedMix):
         "with black box predictors, 2018"
     )
 
-    def change(self, head: str, p: Tensor) -> Tensor:
-        mix = as_mix(self.unmixing(head) @ p.mean(0))
-        return mix / self.label_frequencies(head)
+    def importance_weights(self, head: str, p: Tensor) -> Tensor:
+        mix = as_mix(self.statistics.unmixing(head) @ p.mean(0))
+        return mix / self.statistics.label_frequencies(head)

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from zoo_builtin.methods.label_shift.base import FixedMix, as_mix
+from zoo_builtin.methods.label_shift.base import FixedMix
+from zoo_builtin.stats.label_statistics import as_mix
 
 MOST_ITERATIONS = 10_000
 
@@ -15,9 +16,10 @@ class Em(FixedMix):
         "to new a priori probabilities, 2002"
     )
 
-    def change(self, head: str, p: Tensor) -> Tensor:
-        prior, p = self.calibration[f"prior/{head}"], p.cpu().double()
+    def importance_weights(self, head: str, p: Tensor) -> Tensor:
+        prior, p = self.statistics.mean_prediction[head], p.cpu().double()
         ratios, mix = p / prior.cpu(), p.mean(0)
+        # Each step sets the mix to the mean of the posteriors under the last mix.
         for _ in range(MOST_ITERATIONS):
             mix, last = mix * (ratios.T @ (ratios @ mix).reciprocal()) / len(p), mix
             if (mix - last).abs().sum() < 1e-6:

@@ -1,5 +1,6 @@
-"""Track which mix of labels is arriving now."""
+"""Track which mix of labels is arriving now. `docs/prior_filter.md` describes the filter."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
 import numpy as np
@@ -8,25 +9,27 @@ from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from zoo import Logits, Model, Source
-from zoo_builtin.methods.label_shift.base import FLOOR, Reweighted
+from zoo import Logits, Method, Model, Source
+from zoo_builtin.stats.label_statistics import FLOOR, LabelStatistics
+from zoo_builtin.stats.mix_experts import forward_backward
+from zoo_builtin.stats.stored import flattened, group_of
 
 Chance = Annotated[float, Field(gt=0, lt=1)]
-Experts = dict[str, tuple[np.ndarray, np.ndarray]]
-"""For each head, the experts' counts and weights."""
 
-GUESSES = 16
-"""How many guesses are kept at when the mix last changed."""
-EVEN = 0.02
-"""The source's mix gets this share of an even one, so that rare classes are not overrated."""
-SCARCE, STAND_INS = 5, 512
-"""With fewer validation images than this for each class, this many training images help out."""
-TOLL = 0.05
-"""The least toll. Without one, a long enough stream finds some mix that fits a little better."""
+CHANGE_POINTS = 16
+"""How many hypotheses are kept of when the mix last changed."""
+UNIFORM_SHARE = 0.02
+"""The expected prediction gets this share of a uniform one, so that no rare class is overrated."""
+FEWEST_VALIDATION_IMAGES = 5
+"""With fewer for each class, training images help to make the confusion matrix."""
+TRAINING_IMAGES = 512
+"""How many then help."""
+LEAST_PENALTY = 0.05
+"""In nats an image. With none, a long enough stream finds some mix that fits a little better."""
 
 
-class Filtering(Reweighted):
-    """A Bayesian filter over mixes: the source's, remembered ones, and new ones."""
+class MixFiltering(Method):
+    """The options of a `MixFilter`, for the methods that run one."""
 
     predicts = "after"
 
@@ -35,7 +38,7 @@ class Filtering(Reweighted):
     maturity: PositiveFloat = 12
     """A new mix is remembered once it has lasted this many images."""
     concentration: PositiveFloat = 5
-    """A new mix starts as the source's, which counts as this many images."""
+    """Of the Dirichlet prior: a new mix starts as the source's, worth this many images."""
     hazard: Chance = 0.01
     """The chance at each image that a shifted mix gives way to another."""
     onset: Chance = 1e-4
@@ -43,64 +46,87 @@ class Filtering(Reweighted):
     look_ahead: bool = True
     """An image's prediction also uses those after it in its batch."""
 
-    def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
-        stored = super().calibrate(model, source)
-        validation, train = source.validation, source.train[:STAND_INS]
-        is_scarce = len(validation) < SCARCE * len(source.train.labels["class"].unique())
-        answers = [model(part.images) for part in train.batch.split(64)] if is_scarce else []
-        for head, logits in validation.batch.logits.items():
-            labels, classes = source.train.labels[head], logits.shape[1]
-            seen = stored[f"mix/{head}"] = labels.bincount(minlength=classes) / len(labels)
-            known, divisor = seen > 0, stored[f"temperature/{head}"]
-            # Each class gets one more validation image: a sure one, or its mean training image.
-            extra = torch.eye(classes, device=seen.device)
-            if answers:
-                own = torch.cat([answer[head] for answer in answers]) / divisor
-                extra = _sums(known, own, train.labels[head]) + FLOOR * extra
-            joint = _sums(known, logits / divisor, validation.labels[head]) + extra / extra.sum(0)
-            # What it predicts on average under that mix. Against the labels' own frequencies,
-            # any bias of the model would pass for a shift.
-            usual = (joint / joint.sum(0) @ seen).lerp(known / known.sum(), EVEN)
-            stored[f"usual/{head}"] = usual.clamp_min(FLOOR**2)
-        return stored
 
-    def start(self) -> None:
-        super().start()
-        self.experts: Experts = {}
+def calibrate_filter(model: Model, source: Source) -> dict[str, Tensor]:
+    """The label statistics, each head's training mix, and its mean prediction under that mix.
 
-    def filtered(self, logits: Logits, experts: Experts, toll: float = 0) -> tuple[Logits, Tensor]:
+    The filter measures shifts against that prediction. Against the labels' own frequencies, any
+    bias of the model would pass for a shift.
+    """
+    validation, train = source.validation, source.train[:TRAINING_IMAGES]
+    statistics, mixes, expected = LabelStatistics.of(validation), {}, {}
+    present = len(source.train.labels["class"].unique())
+    is_scarce = len(validation) < FEWEST_VALIDATION_IMAGES * present
+    answers = [model(part.images) for part in train.batch.split(64)] if is_scarce else []
+    for head, logits in validation.batch.logits.items():
+        labels, classes = source.train.labels[head], logits.shape[1]
+        mix = mixes[head] = labels.bincount(minlength=classes) / len(labels)
+        known, temperature = mix > 0, statistics.temperature[head]
+        # Each class counts one more validation image, so that no column is empty: one that is
+        # predicted with certainty or, if images are scarce, the mean of its training images.
+        extra = torch.eye(classes, device=mix.device)
+        if answers:
+            own = torch.cat([answer[head] for answer in answers]) / temperature
+            extra = _soft_confusion(known, own, train.labels[head]) + FLOOR * extra
+        joint = _soft_confusion(known, logits / temperature, validation.labels[head])
+        joint += extra / extra.sum(0)
+        prediction = (joint / joint.sum(0) @ mix).lerp(known / known.sum(), UNIFORM_SHARE)
+        expected[head] = prediction.clamp_min(FLOOR**2)
+    return statistics.stored() | flattened(source_mix=mixes, expected=expected)
+
+
+class MixFilter:
+    """A Bayesian filter over mixes, or *experts*: the source's, remembered ones, and new ones."""
+
+    def __init__(self, options: MixFiltering, calibration: Mapping[str, Tensor]) -> None:
+        self.options, self.statistics = options, LabelStatistics.restore(calibration)
+        self.source_mix = group_of(calibration, "source_mix")
+        self.expected = group_of(calibration, "expected")
+        self.experts: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        """For each head, the experts' class counts and their weights."""
+
+    def update(self, logits: Logits, penalty: float = 0) -> tuple[Logits, Tensor]:
         """The next images' log-posteriors, and the chance for each that the classes' mix shifted.
 
-        Another mix must explain each image better by `toll` nats to be preferred to the source's.
-        Classes that the source lacks have no usual share to depart from, and keep their chances.
+        Another mix must explain each image better by `penalty` nats to be preferred to the
+        source's. Classes that the source lacks keep their probabilities.
         """
-        from zoo_builtin.kernels.mixes_numba import follow
-
-        posteriors, shifted = {}, {}
-        numbers = (self.concentration, self.hazard, self.onset, self.maturity, max(toll, TOLL))
-        settings = (self.memory, *map(float, numbers), self.look_ahead)
-        for head, log_p in self.calibrated(logits).items():
-            prior = self.calibration[f"usual/{head}"].cpu().double().numpy()
-            if head not in experts:
-                count = 1 + self.memory + GUESSES
-                experts[head] = np.zeros((count, len(prior))), np.eye(1, count)[0]
-            known, scores = self.calibration[f"mix/{head}"].cpu() > 0, log_p.cpu().double()
-            ratios = _among(known, scores).numpy() / prior
-            mixed, shifted[head] = follow(ratios, prior, *experts[head], *settings)
+        options, posteriors, shifted = self.options, {}, {}
+        numbers = (options.concentration, options.hazard, options.onset, options.maturity)
+        settings = (options.memory, *numbers, max(penalty, LEAST_PENALTY), options.look_ahead)
+        for head, log_p in self.statistics.log_probabilities(logits).items():
+            prior = self.expected[head].cpu().double().numpy()
+            if head not in self.experts:
+                count = 1 + options.memory + CHANGE_POINTS
+                self.experts[head] = np.zeros((count, len(prior))), np.eye(1, count)[0]
+            known, scores = self.source_mix[head].cpu() > 0, log_p.cpu().double()
+            likelihoods = _among(known, scores).numpy() / prior
+            mixed, shifted[head] = forward_backward(
+                likelihoods, prior, *self.experts[head], *settings
+            )
             others = scores.exp() * ~known
             p = torch.from_numpy(mixed) * (scores.exp() * known).sum(1, keepdim=True) + others
             posteriors[head] = p.float().clamp_min(1e-30).log().to(log_p)
         return posteriors, posteriors["class"].new_tensor(shifted["class"])
 
-    def folded(self, model: Model) -> Model:
-        """With the mix that it now believes in."""
+    def fold_into(self, model: Model) -> Model:
+        """Build the temperatures, and the mix that it now believes in, into the model's heads."""
+        offsets = {}
         for head, (counts, weights) in self.experts.items():
-            prior = self.calibration[f"usual/{head}"]
-            mixes = counts + self.concentration * prior.cpu().numpy()
+            prior = self.expected[head]
+            mixes = counts + self.options.concentration * prior.cpu().numpy()
             mix = weights @ (mixes / mixes.sum(1, keepdims=True))
-            known = self.calibration[f"mix/{head}"] > 0
-            self.offsets[head] = (prior.new_tensor(mix) / prior).log() * known
-        return super().folded(model)
+            offsets[head] = (prior.new_tensor(mix) / prior).log() * (self.source_mix[head] > 0)
+        return self.statistics.fold_into(model, offsets)
+
+    def state_dict(self) -> dict[str, list[Tensor]]:
+        """The experts, as tensors."""
+        return {head: list(map(torch.tensor, own)) for head, own in self.experts.items()}
+
+    def load_state_dict(self, state: Mapping[str, list[Tensor]]) -> None:
+        """The inverse of `state_dict`."""
+        for head, (counts, weights) in state.items():
+            self.experts[head] = counts.cpu().numpy(), weights.cpu().numpy()
 
 
 def _among(known: Tensor, logits: Tensor) -> Tensor:
@@ -108,6 +134,6 @@ def _among(known: Tensor, logits: Tensor) -> Tensor:
     return logits.masked_fill(~known, -torch.inf).softmax(1)
 
 
-def _sums(known: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
+def _soft_confusion(known: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
     """In each class's column, the sum of its images' probabilities."""
     return _among(known, logits).T @ one_hot(labels, len(known)).to(logits)

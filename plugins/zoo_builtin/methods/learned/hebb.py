@@ -16,7 +16,7 @@ DIRECTIONS = 4093
 
 
 class HebbianLayer(nn.Module):
-    """Reads a batch as a sequence, changing its weights by equations 4 and 5 at each image.
+    """Reads a batch as a sequence, changing its weights at each image as `hebb_scan` does.
 
     Its rows have unit length, so the replaced layer's row lengths and bias follow it.
     """
@@ -43,7 +43,8 @@ class HebbianLayer(nn.Module):
         """Set B so that, on features like these, the rule leads to the replaced weights.
 
         With A = C = 0 and D = 1, weights follow B times a running mean of the input.
-        The variance term keeps B small where that mean is mostly noise.
+        So B = W m / (m^2 + v rate / 2), for the input's mean m and variance v. The variance term
+        keeps B small where the running mean is mostly noise.
         """
         variance, mean = torch.var_mean(features, dim=0, correction=0)
         self.b.copy_(self.settled * mean / (mean**2 + variance * self.rate / 2 + 1e-9))

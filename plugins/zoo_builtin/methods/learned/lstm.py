@@ -10,12 +10,14 @@ from zoo import Labelled, Model, Training
 from zoo_builtin.methods.learned.base import Recurrent, Tuning, sample_features
 from zoo_builtin.methods.learned.tracker import wire_tracker
 
-GAIN_RATE, WEIGHT_RATE = 100, 0.1
-"""Multiples of the learning rate under a shift. The gains must grow from 0. The weights go
-slowly, or the optimiser itself follows the current task and leaves the state no work."""
+GAIN_RATE = 100
+"""Under a shift the gains, which must grow from 0, learn at this multiple of the rate."""
+WEIGHT_RATE = 0.1
+"""And the weights at this. Any faster, the optimiser itself would follow the current task, and
+the state would have nothing to learn."""
 DROPOUT = 0.5
-"""Of the features beside the LSTM, under a shift. The heads know their training images too
-well to show what context is worth on new ones."""
+"""Of the residual path, under a shift. The heads make almost no mistakes on their training
+images, so without it the context would seem worthless."""
 
 
 class ResidualLstm(nn.Module):

@@ -15,12 +15,15 @@ from zoo import Model
 
 INPUT, FORGET, CELL, OUTPUT = range(4)
 """The order of torch's gates."""
-OPEN, SHUT = 3.0, -4.0
+OPEN = 3.0
+"""The bias of an open gate."""
+SHUT = -4.0
+"""The bias of a shut one."""
 TIMESCALE = 40
 """How many images a tracking unit remembers."""
-QUIET = 0.1
-"""Evidence enters this small, where tanh is linear, and the input gate makes up for it."""
-BOOST = 8.0
+INPUT_SCALE = 0.1
+"""Evidence is scaled by this, into the range where tanh is linear. The input gate undoes that."""
+LOGIT_SCALE = 8.0
 """Logits added for a unit's output of 1, at a gain of 1."""
 
 
@@ -36,12 +39,12 @@ def wire_tracker(
         for parameter in own.values():
             parameter.zero_()
         first, second = own["bias_ih_l0"], own["bias_ih_l1"]
-        own["weight_ih_l0"][CELL] = QUIET * reader
-        first[INPUT], first[FORGET] = -log(QUIET * TIMESCALE - 1), log(TIMESCALE - 1)
+        own["weight_ih_l0"][CELL] = INPUT_SCALE * reader
+        first[INPUT], first[FORGET] = -log(INPUT_SCALE * TIMESCALE - 1), log(TIMESCALE - 1)
         own["weight_ih_l1"][CELL].fill_diagonal_(1)
         second[INPUT], second[FORGET] = OPEN, SHUT
         first[OUTPUT] = second[OUTPUT] = OPEN
-        write.weight[:, :units] = BOOST * writer.T
+        write.weight[:, :units] = LOGIT_SCALE * writer.T
 
 
 def _reader(model: Model, features: Tensor, labels: dict[str, Tensor]) -> Tensor:
@@ -51,7 +54,7 @@ def _reader(model: Model, features: Tensor, labels: dict[str, Tensor]) -> Tensor
         for head, names in model.classes.items()
     ]
     centred = features - features.mean(0)
-    return _solve(centred.T @ centred, centred.T @ torch.cat(wanted, 1), ridge=0.1).T
+    return _ridge_solve(centred.T @ centred, centred.T @ torch.cat(wanted, 1), ridge=0.1).T
 
 
 def _writer(model: Model, features: Tensor) -> Tensor:
@@ -62,9 +65,9 @@ def _writer(model: Model, features: Tensor) -> Tensor:
         return torch.cat([mean - mean.mean() for mean in means])
 
     slopes = torch.autograd.functional.jacobian(mean_logits, torch.zeros_like(features[0]))
-    return _solve(slopes @ slopes.T, slopes, ridge=0.003)
+    return _ridge_solve(slopes @ slopes.T, slopes, ridge=0.003)
 
 
-def _solve(gram: Tensor, right: Tensor, ridge: float) -> Tensor:
+def _ridge_solve(gram: Tensor, right: Tensor, ridge: float) -> Tensor:
     gram, damping = gram.cpu().double(), ridge * gram.diagonal().mean().item() + 1e-9
     return torch.linalg.solve(gram + damping * torch.eye(len(gram)), right.cpu().double()).to(right)

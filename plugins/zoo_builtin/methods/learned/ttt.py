@@ -1,4 +1,4 @@
-"""Test-time training with rotation prediction, as the semantic-shift paper runs it."""
+"""Test-time training with rotation prediction, as in *Learning to adapt to semantic shift*."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ def rotate(images: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class TttTraining(Training):
-    """Equation 3: the supervised loss plus that of a linear rotation head."""
+    """The supervised loss plus that of a linear rotation head."""
 
     title = "ttt"
 

@@ -6,18 +6,19 @@ import numpy as np
 import torch
 
 from zoo import Batch, Logits, Model, Target
-from zoo_builtin.monitors.surprise_map import Mapped
+from zoo_builtin.methods.mapping import MapsSurprise
 from zoo_builtin.nn.norms import batch_norms, require_batch_norm
 
 CHUNK = 256
 
 
-class Adabn(Mapped):
+class Adabn(MapsSurprise):
     """Estimate the normalisation statistics anew, on the support set or the whole target."""
 
     citation = "Li et al., Revisiting batch normalization for practical domain adaptation, 2016"
     needs = "batch normalisation"
     support = "optional"
+    calibration_options = ("activations", "source_images")
 
     def offline(self, shots: int) -> bool:
         return shots == 0
@@ -38,11 +39,9 @@ class Adabn(Mapped):
         self.model.eval()
 
     def predict(self, batch: Batch) -> Logits:
-        self.keep_for_map(batch)
-        return self.model(batch.images)
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        return self.map_of(self.model)
+        logits = self.model(batch.images)
+        self.monitor.observe(batch, logits)
+        return logits
 
     def export(self) -> Model:
         return self.model

@@ -10,7 +10,7 @@ from zoo import Batch, Logits, Method, Model
 from zoo_builtin.nn.norms import batch_norms
 
 
-class WholeTarget(Method):
+class Offline(Method):
     """Trains before the stream begins, and then only predicts."""
 
     predicts = "after"

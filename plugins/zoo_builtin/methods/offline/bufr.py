@@ -9,20 +9,21 @@ from torch import Tensor
 
 from zoo import Model, Source, Target
 from zoo_builtin.kernels.bins import soft_counts
-from zoo_builtin.methods.offline.base import WholeTarget
+from zoo_builtin.methods.offline.base import Offline
 from zoo_builtin.stats.histograms import surprise
 
 
-class Bufr(WholeTarget):
+class Bufr(Offline):
     """Restore the source histograms of the features and logits, thawing layers from the input."""
 
     citation = (
         "Eastwood et al., Source-free adaptation to measurement shift "
         "via bottom-up feature restoration, 2022"
     )
+    calibration_options = ("source_images",)
 
     lr: PositiveFloat = 0.1
-    """The first stage's rate. Each later stage has a fifth of the one before."""
+    """The first stage's rate. The defaults are the authors' for CIFAR-10."""
     epochs: PositiveInt = 30
     """Passes over the target in each stage."""
     batch_size: PositiveInt = 200
@@ -31,6 +32,8 @@ class Bufr(WholeTarget):
     """False is plain feature restoration: one stage that trains the whole body."""
     source_images: PositiveInt = 10_000
     """At most this many training images make the source histograms."""
+    lr_decay: PositiveFloat = 5
+    """Each stage divides the rate by this. For EMNIST the authors use 1.5, with `lr: 1`."""
 
     def for_smoke(self) -> Self:
         return replace(self, epochs=1, source_images=256)
@@ -38,7 +41,7 @@ class Bufr(WholeTarget):
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
         stored: dict[str, Tensor] = {}
         features = source.train.batch[: self.source_images].features
-        for name, values in _watched(model, features).items():
+        for name, values in _features_and_logits(model, features).items():
             low, high = values.aminmax(dim=0)
             counts = soft_counts(values, low, high) / len(values)
             stored |= {f"low/{name}": low, f"high/{name}": high, f"source/{name}": counts}
@@ -51,20 +54,23 @@ class Bufr(WholeTarget):
         for stage, block in enumerate(blocks if self.bottom_up else [model.body]):
             block.requires_grad_()
             trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-            optimizer = torch.optim.SGD(trained, self.lr / 5**stage, momentum=0.9)
+            optimizer = torch.optim.SGD(trained, self.lr / self.lr_decay**stage, momentum=0.9)
             for _ in range(self.epochs):
                 for positions in self.epoch(target.stream, self.batch_size):
-                    watched = _watched(model, model.features(target.stream[positions].images))
+                    watched = _features_and_logits(
+                        model, model.features(target.stream[positions].images)
+                    )
                     torch.autograd.backward([self._loss(*named) for named in watched.items()])
                     optimizer.step()
                     optimizer.zero_grad()
 
     def _loss(self, name: str, values: Tensor) -> Tensor:
+        """The symmetric KL divergence of each unit's source and batch histograms, averaged."""
         low, high, p = (self.calibration[f"{kind}/{name}"] for kind in ("low", "high", "source"))
         q = soft_counts(values, low, high) / len(values)
         return (surprise(p, q, "kl", decimal=True) + surprise(q, p, "kl", decimal=True)).mean()
 
 
-def _watched(model: Model, features: Tensor) -> dict[str, Tensor]:
+def _features_and_logits(model: Model, features: Tensor) -> dict[str, Tensor]:
     logits = model.classify(features)
     return {"features": features} | {f"logits/{head}": scores for head, scores in logits.items()}

@@ -11,10 +11,10 @@ from torch.nn.functional import cross_entropy, normalize, one_hot, pad
 from torchvision.transforms import RandomCrop
 
 from zoo import Batch, Target
-from zoo_builtin.methods.offline.base import WholeTarget
+from zoo_builtin.methods.offline.base import Offline
 
 
-class Shot(WholeTarget):
+class Shot(Offline):
     """Fit the body to the frozen heads: certain, diverse predictions and clustered labels."""
 
     citation = "Liang, Hu and Feng, Do we really need to access the source data?, 2020"
@@ -53,6 +53,7 @@ class Shot(WholeTarget):
                 decay.step()
 
     def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Cross-entropy to the pseudo-labels, less the mutual information H(mean p) - mean H(p)."""
         p = logits.softmax(1)
         information = _entropy(p.mean(0)) - _entropy(p).mean()
         return self.label_weight * cross_entropy(logits, labels) - information
@@ -66,6 +67,7 @@ class Shot(WholeTarget):
 
     @torch.no_grad()
     def _relabel(self, stream: Batch) -> dict[str, Tensor]:
+        """Pseudo-labels: the nearest class centroid by cosine, from soft and then hard labels."""
         batches = stream.split(self.batch_size)
         features = torch.cat([self.model.features(batch.images) for batch in batches])
         points = normalize(pad(features, (0, 1), value=1))

@@ -15,7 +15,9 @@ JITTERS = (
     (functional.adjust_hue, -0.06, 0.06),
     (lambda images, gamma: images.clamp(1e-8, 1) ** gamma, 0.7, 1.3),
 )
+"""Each adjustment, and the range of its factor."""
 BLUR = 5
+"""The side of the blur's kernel, in pixels."""
 
 
 def strong(images: Tensor, *, noisy: bool = True, flip: bool = True) -> Tensor:
@@ -55,4 +57,6 @@ def _warp(images: Tensor, padding: str, edge: int) -> Tensor:
     line = torch.arange(-edge, side + edge, device=images.device) - (side - 1) / 2
     x, y = line[None] - move[0], line[:, None] - move[1]
     grid = torch.stack([c * x + s * y, c * y - s * x], -1).expand(len(images), -1, -1, -1)
+    if padding == "border" and images.is_mps:  # It lacks this padding, which only clamps the grid.
+        grid, padding = grid.clamp(-1, 1), "zeros"
     return grid_sample(images, grid, padding_mode=padding, align_corners=True)

@@ -4,23 +4,26 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from copy import deepcopy
 from math import log
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from zoo import Batch, Logits, Method, Model, ZooError
-from zoo_builtin.nn.norms import affines, choose_statistics
+from zoo import Batch, Logits, Method, Model
+from zoo_builtin.nn.norms import affines, choose_statistics, no_norms_error
 
 
 def for_classes(classes: int, values: tuple[float, float, float]) -> float:
-    """A setting for this many classes, from those published for 10, 100 and 1,000."""
+    """A setting for this many classes, from those published for 10, 100 and 1,000.
+
+    Between them it is interpolated in log K.
+    """
     return float(np.interp(log(classes, 10), (1, 2, 3), values))
 
 
-class Stepping(Method):
+class Online(Method):
     """One step for each batch, which is normalised by its own statistics."""
 
     needs = "batch, group or layer normalisation"
@@ -36,7 +39,7 @@ class Stepping(Method):
 
     def check(self, model: Model) -> None:
         if not self.parameters(model):
-            raise ZooError("it has no normalisation layers. Use resnet18 or cnn5_bn, say.")
+            raise no_norms_error(model, "normalisation layers")
 
     def parameters(self, model: Model) -> list[nn.Parameter]:
         """What the steps change."""
@@ -75,9 +78,12 @@ class Stepping(Method):
         return logits
 
     def forward(self, images: Tensor, model: Model | None = None, *, keep: bool = False) -> Logits:
-        """Logits under the batch's statistics. With `keep`, these also serve lone images."""
+        """Logits under the batch's statistics. With `keep`, these are stored for lone images."""
         model = model or self.model
-        choose_statistics(model, "stored" if len(images) == 1 else "kept" if keep else "batch")
+        if len(images) == 1:
+            choose_statistics(model, "stored")
+        else:
+            choose_statistics(model, "batch_and_store" if keep else "batch")
         return model(images)
 
     def step(self, losses: Sequence[Tensor]) -> None:
@@ -98,3 +104,10 @@ class Stepping(Method):
         model = deepcopy(self.predictor)
         choose_statistics(model, "stored")
         return model
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self.steps.state_dict(), "waiting": self.waiting}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps.load_state_dict(state["steps"])
+        self.waiting = state["waiting"]

@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -10,13 +10,16 @@ from torch import Tensor, nn
 
 from zoo import Logits, Model
 from zoo_builtin.methods.online.augmentation import strong
-from zoo_builtin.methods.online.base import Stepping, for_classes
+from zoo_builtin.methods.online.base import Online, for_classes
 from zoo_builtin.nn.losses import cross, symmetric
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
+TEACHER_RATE = 0.001
+"""Each step moves the teacher this share of the way to the student."""
 
-class Cotta(Stepping):
+
+class Cotta(Online):
     """A student learns from its averaged teacher, and random weights return to the source."""
 
     citation = "Wang et al., Continual test-time domain adaptation, 2022"
@@ -58,11 +61,18 @@ class Cotta(Stepping):
         with torch.no_grad():
             triples = zip(self.teacher.parameters(), self.trained, self.initial, strict=True)
             for average, parameter, initial in triples:
-                average.lerp_(parameter, 0.001)
+                average.lerp_(parameter, TEACHER_RATE)
                 parameter.copy_(
                     initial.where(torch.rand_like(initial) < self.restoration, parameter)
                 )
         return targets
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"teacher": self.teacher.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.teacher.load_state_dict(state["teacher"])
 
     @torch.no_grad()
     def _targets(self, images: Tensor) -> Logits:
@@ -70,7 +80,7 @@ class Cotta(Stepping):
         unsure = [
             head
             for head, scores in self.forward(images, self.anchor).items()
-            if scores.softmax(1).amax(1).mean() < self._bar(scores.shape[1])
+            if scores.softmax(1).amax(1).mean() < self._confidence_threshold(scores.shape[1])
         ]
         views = [
             self.forward(strong(images, flip=self.flip), self.teacher)
@@ -78,7 +88,7 @@ class Cotta(Stepping):
         ]
         return targets | {head: torch.stack([v[head] for v in views]).mean(0) for head in unsure}
 
-    def _bar(self, classes: int) -> float:
+    def _confidence_threshold(self, classes: int) -> float:
         return (
             for_classes(classes, (0.92, 0.72, 0.1)) if self.confidence is None else self.confidence
         )

@@ -8,14 +8,14 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from zoo import Logits, Model
-from zoo_builtin.methods.online.base import Stepping
+from zoo_builtin.methods.online.base import Online
 from zoo_builtin.methods.online.lower_layers import lower_affines
 from zoo_builtin.nn.losses import entropy
 
 GRID = 4
 
 
-class Deyo(Stepping):
+class Deyo(Online):
     """Minimise the entropy of predictions that depend on the object's shape."""
 
     citation = "Lee et al., Entropy is not enough for test-time adaptation, 2024"
@@ -31,17 +31,18 @@ class Deyo(Stepping):
     def adapt(self, images: Tensor) -> Logits:
         logits = self.forward(images, keep=True)
         reliable = {h: entropy(z) < self.margin * log(z.shape[1]) for h, z in logits.items()}
-        tried = torch.stack(list(reliable.values())).any(0)
-        if not tried.any():
+        candidates = torch.stack(list(reliable.values())).any(0)
+        if not candidates.any():
             return logits
         with torch.no_grad():
-            destroyed = self.forward(shuffle_patches(images[tried]))
+            shuffled = self.forward(shuffle_patches(images[candidates]))
         losses = []
         for head, scores in logits.items():
-            entropies = entropy(scores[tried])
-            top, winner = scores[tried].detach().softmax(1).max(1)
-            drop = top - destroyed[head].softmax(1).gather(1, winner[:, None])[:, 0]
-            kept = reliable[head][tried] & (drop > self.difference)
+            entropies = entropy(scores[candidates])
+            top, winner = scores[candidates].detach().softmax(1).max(1)
+            # The paper's pseudo-label probability difference, PLPD.
+            drop = top - shuffled[head].softmax(1).gather(1, winner[:, None])[:, 0]
+            kept = reliable[head][candidates] & (drop > self.difference)
             if kept.any():
                 weights = (0.4 * log(scores.shape[1]) - entropies.detach()).exp() + drop.exp()
                 losses.append((weights * entropies)[kept].mean())

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from math import log
-from typing import Self
+from typing import Any, Self
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -11,13 +11,13 @@ from torch.nn.functional import cosine_similarity, cross_entropy
 from torch.nn.utils import parameters_to_vector
 
 from zoo import Logits, Model, Source
-from zoo_builtin.methods.online.base import Stepping, for_classes
+from zoo_builtin.methods.online.base import Online, for_classes
 from zoo_builtin.nn.losses import entropy
 
 FISHER_BATCH = 64
 
 
-class Eta(Stepping):
+class Eta(Online):
     """Entropy minimisation on the images that are reliable and unlike the recent ones."""
 
     margin: PositiveFloat = 0.4
@@ -28,7 +28,7 @@ class Eta(Stepping):
 
     def start(self) -> None:
         super().start()
-        self.recent: dict[str, Tensor] = {}
+        self.mean_prediction: dict[str, Tensor] = {}
 
     def adapt(self, images: Tensor) -> Logits:
         logits = self.forward(images, keep=True)
@@ -40,17 +40,25 @@ class Eta(Stepping):
         """Further terms of a step's loss."""
         return []
 
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"recent": self.mean_prediction}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.mean_prediction = state["recent"]
+
     def _loss(self, head: str, logits: Tensor) -> Tensor | None:
+        """The mean of exp(E0 - H) H over the kept images, with entropy H and E0 = margin ln K."""
         classes, entropies, p = logits.shape[1], entropy(logits), logits.detach().softmax(1)
         limit = self.margin * log(classes)
         kept = entropies < limit
-        if head in self.recent:
-            bar = self.similarity or for_classes(classes, (0.4, 0.1, 0.05))
-            kept &= cosine_similarity(self.recent[head][None], p) < bar
+        if head in self.mean_prediction:
+            threshold = self.similarity or for_classes(classes, (0.4, 0.1, 0.05))
+            kept &= cosine_similarity(self.mean_prediction[head][None], p) < threshold
         if not kept.any():
             return None
         mean = p[kept].mean(0)
-        self.recent[head] = self.recent.get(head, mean).lerp(mean, 0.1)
+        self.mean_prediction[head] = self.mean_prediction.get(head, mean).lerp(mean, 0.1)
         return ((limit - entropies.detach()).exp() * entropies)[kept].mean()
 
 
@@ -58,6 +66,7 @@ class Eata(Eta):
     """TENT on reliable, diverse images, held near the source by its Fisher information."""
 
     citation = "Niu et al., Efficient test-time model adaptation without forgetting, 2022"
+    calibration_options = ("fisher_images",)
 
     fisher_weight: NonNegativeFloat | None = None
     """The penalty's weight. By default 2,000 with SGD and 1 with Adam, as published."""
@@ -78,6 +87,7 @@ class Eata(Eta):
         return {"fisher": torch.stack(squares).mean(0)}
 
     def penalties(self) -> list[Tensor]:
+        """weight * sum(F (theta - theta_source)^2), with the diagonal Fisher information F."""
         published = 1 if self.optimizer == "adam" else 2000
         weight = published if self.fisher_weight is None else self.fisher_weight
         moved = parameters_to_vector(self.trained) - parameters_to_vector(self.initial)

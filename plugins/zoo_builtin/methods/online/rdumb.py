@@ -1,5 +1,7 @@
 """Adapt, and start again at intervals."""
 
+from typing import Any
+
 from pydantic import PositiveInt
 from torch import Tensor
 
@@ -22,9 +24,16 @@ class Rdumb(Eta):
         super().start()
         self.batches = 0
 
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"batches": self.batches}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.batches = state["batches"]
+
     def adapt(self, images: Tensor) -> Logits:
         if self.batches % self.interval == 0:
             self.restore()
-            self.recent.clear()
+            self.mean_prediction.clear()
         self.batches += 1
         return super().adapt(images)

@@ -1,16 +1,18 @@
 """Robust online adaptation with weight ensembling, diversity weights and prior correction."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from zoo import Logits
 from zoo_builtin.methods.online.augmentation import strong
-from zoo_builtin.methods.online.base import Stepping
+from zoo_builtin.methods.online.base import Online
 from zoo_builtin.nn.losses import entropy, symmetric
 
 
-class Roid(Stepping):
+class Roid(Online):
     """Self-train on diverse, certain images, pull back to the source, and correct the prior."""
 
     citation = (
@@ -27,15 +29,15 @@ class Roid(Stepping):
 
     def start(self) -> None:
         super().start()
-        self.recent = {
+        self.mean_prediction = {
             head: torch.full((len(names),), 1 / len(names), device=self.model.device)
             for head, names in self.model.classes.items()
         }
-        self.largest = 0  # Stands for the configured batch size, which divides the loss.
+        self.largest_batch = 0  # Stands for the configured batch size, which divides the loss.
 
     def adapt(self, images: Tensor) -> Logits:
         logits = self.forward(images, keep=True)
-        self.largest = max(self.largest, len(images))
+        self.largest_batch = max(self.largest_batch, len(images))
         weights = {head: self._weights(head, scores.detach()) for head, scores in logits.items()}
         losses = [(weights[head] * _likelihood_ratio(logits[head])).sum() for head in logits]
         if self.consistency:
@@ -43,30 +45,45 @@ class Roid(Stepping):
             augmented = self.forward(strong(images[kept], noisy=False, flip=self.flip))
             for head, scores in augmented.items():
                 losses.append((weights[head][kept] * symmetric(logits[head][kept], scores)).sum())
-        self.step([loss / self.largest for loss in losses])
+        self.step([loss / self.largest_batch for loss in losses])
         with torch.no_grad():
             for parameter, initial in zip(self.trained, self.initial, strict=True):
                 parameter.lerp_(initial, 0.01)
-        return {h: _corrected(z) for h, z in logits.items()} if self.prior_correction else logits
+        return (
+            {h: _prior_corrected(z) for h, z in logits.items()} if self.prior_correction else logits
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "recent": self.mean_prediction,
+            "largest": self.largest_batch,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.mean_prediction, self.largest_batch = state["recent"], state["largest"]
 
     def _weights(self, head: str, logits: Tensor) -> Tensor:
+        """exp(3 d c), for diversity d and certainty c in [0, 1]; 0 where d is below its mean."""
         p = logits.softmax(1)
-        diversity = _unit_range(1 - cosine_similarity(self.recent[head][None], p))
-        certainty = _unit_range(-entropy(logits))
-        self.recent[head] = self.recent[head].lerp(p.mean(0), 0.1)
+        diversity = _min_max_scaled(1 - cosine_similarity(self.mean_prediction[head][None], p))
+        certainty = _min_max_scaled(-entropy(logits))
+        self.mean_prediction[head] = self.mean_prediction[head].lerp(p.mean(0), 0.1)
         return (3 * diversity * certainty).exp() * (diversity >= diversity.mean())
 
 
-def _unit_range(values: Tensor) -> Tensor:
+def _min_max_scaled(values: Tensor) -> Tensor:
     return (values - values.min()) / (values.max() - values.min()).clamp_min(1e-30)
 
 
 def _likelihood_ratio(logits: Tensor) -> Tensor:
+    """The soft likelihood ratio loss, -sum(q ln(q / (1 - q))), with q = min(p, 0.99)."""
     q = logits.softmax(1).clamp_max(0.99)
     return -(q * (q / (1 - q) + 1e-5).log()).sum(1)
 
 
-def _corrected(logits: Tensor) -> Tensor:
+def _prior_corrected(logits: Tensor) -> Tensor:
+    """Prior correction. As in the authors' code, it scales logits, not probabilities."""
     count, classes = logits.shape
     prior = logits.softmax(1).mean(0)
     smoothing = max(1 / count, 1 / classes) / prior.max()

@@ -3,6 +3,7 @@
 from collections import Counter
 from copy import deepcopy
 from math import exp, log
+from typing import Any, NamedTuple
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -14,7 +15,19 @@ from zoo_builtin.nn.blended_norms import Blend
 from zoo_builtin.nn.losses import cross
 from zoo_builtin.nn.norms import affines, batch_norms, require_batch_norm
 
-STATISTICS_RATE, TEACHER_RATE = 0.05, 0.001
+STATISTICS_RATE = 0.05
+"""Each step moves the normalisation statistics this share of the way to the memory's."""
+TEACHER_RATE = 0.001
+"""And the teacher this share of the way to the student."""
+
+
+class Item(NamedTuple):
+    """An image in memory, with the teacher's prediction."""
+
+    image: Tensor
+    label: int
+    entropy: float
+    arrival: int
 
 
 class Memory:
@@ -22,13 +35,12 @@ class Memory:
 
     def __init__(self, capacity: int, classes: int) -> None:
         self.capacity, self.classes, self.now = capacity, classes, 0
-        self.items: list[tuple[Tensor, int, float, int]] = []
-        """Each image, with its label, its entropy and when it came."""
+        self.items: list[Item] = []
 
     def offer(self, image: Tensor, label: int, entropy: float) -> None:
         """Add the image if there is room, or if it scores below its rival."""
-        new = (image.clone(), label, entropy, self.now)
-        counts = Counter(item[1] for item in self.items)
+        new = Item(image.clone(), label, entropy, self.now)
+        counts = Counter(item.label for item in self.items)
         is_rare = counts[label] < self.capacity / self.classes
         if is_rare and len(self.items) < self.capacity:
             self.items.append(new)
@@ -38,7 +50,7 @@ class Memory:
             score, place = max(
                 (self._score(item), place)
                 for place, item in enumerate(self.items)
-                if item[1] in rivals
+                if item.label in rivals
             )
             if self._score(new) < score:
                 del self.items[place]
@@ -47,11 +59,12 @@ class Memory:
 
     def ages(self) -> list[float]:
         """Each item's age, in capacities."""
-        return [(self.now - item[3]) / self.capacity for item in self.items]
+        return [(self.now - item.arrival) / self.capacity for item in self.items]
 
-    def _score(self, item: tuple[Tensor, int, float, int]) -> float:
-        age = (self.now - item[3]) / self.capacity
-        return 1 / (1 + exp(-age)) + item[2] / log(max(self.classes, 2))
+    def _score(self, item: Item) -> float:
+        """sigmoid(age / capacity) + entropy / ln K. The highest score is the first to go."""
+        age = (self.now - item.arrival) / self.capacity
+        return 1 / (1 + exp(-age)) + item.entropy / log(max(self.classes, 2))
 
 
 class Rotta(Method):
@@ -96,7 +109,7 @@ class Rotta(Method):
 
     def _learn(self) -> None:
         self._blend(STATISTICS_RATE)
-        images = torch.stack([item[0] for item in self.memory.items])
+        images = torch.stack([item.image for item in self.memory.items])
         weights = images.new_tensor(self.memory.ages()).neg().sigmoid()
         targets, logits = self.teacher(images), self.student(strong(images, flip=self.flip))
         torch.autograd.backward([(weights * cross(targets[h], logits[h])).mean() for h in logits])
@@ -104,6 +117,21 @@ class Rotta(Method):
         self.steps.zero_grad()
         for average, parameter in zip(affines(self.teacher), affines(self.student), strict=True):
             average.lerp_(parameter.detach(), TEACHER_RATE)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "teacher": self.teacher.state_dict(),
+            "student": self.student.state_dict(),
+            "steps": self.steps.state_dict(),
+            "memory": {"items": list(map(tuple, self.memory.items)), "now": self.memory.now},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.teacher.load_state_dict(state["teacher"])
+        self.student.load_state_dict(state["student"])
+        self.steps.load_state_dict(state["steps"])
+        self.memory.items = [Item(*item) for item in state["memory"]["items"]]
+        self.memory.now = state["memory"]["now"]
 
     def export(self) -> Model:
         model = deepcopy(self.model)

@@ -1,6 +1,7 @@
 """Sharpness-aware and reliable entropy minimisation."""
 
 from math import log
+from typing import Any
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
@@ -8,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
 from zoo import Logits, Model
-from zoo_builtin.methods.online.base import Stepping
+from zoo_builtin.methods.online.base import Online
 from zoo_builtin.methods.online.lower_layers import lower_affines
 from zoo_builtin.nn.losses import entropy
 
 
-class Sar(Stepping):
+class Sar(Online):
     """Seek flat minima of the reliable images' entropy, and reset on collapse."""
 
     citation = "Niu et al., Towards stable test-time adaptation in dynamic wild world, 2023"
@@ -41,11 +42,12 @@ class Sar(Stepping):
         ]
         if not first:
             return logits
-        slopes = torch.autograd.grad(first, self.trained, materialize_grads=True)
-        scale = self.radius / (parameters_to_vector(slopes).norm() + 1e-12)
-        here = [parameter.data for parameter in self.trained]
-        for parameter, slope in zip(self.trained, slopes, strict=True):
-            parameter.data = parameter.data + scale * slope
+        gradients = torch.autograd.grad(first, self.trained, materialize_grads=True)
+        # Sharpness-aware: step with the gradient at theta + radius * g / |g|.
+        scale = self.radius / (parameters_to_vector(gradients).norm() + 1e-12)
+        unperturbed = [parameter.data for parameter in self.trained]
+        for parameter, gradient in zip(self.trained, gradients, strict=True):
+            parameter.data = parameter.data + scale * gradient
 
         losses = {}
         for head, scores in self.forward(images).items():
@@ -53,14 +55,22 @@ class Sar(Stepping):
             if kept.any():
                 losses[head] = entropy(scores)[kept].mean()
         torch.autograd.backward(list(losses.values()))
-        for parameter, value in zip(self.trained, here, strict=True):
+        for parameter, value in zip(self.trained, unperturbed, strict=True):
             parameter.data = value
         self.steps.step()
         self.steps.zero_grad()
         self._recover({head: loss.item() for head, loss in losses.items()})
         return logits
 
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"running": self.running}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.running = state["running"]
+
     def _recover(self, losses: dict[str, float]) -> None:
+        """Update the moving average of the loss, and reset the model if it shows a collapse."""
         for head, loss in losses.items():
             self.running[head] = 0.9 * self.running.get(head, loss) + 0.1 * loss
         classes = self.model.classes

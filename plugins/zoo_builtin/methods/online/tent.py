@@ -3,11 +3,11 @@
 from torch import Tensor
 
 from zoo import Logits
-from zoo_builtin.methods.online.base import Stepping
+from zoo_builtin.methods.online.base import Online
 from zoo_builtin.nn.losses import entropy
 
 
-class Tent(Stepping):
+class Tent(Online):
     """Minimise prediction entropy over the normalisation layers' scale and shift."""
 
     citation = "Wang et al., Tent: fully test-time adaptation by entropy minimization, 2021"

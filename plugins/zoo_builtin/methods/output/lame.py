@@ -26,10 +26,12 @@ class Lame(Method):
     def predict(self, batch: Batch) -> Logits:
         if len(batch) == 1:
             return batch.logits
-        links = self._links(normalize(batch.features))
-        return {head: _agree(scores, links) for head, scores in batch.logits.items()}
+        affinities = self._affinities(normalize(batch.features))
+        return {
+            head: _laplacian_assignment(scores, affinities) for head, scores in batch.logits.items()
+        }
 
-    def _links(self, features: Tensor) -> Tensor:
+    def _affinities(self, features: Tensor) -> Tensor:
         if self.affinity == "linear":
             return features @ features.T
         distances = torch.cdist(features, features, compute_mode="donot_use_mm_for_euclid_dist")
@@ -40,12 +42,15 @@ class Lame(Method):
         return (-distances.square() / (2 * width**2)).exp()
 
 
-def _agree(logits: Tensor, links: Tensor) -> Tensor:
-    """The logarithm of the assignments that minimise the Laplacian energy."""
+def _laplacian_assignment(logits: Tensor, affinities: Tensor) -> Tensor:
+    """The logarithm of the assignments that minimise the Laplacian energy.
+
+    With p the softmax and W the affinities, it iterates Y = softmax(ln p + W Y).
+    """
     unary = -(logits.softmax(1) + 1e-10).log()
     assigned, last = (-unary).softmax(1), 0.0
     for iteration in range(MOST_ITERATIONS):
-        field = links @ assigned - unary
+        field = affinities @ assigned - unary
         assigned = field.softmax(1)
         energy = (assigned * (assigned.clamp_min(1e-20).log() - field)).sum().item()
         if iteration > 1 and abs(energy - last) <= 1e-8 * abs(last):

@@ -1,6 +1,7 @@
 """Test-time template adjustment."""
 
 from copy import deepcopy
+from typing import Any
 
 import torch
 from pydantic import PositiveInt
@@ -33,18 +34,18 @@ class T3a(Method):
         self.kept: dict[str, list[Tensor]] = {}
         """For each head: unit features, their labels and their entropies."""
         for name, head in self.model.heads.items():
-            self.kept[name] = self._described(name, classifier(head).weight)
+            self.kept[name] = self._supports_of(name, classifier(head).weight)
 
     def predict(self, batch: Batch) -> Logits:
         logits = {}
         for name, head in self.model.heads.items():
             features = penultimate(head, batch.features)
-            pairs = zip(self.kept[name], self._described(name, features), strict=True)
+            pairs = zip(self.kept[name], self._supports_of(name, features), strict=True)
             self.kept[name] = self._most_certain(*map(torch.cat, pairs))
             logits[name] = features @ self._prototypes(name).T
         return logits
 
-    def _described(self, name: str, features: Tensor) -> list[Tensor]:
+    def _supports_of(self, name: str, features: Tensor) -> list[Tensor]:
         scores = classifier(self.model.heads[name])(features)
         return [normalize(features), scores.argmax(1), entropy(scores)]
 
@@ -57,11 +58,20 @@ class T3a(Method):
     def _prototypes(self, name: str) -> Tensor:
         features, labels, _ = self.kept[name]
         sums = torch.zeros_like(classifier(self.model.heads[name]).weight)
+        if features.is_cuda:  # There `index_add` sums in no fixed order, so runs would differ.
+            return normalize(one_hot(labels, len(sums)).to(features).T @ features)
         return normalize(sums.index_add(0, labels, features))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"kept": self.kept}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.kept = state["kept"]
 
     def export(self) -> Model:
         model = deepcopy(self.model)
         for name, head in model.heads.items():
             classifier(head).weight.copy_(self._prototypes(name))
-            classifier(head).bias.zero_()
+            if classifier(head).bias is not None:
+                classifier(head).bias.zero_()
         return model

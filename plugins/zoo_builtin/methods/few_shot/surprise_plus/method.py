@@ -13,11 +13,13 @@ from zoo import Batch, Labelled, Logits, Method, Model, Source, Target
 from zoo_builtin.methods.few_shot.base import distances
 from zoo_builtin.methods.few_shot.surprise_plus.classifier import refit_classifier
 from zoo_builtin.methods.few_shot.surprise_plus.first_layers import is_deep, repair_first_layers
-from zoo_builtin.methods.few_shot.surprise_plus.source import describe_source
 from zoo_builtin.nn.heads import require_linear_heads
-from zoo_builtin.nn.moments import balanced, restore_moments
+from zoo_builtin.nn.moments import restore_moments
 from zoo_builtin.nn.norms import batch_norms
-from zoo_builtin.stats.image_statistics import Looks
+from zoo_builtin.stats.source_summary import SourceSummary, source_model_accuracy, summarise
+
+MOMENT_IMAGES = 256
+"""At most this many support images correct batch normalisation's statistics."""
 
 
 class SurprisePlus(Method):
@@ -25,6 +27,7 @@ class SurprisePlus(Method):
 
     needs = "heads that end in a linear layer"
     support = "required"
+    calibration_options = ("source_images",)
 
     steps: PositiveInt = 60
     """Steps on the first layers."""
@@ -44,46 +47,43 @@ class SurprisePlus(Method):
         require_linear_heads(model)
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
-        usual = {f"accuracy/{head}": own for head, own in _accuracy(source.validation).items()}
-        return describe_source(model, balanced(source.train, self.source_images)) | usual
+        return summarise(model, source, self.source_images)
 
     def fit(self, target: Target) -> None:
         assert target.support is not None
-        support, stored = target.support, self.calibration
+        support, source = target.support, SourceSummary.restore(self.calibration)
         labels, classes = support.labels["class"], len(self.model.classes["class"])
-        known = stored["labels/class"].bincount(minlength=classes) > 0
-        looks, self.adapted = Looks.restore(stored), deepcopy(self.model)
-        self.altered = looks.excess(looks.points(support.batch)) > 1
-        self.new = len(labels[~known[labels]].unique())
-        if self.altered:
-            # Corrected statistics no longer suit source images, so those are not replayed.
+        known = source.labels["class"].bincount(minlength=classes) > 0
+        self.adapted = deepcopy(self.model)
+        self.is_shifted = source.statistics.differ(source.statistics.points(support.batch))
+        self.new_classes = len(labels[~known[labels]].unique())
+        if self.is_shifted:
             if corrected := is_deep(self.model) and bool(batch_norms(self.model)):
-                some = support[:256]
-                mix = some.labels["class"].bincount(minlength=classes) / len(some)
-                restore_moments(self.adapted, self.model, stored, some.batch.images, mix)
+                sample = support[:MOMENT_IMAGES]
+                mix = sample.labels["class"].bincount(minlength=classes) / len(sample)
+                restore_moments(self.adapted, self.model, source.moments, sample.batch.images, mix)
+            # Corrected statistics no longer suit source images, so those are not replayed.
             options = {"restoration": self.restoration, "replay": self.replay and not corrected}
-            repair_first_layers(self.adapted, support, known, stored, self.steps, **options)
-        self.refitted = bool(self.new) or (not self.altered and self._does_worse(support))
-        if self.refitted:
-            refit_classifier(self.adapted, support, stored, self.source_share)
-
-    def _does_worse(self, support: Labelled) -> bool:
-        """Whether a head is two standard errors, and one image, below its source accuracy."""
-        for head, found in _accuracy(support).items():
-            usual, count = self.calibration[f"accuracy/{head}"], len(support)
-            if found < usual - 2 * (usual * (1 - usual) / count).sqrt() - 1 / count:
-                return True
-        return False
+            repair_first_layers(self.adapted, support, known, source, self.steps, **options)
+        self.is_refitted = bool(self.new_classes) or (
+            not self.is_shifted and _does_worse(support, source)
+        )
+        if self.is_refitted:
+            refit_classifier(self.adapted, support, source, self.source_share)
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> Logits:
-        return self.adapted(batch.images) if self.altered else self.adapted.classify(batch.features)
+        if self.is_shifted:
+            return self.adapted(batch.images)
+        return self.adapted.classify(batch.features)
 
     def explain(self) -> str:
-        repairs = ["The images look new, so it repaired the first layers."] * self.altered
-        if self.new:
-            repairs.append(f"It taught the classifier new classes: {self.new}.")
-        if self.refitted and not repairs:
+        repairs = []
+        if self.is_shifted:
+            repairs.append("The images look new, so it repaired the first layers.")
+        if self.new_classes:
+            repairs.append(f"It taught the classifier new classes: {self.new_classes}.")
+        if self.is_refitted and not repairs:
             return "The images look familiar but are often missed, so it refitted the classifier."
         return " ".join(repairs) or "The model does as well as on the source, so it is unchanged."
 
@@ -94,7 +94,10 @@ class SurprisePlus(Method):
         return self.adapted
 
 
-def _accuracy(images: Labelled) -> dict[str, Tensor]:
-    """The source model's, for each head."""
-    logits = images.batch.logits
-    return {h: (logits[h].argmax(1) == own).float().mean() for h, own in images.labels.items()}
+def _does_worse(support: Labelled, source: SourceSummary) -> bool:
+    """Whether a head is two standard errors, and one image, below its source accuracy."""
+    for head, found in source_model_accuracy(support).items():
+        usual, count = source.accuracy[head], len(support)
+        if found < usual - 2 * (usual * (1 - usual) / count).sqrt() - 1 / count:
+            return True
+    return False

@@ -1,4 +1,4 @@
-"""A running method's attributes as plain data, which loads without running any code."""
+"""Any object's attributes as plain data: the state of a method that defines no `state_dict`."""
 
 from typing import Any
 
@@ -8,8 +8,6 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from zoo.errors import ZooError
-
-NOT_STATE = ("_source", "_calibration", "calibration")
 
 
 def capture(value: Any) -> tuple[str, Any]:
@@ -27,7 +25,7 @@ def capture(value: Any) -> tuple[str, Any]:
     if isinstance(value, str | int | float | None):
         return "plain", value
     if hasattr(value, "__dict__") and not callable(value) and not isinstance(value, dict):
-        return "object", {n: capture(item) for n, item in vars(value).items() if n not in NOT_STATE}
+        return "object", {n: capture(item) for n, item in vars(value).items()}
     raise ZooError(f"This method's state cannot be saved: it holds a {type(value).__name__}.")
 
 
@@ -43,7 +41,7 @@ def restore(captured: tuple[str, Any], fresh: Any, device: torch.device) -> Any:
     if kind == "tensor":
         return content.to(device)
     if kind == "array":
-        return content.numpy()[()]
+        return content.cpu().numpy()[()]
     if kind == "plain":
         return content
     if fresh is None:

@@ -1,0 +1,133 @@
+"""Compare what a component computes on a device with what it computes on the CPU in float32."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zoo.checking.backbones import built
+from zoo.checking.bench import require, sample
+from zoo.checking.shifts import drawn, pixels_of
+from zoo.checking.trial import MonitorTrial, Trial, train_for
+from zoo.contracts.backbone import Backbone
+from zoo.contracts.component import Component
+from zoo.contracts.method import Method
+from zoo.contracts.model import Logits
+from zoo.contracts.monitor import Monitor
+from zoo.contracts.shift import Shift
+from zoo.device import move_to
+from zoo.engine.steps import implements
+
+LIMITS = {"float32": 0.02, "bfloat16": 0.08}
+"""The largest difference that rounding explains. GPUs convolve float32 with 10 bits of mantissa."""
+SEED_MARGIN = 2
+"""Each device has its own random numbers. A component that draws any may also differ by this many
+times as much as two seeds do on the CPU."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    """From the CPU's result, as a share: 0 is equal."""
+
+    value: float
+    limit: float
+
+    @property
+    def is_small(self) -> bool:
+        """Whether rounding and chance explain it. NaN is not small."""
+        return self.value <= self.limit
+
+
+def precisions(device: torch.device) -> list[str]:
+    """Those worth comparing there. On the CPU, float32 is the reference itself."""
+    if device.type == "cpu":
+        return ["bfloat16"]
+    has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+    return ["float32", "bfloat16"] if has_bfloat16 else ["float32"]
+
+
+def compare_method(method: Method, device: str, precision: str) -> Difference:
+    """The mean total variation distance between its probabilities, and between its export's."""
+
+    def outputs(trial: Trial, seed: int = 0) -> list[Logits]:
+        session = trial.session(seed=seed)
+        found = [trial.logits(session, [*trial.stream[:-1].split(32), trial.stream[-1:]])]
+        require(
+            all(isinstance(a, np.ndarray) for a in session.method.arrays().values()), "Bad arrays."
+        )
+        if implements(method, "export"):
+            found.append(session.export()(trial.stream.images))
+        return found
+
+    def distance(first: list[Logits], second: list[Logits]) -> float:
+        pairs = [(a[head], b[head]) for a, b in zip(first, second, strict=True) for head in a]
+        gaps = [(a.cpu().softmax(1) - b.cpu().softmax(1)).abs().sum(1).mean() / 2 for a, b in pairs]
+        return torch.stack(gaps).max().item()
+
+    train_for(method, device)  # Only to see that it can. The comparison needs the same weights.
+    reference = Trial(method)
+    expected = outputs(reference)
+    value, limit = distance(outputs(Trial(method, device, precision)), expected), LIMITS[precision]
+    if value > limit:
+        limit += SEED_MARGIN * distance(outputs(reference, seed=1), expected)
+    return Difference(value, limit)
+
+
+def compare_monitor(monitor: Monitor, device: str, precision: str) -> Difference:
+    """The larger of its scores' relative error, and its surprise shares' mean difference."""
+    expected = MonitorTrial(monitor).observed().report()
+    found = MonitorTrial(monitor, device, precision).observed().report()
+    require(found.level == expected.level, f"It finds '{found.level}', not '{expected.level}'.")
+    gaps = [0.0]
+    if found.image_scores is not None and expected.image_scores is not None:
+        gaps.append(
+            _relative(torch.tensor(found.image_scores), torch.tensor(expected.image_scores))
+        )
+    if found.surprise and expected.surprise:
+        gaps.append(
+            np.mean([abs(found.surprise[n] - s) for n, s in expected.surprise.items()]).item()
+        )
+    return Difference(np.max(gaps), LIMITS[precision])
+
+
+def compare_backbone(backbone: Backbone, device: str, precision: str) -> Difference:
+    """The relative error of its features. A training step must give finite gradients."""
+    model, images = built(replace(backbone, precision="float32"))
+    with torch.no_grad():
+        expected = model.features(images)
+    model = move_to(model, torch.device(device))
+    model.backbone = replace(model.backbone, precision=precision)  # type: ignore[arg-type]
+    with torch.no_grad():
+        found = model.features(images.to(device))
+    model.train().requires_grad_()(images.to(device))["class"].square().mean().backward()
+    gradients = (p.grad for p in model.parameters() if p.grad is not None)
+    require(all(g.isfinite().all() for g in gradients), "Some gradients are not finite.")
+    return Difference(_relative(found.cpu(), expected), LIMITS[precision])
+
+
+def compare_shift(shift: Shift, device: str, precision: str) -> Difference:
+    """The mean difference of its pixels. The order of the images must be the same."""
+    expected, found = drawn(shift), drawn(shift, sample(device))
+    require(np.array_equal(found._images.index, expected._images.index), "Its order differs.")
+    clean = pixels_of(sample())[expected._images.index]
+    changes = [pixels_of(split).cpu() - clean for split in (found, expected)]
+    value = (changes[0] - changes[1]).abs().mean().item()
+    if value > 1 / 255:  # Other random numbers gave other pixels. Compare the change's size.
+        value = abs(changes[0].abs().mean() - changes[1].abs().mean()).item()
+    return Difference(value, LIMITS["float32"])
+
+
+def _relative(found: Tensor, expected: Tensor) -> float:
+    return ((found - expected).norm() / expected.norm().clamp_min(1e-30)).item()
+
+
+COMPARISONS: dict[type[Component], Callable[[Any, str, str], Difference]] = {
+    Backbone: compare_backbone,
+    Shift: compare_shift,
+    Method: compare_method,
+    Monitor: compare_monitor,
+}
+"""The other kinds compute nothing on a device."""

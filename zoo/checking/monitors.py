@@ -1,0 +1,66 @@
+"""What every monitor must do."""
+
+from collections.abc import Callable
+
+import numpy as np
+from torch import Tensor
+
+from zoo.checking.bench import alike, cloned, require
+from zoo.checking.trial import STREAM, MonitorTrial
+from zoo.contracts.monitor import Monitor, Report
+
+
+def it_reports(monitor: Monitor) -> None:
+    _require_sound(MonitorTrial(monitor).observed().report())
+
+
+def batches_of_one_work(monitor: Monitor) -> None:
+    trial = MonitorTrial(monitor)
+    _require_sound(trial.observed([*trial.stream[:8].split(1), trial.stream[8:]]).report())
+
+
+def nothing_outlasts_a_stream(monitor: Monitor) -> None:
+    trial = MonitorTrial(monitor)
+    first = (used := trial.observed()).report()
+    try:
+        np.testing.assert_equal(vars(trial.observed(like=used).report()), vars(first))
+    except AssertionError:
+        raise AssertionError(
+            "Two reports on one stream differ. Make state in `start`, and draw from torch alone."
+        ) from None
+
+
+def it_changes_nothing(monitor: Monitor) -> None:
+    trial = MonitorTrial(monitor)
+    model, batches = trial.source.model, list(trial.stream.split(32))
+    logits = [batch.logits for batch in batches]
+
+    def everything() -> dict[str, Tensor]:
+        tensors = [*(batch.images for batch in batches), *(own["class"] for own in logits)]
+        tensors += [*trial.calibration.values(), *model.state_dict().values()]
+        tensors += model(trial.stream.images).values()  # A hook that was left would show here.
+        return cloned({str(place): tensor for place, tensor in enumerate(tensors)})
+
+    before, started = everything(), trial.options.begin(model, trial.calibration)
+    for batch, own in zip(batches, logits, strict=True):
+        started.observe(batch, own)
+    started.report()
+    require(alike(before, everything()), "It changed the model, its calibration or its input.")
+
+
+def _require_sound(report: Report) -> None:
+    require(isinstance(report, Report) and report.explanation, "It gives no explained `Report`.")
+    require(report.p_value is None or 0 <= report.p_value <= 1, "Its p-value is no probability.")
+    if (scores := report.image_scores) is not None:
+        is_sound = scores.shape == (STREAM,) and np.isfinite(scores).all()
+        require(is_sound, "Its `image_scores` are not one finite number for each image.")
+    are_arrays = all(isinstance(array, np.ndarray) for array in report.arrays.values())
+    require(are_arrays, "Some of its `arrays` are not NumPy's.")
+
+
+CHECKS: list[Callable[[Monitor], None]] = [
+    it_reports,
+    batches_of_one_work,
+    nothing_outlasts_a_stream,
+    it_changes_nothing,
+]
