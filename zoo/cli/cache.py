@@ -31,8 +31,8 @@ def cache(
         size = sum(map(_size, entries))
         line = f"  {name:10}{size / 1e6:10,.1f} MB"
         if clear:
-            busy = [entry for entry in entries if not _removed(entry)]
-            line += f", but for {len(busy)} entries in use," * bool(busy) + " cleared"
+            busy = [entry for entry in entries if not _try_remove(entry)]
+            line += f", but for {len(busy)} entries in use, cleared" if busy else " cleared"
         print(line)
 
 
@@ -40,7 +40,7 @@ def _size(entry: Path) -> int:
     return sum(path.stat().st_size for path in entry.iterdir() if path.exists())
 
 
-def _removed(entry: Path) -> bool:
+def _try_remove(entry: Path) -> bool:
     try:
         with FileLock(entry / ".lock").acquire(blocking=False):
             shutil.rmtree(entry, ignore_errors=True)

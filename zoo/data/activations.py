@@ -12,6 +12,7 @@ from zoo.data.images import Images, rows_of
 from zoo.data.tensor_files import weights_digest
 
 BUDGET_BYTES = 2**30
+"""For all tables together. One table may take half."""
 
 Memory = OrderedDict[object, Tensor]
 """Tables of activations, the least recently used first. A run's models share one."""
@@ -24,10 +25,10 @@ class Activations:
         self.model = model
         self._memory = Memory() if memory is None else memory
         self._too_large: set[object] = set()
-        self._token = object()
+        self._model_key = object()
 
     @cached_property
-    def _body(self) -> str:
+    def _body_key(self) -> str:
         """A key that models share when they were trained on top of one frozen body."""
         model = self.model
         return (
@@ -49,14 +50,14 @@ class Activations:
         """The output of a model that has no state."""
         key, _, places = images.canonical
         sizes = [len(names) for names in self.model.classes.values()]
-        table = self._recall((self._token, key))
+        table = self._lookup((self._model_key, key))
         if table is None:
             features = self._table(len(self.model.stages), images)
             if features is None:
                 return self.model.classify(self.model.features(images.read(positions)))
             chunks = map(self.model.classify, features.split(images.pixels.chunk))
             table = torch.cat([torch.cat(list(chunk.values()), 1) for chunk in chunks])
-            self._remember((self._token, key), table)
+            self._store((self._model_key, key), table)
         rows = rows_of(table, places[positions])
         return dict(zip(self.model.classes, rows.split(sizes, 1), strict=True))
 
@@ -68,14 +69,15 @@ class Activations:
     def _table(self, stage: int, images: Images) -> Tensor | None:
         """The input of a stage for the canonical ordering, unless it outgrows the budget."""
         key, ordered, _ = images.canonical
-        table = self._recall((self._body, key, stage))
+        table = self._lookup((self._body_key, key, stage))
         if table is not None or (key, stage) in self._too_large:
             return table
-        start = max((s for s in range(stage) if (self._body, key, s) in self._memory), default=0)
+        cached_stages = [s for s in range(stage) if (self._body_key, key, s) in self._memory]
+        start = max(cached_stages, default=0)
         for first in range(0, len(ordered), images.pixels.chunk):
             last = min(first + images.pixels.chunk, len(ordered))
             if start:
-                x = self._memory[self._body, key, start][first:last]
+                x = self._memory[self._body_key, key, start][first:last]
             else:
                 x = ordered.read(np.arange(first, last))
             x = self.model.features(x, start, stage)
@@ -88,15 +90,15 @@ class Activations:
                 table = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout)
             table[first:last] = x
         if table is not None:
-            self._remember((self._body, key, stage), table)
+            self._store((self._body_key, key, stage), table)
         return table
 
-    def _recall(self, key: object) -> Tensor | None:
+    def _lookup(self, key: object) -> Tensor | None:
         if key in self._memory:
             self._memory.move_to_end(key)
         return self._memory.get(key)
 
-    def _remember(self, key: object, table: Tensor) -> None:
+    def _store(self, key: object, table: Tensor) -> None:
         self._memory[key] = table
         while sum(kept.nbytes for kept in self._memory.values()) > BUDGET_BYTES:
             self._memory.popitem(last=False)

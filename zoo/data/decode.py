@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -56,11 +57,49 @@ def as_shown(image: Image.Image, size: int, crop: float | None = None) -> np.nda
     return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
 
 
-def reason(error: Exception) -> str:
-    """Why an image could not be read."""
-    if isinstance(error, UnidentifiedImageError):
-        return "empty, or not an image"
-    return getattr(error, "strerror", None) or str(error)
+class Reader:
+    """Decodes a collection on threads. It yields each readable image's position and pixels."""
+
+    def __init__(self, collection: Collection, size: int, crop: float | None) -> None:
+        self.collection, self.size, self.crop = collection, size, crop
+        self.unreadable: dict[int, str] = {}
+        """The reason for each image so far that could not be read."""
+
+    def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
+        places, threads = range(len(self.collection)), min(os.cpu_count() or 1, 32)
+        with ThreadPoolExecutor(threads) as pool:
+            pending = []
+            for first in places[::_CHUNK]:
+                pending.append(pool.submit(self.read, places[first : first + _CHUNK]))
+                if len(pending) > 2 * threads:
+                    yield from pending.pop(0).result()
+            for future in pending:
+                yield from future.result()
+
+    def read(self, places: range) -> list[tuple[int, np.ndarray]]:
+        """Those of these images that can be read."""
+        images = []
+        for place in places:
+            try:
+                images.append((place, as_shown(self.collection.read(place), self.size, self.crop)))
+            except UnidentifiedImageError:
+                self.unreadable[place] = "empty, or not an image"
+            except Exception as error:  # Each decoder has errors of its own.
+                self.unreadable[place] = getattr(error, "strerror", None) or str(error)
+        return images
+
+
+def report_unreadable(data: Collection, reasons: dict[int, str], refusal: str | None) -> None:
+    """Name every unreadable image: in an error that ends with `refusal`, or else in a note."""
+    names = [
+        f"  {data.files[place] if data.files else f'image {place}'}: {reasons[place]}"
+        for place in sorted(reasons)
+    ]
+    if names and refusal:
+        advice = f"Repair or remove them, or {refusal}."
+        raise ZooError("\n".join([f"{len(names)} images cannot be read:", *names, advice]))
+    if names:
+        note("\n".join([f"Skipping {len(names)} images that cannot be read:", *names]))
 
 
 def decode(
@@ -74,18 +113,14 @@ def decode(
     key = digest(FORMAT, content, len(collection), size, dataset.crop, code_version(type(dataset)))
     folder = cache_folder("images", key)
     with locked(folder, "decoding these images"):
-        record = _record(folder, len(collection), size) or _fill(folder, collection, dataset)
+        record = _read_record(folder, len(collection), size) or _write_pixels(
+            folder, collection, dataset
+        )
 
     unreadable = {int(place): why for place, why in record["unreadable"].items()}
-    names = [
-        f"  {collection.files[place] if collection.files else f'image {place}'}: {why}"
-        for place, why in unreadable.items()
-    ]
-    if len(unreadable) == len(collection) or (unreadable and not dataset.skip_unreadable):
-        advice = f"Repair or remove them, or {skip}."
-        raise ZooError("\n".join([f"{len(names)} images cannot be read:", *names, advice]))
+    may_skip = dataset.skip_unreadable and len(unreadable) < len(collection)
+    report_unreadable(collection, unreadable, None if may_skip else skip)
     if unreadable:
-        note("\n".join([f"Skipping {len(names)} images that cannot be read:", *names]))
         collection = only(collection, np.delete(np.arange(len(collection)), list(unreadable)))
 
     shape = (len(collection), size, size, 3)
@@ -100,7 +135,7 @@ def decode(
     )
 
 
-def _record(folder: Path, count: int, size: int) -> dict[str, Any] | None:
+def _read_record(folder: Path, count: int, size: int) -> dict[str, Any] | None:
     try:
         record: dict[str, Any] = json.loads((folder / "record.json").read_bytes())
         expected = (count - len(record["unreadable"])) * size * size * 3
@@ -111,36 +146,22 @@ def _record(folder: Path, count: int, size: int) -> dict[str, Any] | None:
         return None
 
 
-def _fill(folder: Path, collection: Collection, dataset: Dataset) -> dict[str, Any]:
+def _write_pixels(folder: Path, collection: Collection, dataset: Dataset) -> dict[str, Any]:
     size = dataset.size
     needed = len(collection) * size * size * 3
     if needed > shutil.disk_usage(folder).free:
         raise OSError(errno.ENOSPC, f"The decoded images need {needed / 1e9:.1f} GB in {folder}")
-    unreadable: dict[int, str] = {}
-
-    def read_chunk(first: int) -> bytes:
-        images = []
-        for place in range(first, min(first + _CHUNK, len(collection))):
-            try:
-                images.append(as_shown(collection.read(place), size, dataset.crop).tobytes())
-            except Exception as error:  # Each decoder has errors of its own.
-                unreadable[place] = reason(error)
-        return b"".join(images)
-
-    content, workers = hashlib.sha256(), min(os.cpu_count() or 1, 32)
-    firsts = range(0, len(collection), _CHUNK)
+    reader, content = Reader(collection, size, dataset.crop), hashlib.sha256()
     # Plain writes: on a full disk, writing through a mapping would kill the process.
     with (
-        Task(f"Decoding {len(collection):,} images", len(firsts)) as task,
-        ThreadPoolExecutor(workers) as pool,
+        Task(f"Decoding {len(collection):,} images", len(collection)) as task,
         replacing(folder / "pixels.u8") as file,
     ):
-        for wave in range(0, len(firsts), 4 * workers):
-            for chunk in pool.map(read_chunk, firsts[wave : wave + 4 * workers]):
-                file.write(chunk)
-                content.update(chunk)
-                task.advance()
-    record = {"sha256": content.hexdigest(), "unreadable": dict(sorted(unreadable.items()))}
+        for _, pixels in reader:
+            file.write(pixels.data)
+            content.update(pixels.data)
+            task.advance()
+    record = {"sha256": content.hexdigest(), "unreadable": reader.unreadable}
     write(folder / "record.json", json.dumps(record))
     return record
 

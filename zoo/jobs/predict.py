@@ -1,20 +1,19 @@
 """Classify a folder of any size, a batch at a time."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from zoo.contracts.model import Model
-from zoo.data.decode import as_shown, reason
+from zoo.data.decode import Reader, report_unreadable
 from zoo.data.folders import SKIP, list_images
 from zoo.data.images import to_float
-from zoo.errors import ZooError
 from zoo.jobs.preparation import frozen_copy
-from zoo.progress import Task, note
+from zoo.progress import Task
 
 BATCH = 64
 
@@ -38,36 +37,16 @@ def predict(
     """
     _, collection = list_images(folder, labels=False)
     model, paths = frozen_copy(model, device).model, collection.files or []
-    unreadable: dict[int, str] = {}
-
-    def read(place: int) -> np.ndarray | None:
-        try:
-            return as_shown(collection.read(place), model.size, model.crop)
-        except Exception as error:  # Each decoder has errors of its own.
-            unreadable[place] = f"  {paths[place]}: {reason(error)}"
-            return None
-
-    with (
-        Task(f"Classifying {len(paths):,} images", len(paths)) as task,
-        ThreadPoolExecutor() as pool,
-    ):
-        coming = pool.map(read, range(len(paths))[:BATCH])
-        for first in range(0, len(paths), BATCH):
-            images = {place: x for place, x in enumerate(coming, first) if x is not None}
-            coming = pool.map(read, range(len(paths))[first + BATCH : first + 2 * BATCH])
-            if images:
-                yield from _classified(
-                    model, [paths[place] for place in images], [*images.values()]
-                )
-            task.advance(BATCH)
-    lines = [f"{len(unreadable)} images cannot be read:", *map(unreadable.get, sorted(unreadable))]
-    if unreadable and not skip_unreadable:
-        raise ZooError("\n".join(map(str, [*lines, f"Repair or remove them, or {SKIP}."])))
-    if unreadable:
-        note("\n".join(map(str, lines)))
+    reader = Reader(collection, model.size, model.crop)
+    images = iter(reader)
+    with Task(f"Classifying {len(paths):,} images", len(paths)) as task:
+        while batch := dict(islice(images, BATCH)):
+            yield from _classify(model, [paths[place] for place in batch], [*batch.values()])
+            task.advance(len(batch))
+    report_unreadable(collection, reader.unreadable, None if skip_unreadable else SKIP)
 
 
-def _classified(model: Model, paths: list[str], images: list[np.ndarray]) -> Iterator[Prediction]:
+def _classify(model: Model, paths: list[str], images: list[np.ndarray]) -> Iterator[Prediction]:
     logits = model(to_float(torch.from_numpy(np.stack(images)).to(model.device)))
     best = {head: [t.tolist() for t in z.softmax(1).max(1)] for head, z in logits.items()}
     for row, path in enumerate(paths):

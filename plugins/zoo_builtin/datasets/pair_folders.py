@@ -38,7 +38,7 @@ class PairFolders(Dataset):
 
     def load(self) -> Collection:
         files = Files(self.locate())
-        photos = _photos(files)
+        photos = _list_photos(files)
         if not self.keep_adj and (count := sum(p.attribute == NO_ATTRIBUTE for p in photos)):
             Task.note(f"Leaving out {count:,} images in `adj` folders, which have no attribute")
             photos = [photo for photo in photos if photo.attribute != NO_ATTRIBUTE]
@@ -56,25 +56,25 @@ class PairFolders(Dataset):
         )
 
 
-def _photos(files: Files) -> list[_Photo]:
+def _list_photos(files: Files) -> list[_Photo]:
     """The labelled images, in an order that is the same for every copy of the data."""
-    photos, homes, unlabelled = [], Counter[PurePosixPath](), Counter[str]()
+    photos, parents, unlabelled = [], Counter[PurePosixPath](), Counter[str]()
     for name in files.images():
         path = PurePosixPath(name)
         folder = path.parent.name.strip().lower()
         attribute, _, noun = folder.partition(" " if " " in folder else "_")
         if attribute and noun:
             photos.append(_Photo(attribute, noun.strip(), path.name, name))
-            homes[path.parent.parent] += 1
+            parents[path.parent.parent] += 1
         else:
             unlabelled[str(path.parent)] += 1
-    named_images = [home for home in homes if home.name.lower() == "images"]
-    if len(homes) > 1 and len(named_images) != 1:
-        listed = ", ".join(str(files.root / home) for home in list(homes)[:5])
+    image_roots = [parent for parent in parents if parent.name.lower() == "images"]
+    if len(parents) > 1 and len(image_roots) != 1:
+        listed = ", ".join(str(files.root / parent) for parent in list(parents)[:5])
         raise ZooError(f"Pair folders are in several places: {listed}. Set data.root to one.")
-    if len(homes) > 1:
-        inside = [p for p in photos if PurePosixPath(p.name).parent.parent == named_images[0]]
-        Task.note(f"Leaving out {len(photos) - len(inside):,} images outside {named_images[0]}")
+    if len(parents) > 1:
+        inside = [p for p in photos if PurePosixPath(p.name).parent.parent == image_roots[0]]
+        Task.note(f"Leaving out {len(photos) - len(inside):,} images outside {image_roots[0]}")
         photos = inside
     if photos and unlabelled:
         Task.note(
