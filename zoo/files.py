@@ -1,8 +1,10 @@
-"""Where the cache is, and writing that survives crashes and other processes."""
+"""Where the cache is, users' text, and writing that survives crashes and other processes."""
 
+import errno
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO
@@ -29,34 +31,89 @@ def cache_folder(*parts: str) -> Path:
     return folder
 
 
+def read_text(path: str | Path) -> str:
+    """A user's text file: UTF-16 or UTF-32 by its byte-order mark, UTF-8, or else Windows-1252."""
+    from bs4 import UnicodeDammit
+
+    try:
+        content = Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise ZooError(f"Cannot read {path}: {error.strerror}.") from error
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+
+
 def writable(path: str | Path, *inputs: str | Path | None) -> Path:
-    """A path at which a file can be made, and which is none of the inputs."""
+    """A path that can be written, and which is none of the inputs nor one of their files."""
     path = Path(path).expanduser()
     if path.is_dir():
         raise ZooError(f"{path} is a folder. Name a file.")
-    for given in (Path(one).expanduser() for one in inputs if one):
-        if path.exists() and given.exists() and path.samefile(given):
-            raise ZooError(f"{path} is an input, which zoo never overwrites. Name another file.")
+    if is_stream(path):
+        return path
+    given = [Path(one).expanduser() for one in inputs if one]
+    if path.exists() and any(_is_input(path, one) for one in given if one.exists()):
+        raise ZooError(f"{path} is an input, which zoo never overwrites. Name another file.")
+    if given and _is_image(path):  # A table or a link may lead to it, now or on the next run.
+        raise ZooError(f"{path} is named as an image, which zoo never overwrites or writes.")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=path.parent).close()
+        folder = Path(os.path.realpath(path)).parent
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
     except OSError as error:
         raise ZooError(f"Cannot write to {path}: {error.strerror}.") from error
     return path
 
 
+def _is_input(path: Path, given: Path) -> bool:
+    """Whether it is the given file, or lies in the given folder and is no earlier output."""
+    if path.samefile(given):
+        return True
+    if not any(parent.samefile(given) for parent in (*path.resolve().parents, *path.parents)):
+        return False
+    if (given / "config.json").exists():  # A model's folder, all of whose files may be read.
+        return True
+    with path.open("rb") as file:
+        opening = file.read(64)
+    is_predictions = not opening or opening.startswith(b"path,class,confidence")
+    return not is_predictions and path.suffix.lower() in (".csv", ".tsv", ".txt", ".zip")
+
+
+def _is_image(path: Path) -> bool:
+    from PIL import Image
+
+    kind = Image.registered_extensions().get(path.suffix.lower(), "")
+    return Image.MIME.get(kind, "").startswith("image/")
+
+
+def is_stream(path: Path) -> bool:
+    """Whether it is a pipe or a device. `/dev/stdout` is one even when it leads to a file."""
+    is_descriptor = path.as_posix().startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/"))
+    return is_descriptor or (path.exists() and not path.is_file())
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write a file that appears whole or not at all."""
-    draft = path.with_name(f".{uuid4().hex}.draft")
+    """Write a file that appears whole or not at all. A link, pipe or device is written through."""
+    real = Path(os.path.realpath(path))
+    draft = real.parent / f".{uuid4().hex}.draft"
     try:
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        if is_stream(path):
+            with path.open("ab") as file:
+                yield file
+            return
+        try:
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            with suppress(OSError):  # There may be no earlier file, or no modes on this disk.
+                shutil.copymode(real, draft)
+            draft.replace(real)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT) and error.filename in (None, str(draft)):
+            error.filename = str(path)  # A failed write names no file, and so no disk.
+        raise
 
 
 def write(path: Path, content: str | bytes) -> None:

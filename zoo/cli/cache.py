@@ -11,7 +11,7 @@ from zoo.errors import ZooError, suggestion
 from zoo.files import cache_folder
 from zoo.terminal import printable
 
-KINDS = ("downloads", "images", "models")
+KINDS = ("downloads", "features", "images", "models")
 
 
 def cache(

@@ -1,6 +1,7 @@
 """`zoo predict`."""
 
 import csv
+import sys
 from codecs import getwriter
 from pathlib import Path
 from typing import Annotated
@@ -10,13 +11,15 @@ import typer
 from zoo.cli import model_options as given
 from zoo.cli.arguments import Device
 from zoo.errors import ZooError
-from zoo.files import replacing, writable
+from zoo.files import is_stream, replacing, writable
 from zoo.terminal import inert, printable
 
 
 def predict(
     model: given.ModelName,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder, a zip file or a CSV.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A folder, a zip file, a CSV or one image.")
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The table to write.")],
     device: Device = None,
     skip_unreadable: given.Skip = False,
@@ -26,13 +29,24 @@ def predict(
     crop: given.Crop = None,
     mean: given.Mean = None,
     std: given.Std = None,
+    template: given.Template = None,
+    weights_key: given.WeightsKey = None,
 ) -> None:
     """Write each image's class and confidence."""
     from zoo.jobs.predict import predict as job
 
-    out = writable(out, model, weights, classes, folder)
+    out = writable(out, given.file_of(model), weights, classes, folder)
     loaded = given.open_model(
-        model, weights, classes, None, size=size, crop=crop, mean=mean, std=std
+        model,
+        weights,
+        classes,
+        None,
+        size=size,
+        crop=crop,
+        mean=mean,
+        std=std,
+        template=template,
+        weights_key=weights_key,
     )
     others = [head for head in loaded.classes if head != "class"]
     count, problem = 0, None
@@ -51,6 +65,7 @@ def predict(
             if not count:
                 raise
             problem = error  # What was classified is kept.
-    print(printable(f"Predictions for {count:,} images: {out}"))
+    summary = f"Predictions for {count:,} image{'' if count == 1 else 's'}: {out}"
+    print(printable(summary), file=sys.stderr if is_stream(out) else sys.stdout)
     if problem:
         raise problem

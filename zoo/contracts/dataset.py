@@ -34,6 +34,10 @@ class Collection:
     """Text columns that are not predicted, such as the published `part` or a `domain`."""
     reserved: np.ndarray | None = None
     """True for images that are already shifted, which training must never get."""
+    left_out: Sequence[str] = ()
+    """What was found and is not used, as phrases that follow "Leaving out"."""
+    checksums: Callable[[], Sequence[int]] | None = None
+    """Gives a 63-bit hash of each image's file, by which a target is told from its source."""
 
     def __len__(self) -> int:
         return len(self.labels["class"])
@@ -47,7 +51,7 @@ class Dataset(Component, ABC):
     crop: Annotated[float, Field(ge=0.1, le=1)] | None = None
     """Keep a central square of this share of the shorter side. By default, stretch the whole."""
     skip_unreadable: bool = False
-    """Leave out truncated or empty image files, instead of stopping."""
+    """Leave out unreadable images, and a table's rows with no class, instead of stopping."""
 
     @abstractmethod
     def load(self) -> Collection:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from zoo.contracts.model import Logits, Model
+from zoo.data.features import FeatureCache, FolderPixels
 from zoo.data.images import Images, rows_of
 from zoo.data.tensor_files import weights_digest
 
@@ -35,6 +36,10 @@ class Activations:
             f"{model.body} {weights_digest(model.body)} {model.mean.tolist(), model.std.tolist()}"
         )
 
+    @cached_property
+    def _disk(self) -> FeatureCache:
+        return FeatureCache(self.model)
+
     @torch.no_grad()
     def entering(self, stage: int, images: Images, positions: np.ndarray) -> Tensor:
         """The input of `model.stages[stage]`; past the last stage, the features."""
@@ -42,7 +47,7 @@ class Activations:
             return images.read(positions)
         table = self._table(stage, images)
         if table is None:
-            return self.model.features(images.read(positions), 0, stage)
+            return self._compute(stage, images, positions)
         return rows_of(table, images.canonical[2][positions])
 
     @torch.no_grad()
@@ -54,7 +59,7 @@ class Activations:
         if table is None:
             features = self._table(len(self.model.stages), images)
             if features is None:
-                return self.model.classify(self.model.features(images.read(positions)))
+                return self.model.classify(self._compute(len(self.model.stages), images, positions))
             chunks = map(self.model.classify, features.split(images.pixels.chunk))
             table = torch.cat([torch.cat(list(chunk.values()), 1) for chunk in chunks])
             self._store((self._model_key, key), table)
@@ -78,9 +83,9 @@ class Activations:
             last = min(first + images.pixels.chunk, len(ordered))
             if start:
                 x = self._memory[self._body_key, key, start][first:last]
+                x = self.model.features(x, start, stage)
             else:
-                x = ordered.read(np.arange(first, last))
-            x = self.model.features(x, start, stage)
+                x = self._compute(stage, ordered, np.arange(first, last))
             if table is None:
                 if x[0].nbytes * len(ordered) > BUDGET_BYTES // 2:
                     self._too_large.add((key, stage))
@@ -92,6 +97,13 @@ class Activations:
         if table is not None:
             self._store((self._body_key, key, stage), table)
         return table
+
+    def _compute(self, stage: int, images: Images, positions: np.ndarray) -> Tensor:
+        """The input of a stage, from the images. A user's folder has its features kept on disk."""
+        is_folder = isinstance(images.pixels, FolderPixels) and not any(images.treatments)
+        if is_folder and stage == len(self.model.stages):
+            return self._disk.features(images.pixels.array[images.index[positions]])
+        return self.model.features(images.read(positions), 0, stage)
 
     def _lookup(self, key: object) -> Tensor | None:
         if key in self._memory:

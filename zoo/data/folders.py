@@ -1,6 +1,8 @@
 """A user's folders, as a model's source and target."""
 
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,21 +14,100 @@ from zoo import registry
 from zoo.contracts.batch import Batch, Labelled
 from zoo.contracts.dataset import Collection, Dataset
 from zoo.contracts.model import Model
+from zoo.contracts.resize import Resize
 from zoo.data.activations import Activations
-from zoo.data.decode import decode, only
-from zoo.data.images import Images, Pixels
+from zoo.data.decode import decode, has_labels, only
+from zoo.data.features import FolderPixels
+from zoo.data.images import Images
+from zoo.data.reading import with_shared_levels
 from zoo.errors import ZooError
+from zoo.progress import note
 
 DATASET = f"{registry.DISTRIBUTION}:folder"
 HELD_OUT = 10
 """One in this many of each class's images validates a model, and never trains it."""
 SKIP = "skip them with --skip-unreadable"
+MOST_CLASSES_SHOWN = 20
+SAME_SHARE = 0.9
+"""Two sets of images are the same if they have this share of the larger one in common."""
 
 
-def list_images(folder: str | Path, **options: Any) -> tuple[Dataset, Collection]:
-    """A folder, zip file or CSV, and its images, not yet read."""
-    dataset = registry.find("dataset", DATASET).load()(root=Path(folder).expanduser(), **options)
-    return dataset, dataset.load()
+def open_folder(
+    folder: str | Path, role: str, model: Model | None = None, **options: Any
+) -> tuple[Dataset, Collection]:
+    """`list_images`, and the two lines on what it found with which each command begins.
+
+    `role` opens them, as in "Target". For images without labels they list the model's classes.
+    """
+    dataset, collection = list_images(folder, **options)
+    line = f"{role}: {len(collection):,} image{'' if len(collection) == 1 else 's'} in {folder}"
+    if parts := Counter(collection.tags.get("part", ())):
+        line += f" ({', '.join(f'{count:,} {part}' for part, count in parts.items())})"
+    if collection.left_out:
+        line += f". Leaving out {'; '.join(collection.left_out)}"
+    if has_labels(collection):
+        sizes = np.bincount(collection.labels["class"])
+        each = f"{sizes.min():,}" + (f" to {sizes.max():,}" if np.ptp(sizes) else "")
+        classes = f"{_list_classes(collection.classes['class'])}. Images of each: {each}"
+    else:
+        classes = "No labels" if options.get("labels", True) else "No labels are read"
+        if model is not None:
+            classes += f". The model has {_list_classes(model.classes['class'])}"
+    note(f"{line}.\n  {classes}.")
+    return dataset, collection
+
+
+def _list_classes(names: Sequence[str]) -> str:
+    shown = ", ".join(names[:MOST_CLASSES_SHOWN])
+    if len(names) > MOST_CLASSES_SHOWN:
+        shown += f", and {len(names) - MOST_CLASSES_SHOWN:,} more"
+    return f"1 class: {shown}" if len(names) == 1 else f"{len(names):,} classes, in order: {shown}"
+
+
+def list_images(
+    folder: str | Path, class_from: str | None = None, **options: Any
+) -> tuple[Dataset, Collection]:
+    """A folder, zip file, table or single image, and its images, not yet read.
+
+    `class_from` is a table's column, or the `outer` or `inner` folders. Each kind of input takes
+    only its own, so that one flag serves a source and a target of different kinds.
+    """
+    root = Path(folder).expanduser()
+    is_table = root.is_file() and root.suffix.lower() in (".csv", ".tsv", ".txt")
+    if class_from and class_from.lower() in ("outer", "inner"):
+        options["level"] = class_from.lower()
+    elif class_from and is_table:
+        options["column"] = class_from
+    dataset = registry.find("dataset", DATASET).load()(root=root, **options)
+    collection = with_shared_levels(dataset.load())
+    return dataset, _in_numeric_order(collection) if is_table else collection
+
+
+def _in_numeric_order(collection: Collection) -> Collection:
+    """With whole-number classes in the order of a model trained on those numbers: 2 before 10."""
+    names = collection.classes["class"]
+    if not all(re.fullmatch(r"-?\d{1,18}", name) for name in names):
+        return collection
+    order = np.argsort([int(name) for name in names], kind="stable")
+    return replace(
+        collection,
+        classes={**collection.classes, "class": [names[place] for place in order]},
+        labels={**collection.labels, "class": order.argsort()[collection.labels["class"]]},
+    )
+
+
+def same_images(source: Collection, target: Collection) -> bool:
+    """Whether the target is the source, or its training part, whatever the paths and order."""
+    if not (source.checksums and target.checksums):
+        return False
+    is_train = source.tags.get("part", np.full(len(source), "train")) == "train"
+    for kept in (np.ones(len(source), bool), is_train):
+        counts = sorted([int(kept.sum()), len(target)])
+        if counts[0] >= SAME_SHARE * counts[1]:  # Else no file needs to be read.
+            ours, theirs = set(np.asarray(source.checksums())[kept]), set(target.checksums())
+            if len(ours & theirs) >= SAME_SHARE * max(len(ours), len(theirs)):
+                return True
+    return False
 
 
 def rank_in_class(labels: np.ndarray) -> np.ndarray:
@@ -68,23 +149,32 @@ class Sample:
     ) -> "Sample":
         """The images at these positions, in this order."""
         model = source.model
-        data = decode(
-            replace(dataset, size=model.size, crop=model.crop), only(collection, kept), SKIP
-        )
+        data = decode(dataset, only(collection, kept), SKIP, Resize.of(model))
         index = np.arange(len(data.collection))
-        images = Images.plain(Pixels(data.pixels, model.device), index)
+        images = Images.plain(FolderPixels(data.pixels, model.device), index)
         return cls(data.collection, Batch(images, index, source), data.fingerprint)
 
     def labelled(self, model: Model) -> Labelled:
-        """With its labels as the model's outputs. Where it has none, the model's own answers."""
+        """With its labels as the model's outputs.
+
+        The model's own answer stands in for a label that is missing, or that it has no output for.
+        """
         labels = {}
         for head in model.classes:
-            outputs = model.outputs_for(self.collection.classes.get(head, [""]), head)
-            if None in outputs:
-                labels[head] = self.batch.logits[head].argmax(1)
-            else:
-                column = np.array(outputs)[self.collection.labels[head]]
-                labels[head] = torch.as_tensor(column, device=model.device)
+            names = self.collection.classes.get(head, [""])
+            own = self.collection.labels.get(head, np.zeros(len(self.batch), int))
+            outputs = np.array([-1 if k is None else k for k in model.outputs_for(names, head)])
+            labels[head] = torch.as_tensor(outputs[own], device=model.device)
+            if (is_unknown := outputs[own] < 0).any():
+                answers = self.batch.logits[head].argmax(1)
+                labels[head] = torch.where(labels[head] < 0, answers, labels[head])
+                # The commands themselves speak of classes that the model lacks.
+                if head != "class" and head in self.collection.classes:
+                    unknown = ", ".join(names[k] for k in np.unique(own[is_unknown])[:8])
+                    note(
+                        f"Warning: the model has no {head} called {unknown}. Its own answers "
+                        f"stand in for those {is_unknown.sum():,} labels."
+                    )
         return Labelled(self.batch, labels)
 
 

@@ -24,8 +24,12 @@ def collect(
     names: Sequence[str],
     labels: Mapping[str, Sequence[str]],
     tags: Mapping[str, Sequence[str]],
+    left_out: Sequence[str] | None = None,
 ) -> Collection:
-    """These files, with a label from each head's column and a tag from each other."""
+    """These files, with a label from each head's column and a tag from each other.
+
+    `left_out` is by default what listing the files left out.
+    """
     heads = {head: numbered(column) for head, column in labels.items()}
     return Collection(
         read=lambda place: files.image(names[place]),
@@ -34,6 +38,8 @@ def collect(
         classes={head: classes for head, (classes, _) in heads.items()},
         files=[str(files.root / name) for name in names],
         tags={tag: np.array([text.lower() for text in column]) for tag, column in tags.items()},
+        left_out=files.left_out if left_out is None else left_out,
+        checksums=lambda: files.checksums(names),
     )
 
 

@@ -53,6 +53,7 @@ class PairFolders(Dataset):
             labels={"class": noun_of, "attribute": attribute_of},
             classes={"class": nouns.tolist(), "attribute": attributes.tolist()},
             files=[f"{files.root}/{name}" for name in names],
+            left_out=files.left_out,
         )
 
 

@@ -1,0 +1,74 @@
+"""Find the files that a table names: by path, or by a name or id alone, as Kaggle's tables do."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from unicodedata import normalize
+
+from zoo import ZooError
+from zoo_builtin.datasets.files import Files
+
+
+class Finder:
+    """Looks in the table's folder, which is listed only if a path does not lead to its file."""
+
+    def __init__(self, table: Path) -> None:
+        self.table = table
+
+    @cached_property
+    def _index(self) -> dict[str, list[tuple[str, str]]]:
+        """For each ending of a path, with or without its suffix: the folder before it, and it."""
+        index = defaultdict(list)
+        for name in Files(self.table.parent).images():
+            parts = name.split("/")
+            for cut in range(len(parts)):
+                folder, ending = "/".join(parts[:cut]), "/".join(parts[cut:])
+                for key in (_key(ending), _key(ending.rpartition(".")[0])):
+                    index[key].append((folder, name))
+        return dict(index)
+
+    def has(self, cell: str) -> bool:
+        """Whether some image goes by this name."""
+        return _key(cell) in self._index
+
+    def locate(self, cells: Sequence[str]) -> list[str]:
+        """Each cell's path from the table's folder. One that is not found stays as it is."""
+        paths = [cell.replace("\\", "/").removeprefix("./") for cell in cells]
+        # `Path.is_file` would raise for a name that is too long.
+        missing = {p for p in paths if not os.path.isfile(self.table.parent / p)}  # noqa: PTH113
+        matches = {path: self._index.get(_key(path), []) for path in sorted(missing)}
+        if len(missing) < len(set(paths)):  # The paths are right: a namesake elsewhere is no match.
+            matches = {path: [m for m in own if not m[0]] for path, own in matches.items()}
+        votes = Counter(folder for own in matches.values() for folder in {m[0] for m in own})
+        found = {path: self._choose(path, own, votes) for path, own in matches.items() if own}
+        return [found.get(path, path) for path in paths]
+
+    def _choose(self, path: str, matches: list[tuple[str, str]], votes: Counter[str]) -> str:
+        """Among namesakes, the one in the folder with most of the table's images.
+
+        Between equals, `train.csv` means `train/` or `train_images/`, and else its own folder.
+        """
+
+        def rank(folder: str) -> tuple[int, bool, bool, bool]:
+            words = re.findall("[a-z]{3,}", folder.lower())
+            is_named = any(word in self.table.stem.lower() for word in words)
+            return votes[folder], is_named, not folder, "images" in words
+
+        best = max(rank(folder) for folder, _ in matches)
+        names = [name for folder, name in matches if rank(folder) == best]
+        names = [name for name in names if name.rpartition(".")[0].endswith(path)] or names
+        if len(names) > 1:
+            raise ZooError(
+                f"{self.table}: '{path:.60}' may be {names[0]} or {names[1]}. "
+                "Write the whole paths in the table, or move it into the folder that it describes."
+            )
+        return names[0]
+
+
+def _key(path: str) -> str:
+    """Without what systems and spreadsheets alter: case, Unicode form, and a number's zeros."""
+    plain = normalize("NFC", path).casefold().replace("\\", "/").removeprefix("./")
+    return re.sub(r"^0*(\d+?)(\.0)?$", r"\1", plain)
