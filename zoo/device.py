@@ -77,7 +77,10 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         device_state = backend.get_rng_state(device)
         backend.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
         cudnn.benchmark, cudnn.deterministic = False, True
-    no_autocast = torch.autocast(device.type if backend else "cpu", enabled=False)
+    # Autocast keeps its casts of weights until the outermost block ends, even a disabled one. With
+    # that cache, a backbone would never see the steps that a method takes in this block.
+    kind = device.type if backend else "cpu"
+    no_autocast = torch.autocast(kind, enabled=False, cache_enabled=False)
     try:
         with torch.inference_mode(False), torch.enable_grad(), no_autocast:
             yield

@@ -78,6 +78,8 @@ def fake_device(monkeypatch):
             super().__init__()
 
     real = torch.Generator
+    # A model that an earlier test trained here would have lost its marks.
+    monkeypatch.setattr("zoo.checking.trial._models", {})
     monkeypatch.setattr(torch, "Generator", Generator)
     for optimizer in (torch.optim.SGD, torch.optim.Adam):
         home = sys.modules[optimizer.__module__]

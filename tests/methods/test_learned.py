@@ -132,6 +132,7 @@ def test_they_all_train_end_to_end_or_frozen_and_are_tuned(run, own_cache):
     methods += [f"{{use: lstm, name: cold, frozen: true, {options}}}", "{use: ttt, epochs: 1}"]
     table = run(f"methods=[{', '.join(methods)}]", "methods.arm_cml.width=4")
     assert list(table["status"]) == ["ok"] * 18
+    assert (table.query("head == 'class'")["accuracy"] > 2 / 47).all()
     stems = [
         next(tensor for name, tensor in load_file(path).items() if "conv1.0.weight" in name)
         for path in own_cache.glob("models/*/model.safetensors")

@@ -1,5 +1,7 @@
 """`auto` and `surprise_plus`, on drawn characters."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -58,6 +60,52 @@ def test_auto_leaves_clean_images_alone_and_helps_with_order_and_low_contrast(re
     assert scores["auto"]["class_shift"] > scores["bn"]["class_shift"] + 0.1
 
 
+@pytest.fixture(scope="module")
+def scores_under(tmp_path_factory, shared_cache, results):
+    """The accuracy and explanations on RECIPE's streams, with another shift in place of `faint`."""
+    folder = tmp_path_factory.mktemp("other")
+
+    @cache
+    def scores_under(shift):
+        (folder / "r.yaml").write_text(
+            RECIPE.replace("contrast, name: faint, severity: 5", f"{shift}, name: changed")
+        )
+        table = run_recipe(folder / "r.yaml", out=folder / shift, device="cpu")
+        table = table.query("head == 'class'").set_index(["shift", "method"])
+        return table["accuracy"].unstack(), table["explanation"].unstack()["auto"]
+
+    return scores_under
+
+
+STREAMS = ["changed", "both", "single", "changing"]
+
+
+@pytest.mark.parametrize("shift", ["inverse", "impulse_noise"])
+@pytest.mark.parametrize("stream", STREAMS)
+def test_auto_helps_with_every_shift(scores_under, shift, stream):
+    scores = scores_under(shift)[0].loc[stream]
+    assert scores["auto"] - scores["static"] > 0.1
+
+
+@pytest.mark.parametrize("shift", ["inverse", "impulse_noise", "contrast"])
+@pytest.mark.parametrize("stream", ["class_shift", "both", "single"])
+def test_auto_beats_bn_on_ordered_and_single_images(scores_under, shift, stream):
+    scores = scores_under(shift)[0].loc[stream]
+    assert scores["auto"] > scores["bn"] + 0.05
+
+
+@pytest.mark.parametrize("shift", ["inverse", "impulse_noise", "contrast"])
+def test_auto_names_both_changes(scores_under, shift):
+    said = scores_under(shift)[1]
+    assert said["changed"].startswith("It found that the images' appearance changed")
+    assert "both appearance and the mix" in said["both"]
+
+
+def test_auto_does_no_harm_on_one_draw_of_noisy_ordered_classes(scores_under):
+    scores = scores_under("impulse_noise")[0].loc["both"]
+    assert scores["auto"] >= scores["static"]
+
+
 def test_auto_helps_on_average_where_classes_are_ordered_and_noise_costs_little(tmp_path):
     """One draw of 288 images can still fall a point or two below."""
     (tmp_path / "ours.yaml").write_text(RECIPE)
@@ -83,7 +131,7 @@ def test_a_stream_of_single_images_is_recorded_as_such(results):
 
 def test_surprise_plus_repairs_what_changed_and_auto_uses_it(results):
     scores, said = (results.loc[5][column].unstack() for column in ("accuracy", "explanation"))
-    assert (scores["surprise_plus"] > scores["static"] + 0.25).all()
+    assert (scores["surprise_plus"] > scores["static"] + 0.4).all()
     assert scores["auto"].equals(scores["surprise_plus"])
     repairs = {
         s: ("first layers" in t, "new classes: 3" in t) for s, t in said["surprise_plus"].items()

@@ -58,13 +58,13 @@ def _compare(
     if entry.kind in ("dataset", "loader"):
         return None
     cells, remarks, verdict = [], [], "passed"
-    for place, precision in enumerate(precisions(device)):
+    for precision in precisions(device):
         cells.append("")
         try:
             contract, component = build(entry, options)
             if contract not in COMPARISONS:
                 return None
-            if contract is Shift and place:
+            if contract is Shift and precision != "float32":
                 continue  # Shifts always compute in float32.
             with seeded(0, device):
                 found = COMPARISONS[contract](component, str(device), precision)
@@ -79,7 +79,7 @@ def _compare(
                 raise
             cells[-1], verdict = "error", "FAILED"
             remarks.append(f"in {precision}, {_located(error)}")
-    return cells, verdict, remarks
+    return (cells, verdict, remarks) if any(cells) or remarks else None
 
 
 def _located(error: Exception) -> str:

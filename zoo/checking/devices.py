@@ -23,9 +23,11 @@ from zoo.engine.steps import implements
 
 LIMITS = {"float32": 0.02, "bfloat16": 0.08}
 """The largest difference that rounding explains. GPUs convolve float32 with 10 bits of mantissa."""
-SEED_MARGIN = 2
-"""Each device has its own random numbers. A component that draws any may also differ by this many
-times as much as two seeds do on the CPU."""
+RERUNS = 4
+RERUN_MARGIN = 2
+"""Some methods draw random numbers, which differ between devices, or break ties. So a method may
+also differ by this many times as much as reruns on the CPU do, with other seeds and with noise of
+the size of rounding errors on the weights."""
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,20 @@ def compare_method(method: Method, device: str, precision: str) -> Difference:
         return torch.stack(gaps).max().item()
 
     train_for(method, device)  # Only to see that it can. The comparison needs the same weights.
-    reference = Trial(method)
-    expected = outputs(reference)
+    expected = outputs(Trial(method))
     value, limit = distance(outputs(Trial(method, device, precision)), expected), LIMITS[precision]
     if value > limit:
-        limit += SEED_MARGIN * distance(outputs(reference, seed=1), expected)
+        reruns = (outputs(_with_rounding_noise(Trial(method), s), s) for s in range(1, 1 + RERUNS))
+        limit += RERUN_MARGIN * max(distance(rerun, expected) for rerun in reruns)
     return Difference(value, limit)
+
+
+def _with_rounding_noise(trial: Trial, seed: int) -> Trial:
+    torch.manual_seed(seed)
+    for weight in trial.source.model.body.parameters():
+        weight.mul_(1 + 2**-8 * torch.randn_like(weight))
+    trial.source.forget()
+    return trial
 
 
 def compare_monitor(monitor: Monitor, device: str, precision: str) -> Difference:

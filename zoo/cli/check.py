@@ -8,6 +8,7 @@ from unittest import SkipTest
 import typer
 
 from zoo import registry
+from zoo.cli.arguments import Plugins
 from zoo.errors import ZooError
 from zoo.terminal import printable
 
@@ -26,6 +27,7 @@ def check(
         str | None,
         typer.Option(help="Compare with the CPU instead: cuda, cuda:1, mps, or cpu for bfloat16."),
     ] = None,
+    plugins: Plugins = None,
 ) -> None:
     """Test that a component keeps its contract, or that a device computes what the CPU does."""
     if name is None and device is None:
@@ -39,7 +41,7 @@ def check(
         results = [_run(one) for one in checks(str(name), given)]
         passed = all(results)
     else:
-        entries = registry.entries() if name is None else entries_called(name)
+        entries = entries_called(name) if name else registry.from_files or registry.entries()
         passed = print_comparison(entries, given, find_device(device))
     if not passed:
         raise typer.Exit(1)
