@@ -50,6 +50,7 @@ def own(tmp_path_factory, shared_cache):
         source=source,
         clean=write_images(root / "clean", CLASSES, 20, 1),
         fog=write_images(root / "fog", CLASSES, 20, 2, fog=True),
+        more_fog=write_images(root / "more_fog", CLASSES, 20, 6, fog=True),
         flat_fog=write_images(root / "flat", CLASSES, 20, 3, fog=True, flat=True),
         new=write_images(root / "new", {"fork": 0, "ring": 30}, 15, 4),
         rings=write_images(root / "rings", {"RING": 30}, 50, 5),

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -68,10 +69,24 @@ def test_adapt_warns_of_harm(job, own):
 
 
 @pytest.mark.parametrize(
-    "method", ["adabn", "{use: flextune, epochs: 2}", "{use: shot, epochs: 1}", "em"]
+    ("method", "least"), [("adabn", 0.9), ("{use: flextune, epochs: 2}", 0.4), ("shot", 0.6)]
 )
-def test_other_kinds_of_method_adapt_a_folder(job, own, method):
-    assert "held-out" in job("adapt", own.fog, "--method", method, "--out", "a.safetensors").out
+def test_other_kinds_of_method_win_back_fog(job, own, accuracy, method, least):
+    text = job("adapt", own.fog, "--method", method, "--out", "a.safetensors").out
+    before, after = (accuracy(model, own.more_fog) for model in (own.model, "a.safetensors"))
+    assert before < 0.3 and after > least
+    reported = re.search(r"([\d.]+)% before, ([\d.]+)% after", text).groups()
+    assert [float(figure) / 100 for figure in reported] == pytest.approx([before, after], abs=0.15)
+
+
+def test_em_moves_only_the_prior_and_towards_the_targets_class(job, own):
+    job("adapt", own.rings, "--method", "em", "--out", "a.safetensors")
+    source, adapted = load(own.model), load("a.safetensors")
+    torch.testing.assert_close(adapted.body.state_dict(), source.body.state_dict())
+    blank = torch.zeros(1, source.width)
+    priors = [model.classify(blank)["class"].softmax(1)[0] for model in (source, adapted)]
+    ring = source.classes["class"].index("Ring")
+    assert priors[0][ring] < 0.4 and priors[1][ring] > 0.9
 
 
 @pytest.mark.parametrize(
