@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from itertools import product
+from itertools import chain, product
 from math import prod
 from typing import Any
 
 from zoo.contracts.backbone import Backbone
 from zoo.contracts.component import Component
 from zoo.contracts.method import Method
+from zoo.contracts.monitor import Monitor
 from zoo.contracts.shift import Holdout, Shift
 from zoo.contracts.training import Training
 from zoo.errors import ZooError
 from zoo.identity import digest, identity
 from zoo.recipe.document import Mistakes
 from zoo.recipe.model import Choice, Recipe
+from zoo.registry import DISTRIBUTION
 
 MAX_CELLS = 100_000
 
@@ -68,11 +70,35 @@ class Cell:
     method: Choice[Method]
     split: str
     images: int | None
+    monitors: tuple[Choice[Monitor], ...] = ()
+    source_only: bool = False
+    """Whether the images that the holdout reserved, such as other domains, are out of reach."""
+    selection: Selection | None = None
+    """Set for a tuned method. `method` and `model` are then only its first candidate's."""
+
+    @property
+    def method_label(self) -> str:
+        """What the results call the method."""
+        return self.method.name if self.selection else self.method.label
 
     @property
     def batch_size(self) -> int:
         """How many images arrive at once."""
         return self.shift.component.batch_size or self.usual_batch
+
+    @cached_property
+    def candidates(self) -> dict[str, Cell]:
+        """For each candidate of a tuned method, by its options, the cell to run if it wins."""
+        trials = self.selection.trials if self.selection else {}
+        return {
+            method.options: replace(self, model=cells[0].model, method=method, selection=None)
+            for method, cells in trials.items()
+        }
+
+    @property
+    def has_support(self) -> bool:
+        """Whether the method gets labelled images of the shift."""
+        return self.shots > 0 and self.method.component.support != "unused"
 
     @property
     def family(self) -> tuple[Choice[Holdout], str, int]:
@@ -82,7 +108,7 @@ class Cell:
     @property
     def draw(self) -> tuple[object, ...]:
         """Cells that agree on this meet the same images."""
-        return *self.family, self.shift, self.repeat
+        return *self.family, self.shift, self.repeat, self.split
 
     @property
     def coordinates(self) -> dict[str, Any]:
@@ -93,7 +119,7 @@ class Cell:
             "shift": self.shift.label,
             "shots": self.shots,
             "batch_size": self.batch_size,
-            "method": self.method.label,
+            "method": self.method_label,
             "seed": self.model.seed,
             "repeat": self.repeat,
         }
@@ -103,7 +129,7 @@ class Cell:
         """The cell in words."""
         shots = f", {self.shots} shots" if self.shots else ""
         return (
-            f"{self.method.label} on {self.shift.label}{shots} ({self.model.holdout.label}, "
+            f"{self.method_label} on {self.shift.label}{shots} ({self.model.holdout.label}, "
             f"{self.model.backbone_label}, batches of {self.batch_size}, "
             f"seed {self.model.seed}, repeat {self.repeat})"
         )
@@ -115,8 +141,11 @@ class Cell:
         Labels do not count, and nor do shots for a method that takes none: such cells
         are computed once.
         """
-        shots = 0 if self.method.component.support == "unused" else self.shots
+        shots = self.shots if self.has_support else 0
         parts = [_hash(part.component, code=True) for part in (self.shift, self.method)]
+        parts += [_hash(monitor.component, code=True) for monitor in self.monitors]
+        if self.source_only:
+            parts.append("source only")
         return digest(
             self.model.key, parts, self.repeat, shots, self.batch_size, self.split, self.images
         )
@@ -125,16 +154,29 @@ class Cell:
     def request(self) -> str:
         """What the recipe asked for. Unlike `key`, it outlasts an edit of a plugin's code."""
         model = self.model
-        parts = [model.holdout.component, model.backbone, *model.phases]
-        parts += [self.shift.component, self.method.component]
-        return digest(
-            [_hash(part, code=False) for part in parts], self.coordinates, self.split, self.images
-        )
+        parts = [model.holdout.component, model.backbone, *model.phases, self.shift.component]
+        if self.selection:
+            # The trials ask for the models and the options, so that candidates can be added.
+            parts = [self.shift.component]
+        else:
+            parts.append(self.method.component)
+        hashes = [_hash(part, code=False) for part in parts]
+        if self.source_only:
+            hashes.append("source only")
+        return digest(hashes, self.coordinates, self.split, self.images)
 
 
 @cache
 def _hash(component: Component, *, code: bool) -> str:
     return digest(identity(component, code=code))
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """One choice among a tuned method's candidates, for one source model."""
+
+    trials: dict[Choice[Method], list[Cell]]
+    """Each candidate's cells on the validation streams."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +185,26 @@ class Plan:
 
     recipe: Recipe
     cells: list[Cell]
+    """One for each result. That of a tuned method awaits its `selection`."""
+
+    @cached_property
+    def selections(self) -> list[Selection]:
+        """The choices that tuning makes."""
+        return list(dict.fromkeys(cell.selection for cell in self.cells if cell.selection))
+
+    @cached_property
+    def trials(self) -> list[Cell]:
+        """The validation cells of all the selections, those of one stream together."""
+        streams: dict[object, list[Cell]] = {}
+        for selection in self.selections:
+            for trial in chain(*selection.trials.values()):
+                streams.setdefault(trial.draw, []).append(trial)
+        return list(chain(*streams.values()))
+
+    @property
+    def requests(self) -> set[str]:
+        """All that the recipe asks for."""
+        return {cell.request for cell in self.cells + self.trials}
 
     @property
     def models(self) -> list[ModelPlan]:
@@ -154,7 +216,7 @@ class Plan:
                 add(model.parent)
                 found[model.key] = model
 
-        for cell in self.cells:
+        for cell in self.cells + self.trials:
             add(cell.model)
         return list(found.values())
 
@@ -162,12 +224,15 @@ class Plan:
 def plan(recipe: Recipe) -> Plan:
     """The recipe's cells. Reads no data and no weights."""
     sources = (recipe.holdouts, recipe.backbones, recipe.trainings, recipe.seeds)
-    streams = (recipe.shifts, range(recipe.repeats), recipe.shots, recipe.batch_sizes)
-    axes: tuple[Sized, ...] = sources + streams + (recipe.methods,)
-    count = prod(map(len, axes))
+    draws = (range(recipe.repeats), recipe.shots, recipe.batch_sizes)
+    axes: tuple[Sized, ...] = (*sources, *draws)
+    per_stream = len(recipe.shifts) * len(recipe.methods)
+    if recipe.tuning:
+        per_stream += len(recipe.tuning.shifts) * sum(map(recipe.is_tuned, recipe.methods))
+    count = per_stream * prod(map(len, axes))
     if count > MAX_CELLS:
         raise ZooError(f"The recipe has {count:,} cells; a run has at most {MAX_CELLS:,}.")
-    cells = []
+    cells, monitors = [], tuple(recipe.monitors)
     for holdout, backbone, training, seed in product(*sources):
         label = f"{backbone.label} {training.label}".strip()
         models = {
@@ -180,12 +245,45 @@ def plan(recipe: Recipe) -> Plan:
             )
             for method in recipe.methods
         }
-        cells += [
-            Cell(models[method], shift, repeat, shots, size, method, recipe.split, recipe.images)
-            for shift, repeat, shots, size, method in product(*streams, recipe.methods)
+        shifts = [s for s in recipe.shifts if s.component.applies_to(holdout.component)]
+        family = [
+            Cell(model, shift, repeat, shots, size, method, recipe.split, recipe.images, monitors)
+            for shift, repeat, shots, size, (method, model) in product(
+                shifts, *draws, models.items()
+            )
             if shots or method.component.support != "required"
         ]
+        cells += _with_selections(family, recipe)
     return Plan(recipe, cells)
+
+
+def _with_selections(family: list[Cell], recipe: Recipe) -> list[Cell]:
+    """One source model's cells, with one cell in place of each tuned method's candidates.
+
+    Each source model selects for itself. Pooling over holdouts would leak, as one holdout's
+    source domain is another's target.
+    """
+    if recipe.tuning is None:
+        return family
+    on_source = recipe.tuning.rule == "source"
+    selections: dict[object, Selection] = {}
+    cells = []
+    for cell in family:
+        if not recipe.is_tuned(cell.method):
+            cells.append(cell)
+            continue
+        scope = (cell.method.name, cell.shots, cell.usual_batch, None if on_source else cell.shift)
+        selection = selections.setdefault(scope, Selection({}))
+        if cell.method not in selection.trials:
+            trial = replace(cell, split="validation", monitors=(), source_only=on_source)
+            selection.trials[cell.method] = [
+                replace(trial, shift=shift, repeat=repeat)
+                for shift in recipe.tuning.shifts or [cell.shift]
+                for repeat in range(recipe.repeats)
+            ]
+        if cell.method is next(iter(selection.trials)):
+            cells.append(replace(cell, selection=selection))
+    return cells
 
 
 def _phases(method: Method, source: Training, *, smoke: bool) -> tuple[Training, ...]:
@@ -193,26 +291,26 @@ def _phases(method: Method, source: Training, *, smoke: bool) -> tuple[Training,
 
 
 def check(plan: Plan) -> None:
-    """Refuse every method that cannot work with the recipe's shots or backbones."""
+    """Refuse every method and shift that cannot work with the rest of the recipe."""
     from zoo.contracts.model import Model
 
     recipe, mistakes = plan.recipe, Mistakes()
     for method in recipe.methods:
         if method.component.support == "required" and not any(recipe.shots):
             mistakes.add(method.where, f"'{method.name}' needs labelled images. Set shots: 5, say.")
+    _check_pairs(recipe, mistakes)
     for backbone in recipe.backbones:
-        has_heads = type(backbone.component).finish is not Backbone.finish
-        for training in recipe.trainings:
-            if training.component.epochs == 0 and not has_heads:
-                mistakes.add(
-                    training.where, f"With 0 epochs, {backbone.label}'s heads stay random."
-                )
         untrained = replace(backbone.component, pretrained=False)
         try:
             blank = Model(untrained, recipe.data.component.size, {"class": ["a", "b"]})
         except ZooError as error:
             mistakes.add(backbone.where, str(error))
             continue
+        # A plugin's own `head` may hold weights for only the data's number of classes.
+        # The run checks those, once it knows that number.
+        has_plain_head = type(untrained).head is Backbone.head
+        if has_plain_head or backbone.use.startswith(f"{DISTRIBUTION}:"):
+            check_heads(recipe, backbone, [2], mistakes)
         for method in recipe.methods:
             model = deepcopy(blank)
             try:
@@ -224,3 +322,41 @@ def check(plan: Plan) -> None:
                     method.where, f"'{method.name}' cannot adapt {backbone.label}: {error}"
                 )
     mistakes.raise_any()
+
+
+def check_heads(
+    recipe: Recipe, backbone: Choice[Backbone], outputs: Sequence[int], mistakes: Mistakes
+) -> None:
+    """Note each training of 0 epochs that would leave heads of these sizes random."""
+    component = backbone.component
+    skipped = [training for training in recipe.trainings if training.component.epochs == 0]
+    if not skipped or type(component).finish is not Backbone.finish:
+        return
+    width = replace(component, pretrained=False).build(recipe.data.component.size).width
+    for count in outputs:
+        first, second = (component.head(width, count).parameters() for _ in range(2))
+        if not all(one.equal(other) for one, other in zip(first, second, strict=True)):
+            for training in skipped:
+                mistakes.add(
+                    training.where, f"With 0 epochs, {backbone.label}'s heads stay random."
+                )
+
+
+def _check_pairs(recipe: Recipe, mistakes: Mistakes) -> None:
+    """Note each holdout and shift that is left without cells."""
+    pairs = [
+        (holdout, shift)
+        for holdout, shift in product(recipe.holdouts, recipe.shifts)
+        if shift.component.applies_to(holdout.component)
+    ]
+    paired = set(chain(*pairs))
+    for holdout in recipe.holdouts:
+        if holdout not in paired:
+            mistakes.add(
+                holdout.where, f"'{holdout.label}' trains on the images of every shift listed."
+            )
+    # A sweep over all domains may outnumber the holdouts. Only a whole entry must find one.
+    used = {shift.name for _, shift in pairs}
+    for shift in recipe.shifts:
+        if pairs and shift.name not in used:
+            mistakes.add(shift.where, f"Every holdout trains on the images of '{shift.label}'.")

@@ -2,7 +2,7 @@
 
 run.json         the format version, the environment and every planned cell
 recipe.yaml      the resolved recipe
-cells/KEY.npz    one cell's scores, predictions and arrays
+cells/KEY.npz    one cell's scores, predictions, arrays and monitors' reports
 cells/KEY.txt    why a cell failed
 samples/KEY.npy  a few images of one shift
 """
@@ -17,10 +17,13 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
+from zoo.contracts.monitor import Report
 from zoo.errors import ZooError
 from zoo.files import is_whole_zip, remove_drafts, replacing, write
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that this zoo reads. It differs from 1 only in tuned cells, so a run without
+any is still written as 1."""
 REPORT_MARK = ".report"
 
 _OUTPUTS = ("results.csv", "report.html", "tables.md", "tables.tex", "recipe.yaml", "cells")
@@ -38,6 +41,16 @@ class Result:
     memory: int | None = None
     """The peak in bytes, beyond what was in use before."""
     explanation: str = ""
+
+
+def report_arrays(report: Report, monitor: int) -> dict[str, np.ndarray]:
+    """A monitor's report as arrays to save with a cell, which `RunFolder.report` reads."""
+    findings = vars(report).copy()
+    arrays = {f"arrays/{name}": array for name, array in findings.pop("arrays").items()}
+    if (scores := findings.pop("image_scores")) is not None:
+        arrays["image_scores"] = scores
+    arrays["findings"] = json.dumps(findings, default=float)
+    return {f"monitor/{monitor}/{name}": np.asarray(array) for name, array in arrays.items()}
 
 
 class RunFolder:
@@ -62,25 +75,17 @@ class RunFolder:
         path = self.path / "recipe.yaml"
         return path.read_text(encoding="utf-8") if path.exists() else ""
 
-    def refuse_others(self, requests: set[str], fingerprint: str | None = None) -> None:
-        """Raise unless the folder is free, or holds only cells that are asked for again."""
+    def has_results(self) -> bool:
+        """Whether a run has finished any cell here. Raises if the folder holds something else."""
         advice = "Choose another --out."
         if self.path.exists() and not self.path.is_dir():
             raise ZooError(f"{self.path} is a file. {advice}")
         if not (self.path / "run.json").exists():
             if taken := [name for name in _OUTPUTS if (self.path / name).exists()]:
                 raise ZooError(f"{self.path} is not a run, and has its own {taken[0]}. {advice}")
-            return
-        old = self.manifest()
-        if not any(self.path.glob("cells/*.npz")):
-            return
-        if not {cell["request"] for cell in old["cells"]} <= requests:
-            raise ZooError(
-                f"{self.path} holds results that this recipe does not ask for "
-                f"(see recipe.yaml there). {advice}"
-            )
-        if fingerprint not in (None, old["fingerprint"]):
-            raise ZooError(f"{self.path} holds results on other images. {advice}")
+            return False
+        self.manifest()  # Refuses a stranger's run.json, and one of a newer format.
+        return any(self.path.glob("cells/*.npz"))
 
     def reserve_for_report(self) -> None:
         """Mark the folder for a report of other runs, unless it holds something else."""
@@ -106,7 +111,8 @@ class RunFolder:
 
     def begin(self, manifest: dict[str, Any], recipe: str) -> None:
         """Record what is about to run."""
-        write(self.path / "run.json", json.dumps({"format": FORMAT} | manifest, indent=1))
+        version = FORMAT if manifest["selections"] else 1
+        write(self.path / "run.json", json.dumps({"format": version} | manifest, indent=1))
         write(self.path / "recipe.yaml", recipe)
         for name in ("cells", "samples"):
             (self.path / name).mkdir(exist_ok=True)
@@ -125,7 +131,7 @@ class RunFolder:
         return Result(**json.loads(self.arrays(key, "result")[""].item()))
 
     def arrays(self, key: str, prefix: str) -> dict[str, np.ndarray]:
-        """A finished cell's `prediction/`, `label/` or `method/` arrays."""
+        """A finished cell's `prediction/`, `confidence/`, `label/` or `method/` arrays."""
         with np.load(self._cell(key)) as stored:
             names = (name for name in stored.files if name.startswith(prefix))
             return {name.removeprefix(prefix): stored[name] for name in names}
@@ -133,6 +139,15 @@ class RunFolder:
     def images(self, key: str) -> np.ndarray:
         """The numbers of a finished cell's images, in the order of its stream."""
         return self.arrays(key, "image")[""]
+
+    def report(self, key: str, monitor: int) -> Report:
+        """What the monitor at this place in the recipe made of a finished cell."""
+        prefix = f"monitor/{monitor}/"
+        return Report(
+            **json.loads(self.arrays(key, f"{prefix}findings")[""].item()),
+            image_scores=self.arrays(key, f"{prefix}image_scores").get(""),
+            arrays=self.arrays(key, f"{prefix}arrays/"),
+        )
 
     def save_failure(self, key: str, message: str, details: str) -> None:
         """Store why a cell failed. The next run tries it again."""

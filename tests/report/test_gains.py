@@ -5,20 +5,21 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from zoo.report.gains import Comparison, Gain, _margin, comparisons
+from zoo.report.gains import Comparison, Gain, comparisons
+from zoo.report.intervals import Difference, estimate
 from zoo.report.results import Results
 from zoo.store import RunFolder
 
 
 def margin(differences):
     """Of a {(shift, seed, repeat): difference for each image}."""
-    index = pd.MultiIndex.from_tuples(differences, names=["shift", "seed", "repeat"])
-    series = [pd.Series(own, dtype=float) for own in differences.values()]
-    return _margin(series, pd.Series([own.mean() for own in series], index))
+    by_draw = {("", *draw): pd.Series(own, dtype=float) for draw, own in differences.items()}
+    return estimate(by_draw).margin
 
 
-def gain(method, points, *, worst=None, oracle=False):
-    return Gain(method, 0.5, points / 100, 0.01, (worst or points) / 100, "fog", 1, 1, oracle)
+def gain(method, points, *, worst=None, margin=1, oracle=False):
+    overall, least = (Difference(own / 100, margin / 100) for own in (points, worst or points))
+    return Gain(method, 0.5, overall, least, "fog", least.is_worse, 1, 1, oracle)
 
 
 def test_one_draw_gives_the_paired_t_interval():
@@ -48,8 +49,8 @@ def test_a_gain_is_the_difference_of_the_accuracies(run, tmp_path):
     scores = table.query("head == 'class'").pivot_table("accuracy", "shift", "method")
     (found,) = comparisons(Results.read([RunFolder(tmp_path / "out")]))
     bn, expected = next(g for g in found.gains if g.method == "bn"), scores["bn"] - scores["static"]
-    assert (bn.gain, bn.worst) == pytest.approx((expected.mean(), expected.min()))
-    assert bn.worst_shift == expected.idxmin() and bn.margin > 0
+    assert (bn.overall.mean, bn.worst.mean) == pytest.approx((expected.mean(), expected.min()))
+    assert bn.worst_shift == expected.idxmin() and bn.overall.margin > 0
 
 
 @pytest.mark.parametrize(
@@ -69,3 +70,9 @@ def test_the_finding_names_what_is_clearly_better(gains, finding):
 def test_the_finding_names_harm_on_any_shift():
     found = Comparison("", "static", 2, [gain("a", 5, worst=-3), gain("b", 1)], [])
     assert found.finding().endswith("Worse than static on some shift: a.")
+
+
+def test_a_loss_within_its_interval_is_not_called_worse():
+    found = Comparison("", "static", 1, [gain("a", -5.5, margin=40.5)], [])
+    assert found.finding() == "No method is clearly better than static on this shift."
+    assert "↓" not in str(found.sheet())

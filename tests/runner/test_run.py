@@ -77,6 +77,16 @@ def test_a_run_stores_what_the_design_promises(zoo, tiny):
     assert list(table.query("method == 'bn'")["accuracy"]) == pytest.approx(expected)
 
 
+@pytest.mark.xfail(
+    strict=True,
+    raises=AssertionError,
+    reason="After so few steps the source model is at chance with its running statistics.",
+)
+def test_the_tiny_recipes_methods_are_above_twice_chance(run, no_figures):
+    table = run("methods=[static, tau_norm, bn, tent]")
+    assert (table.query("head == 'class'")["accuracy"] > 2 / 47).all()
+
+
 def test_a_cell_is_the_same_alone_and_in_a_sweep(run, probes):
     method, shift = "{use: tent, lr: 0.1}", "{use: fog, severity: 2}"
     run(f"methods=[{method}, static]", f"shifts={shift}", out="alone")

@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
+from zoo.cli.arguments import Plugins
 from zoo.errors import ZooError
+from zoo.terminal import printable
 
 
 def report(
@@ -14,10 +16,16 @@ def report(
         Path | None,
         typer.Option(metavar="DIR", help="Where the report goes. One run's goes in its folder."),
     ] = None,
+    mlflow: Annotated[
+        str | None,
+        typer.Option(metavar="URI", help="Also log cells and figures there: sqlite:///mlflow.db."),
+    ] = None,
+    plugins: Plugins = None,
 ) -> None:
     """Make tables, figures and one HTML page from stored runs, finished or not."""
     from zoo.report.publish import publish
     from zoo.report.results import Results
+    from zoo.report.to_mlflow import MlflowLog
     from zoo.store import RunFolder
 
     results = Results.read([RunFolder(run.expanduser()) for run in runs])
@@ -26,5 +34,9 @@ def report(
     out = (out or runs[0]).expanduser()
     if [run.expanduser().resolve() for run in runs] != [out.resolve()]:
         RunFolder(out).reserve_for_report()
+    log = MlflowLog(mlflow, results) if mlflow else None
     with RunFolder(out).claimed():
-        publish(results, out)
+        files = publish(results, out)
+        if log:
+            count = log.log(out, files)
+            print(printable(f"MLflow:  {count} new cells in the experiment '{log.name}'"))

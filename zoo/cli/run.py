@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from zoo.cli.arguments import Overrides, RecipeName
+from zoo.cli.arguments import Overrides, Plugins, RecipeName
 from zoo.errors import ZooError
 from zoo.terminal import printable, say
 
@@ -37,24 +37,27 @@ def run(
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="What each asks of Ray or submitit: num_cpus=4."),
     ] = None,
+    plugins: Plugins = None,
 ) -> None:
     """Run a recipe. Run it again, and it resumes."""
     from zoo.jobs.run import checked_plan, executed
 
     plan = checked_plan(recipe, overrides or (), smoke=smoke)
     if dry_run:
-        for heading, items in (("Models to train", plan.models), ("Cells", plan.cells)):
-            print(f"{heading}: {len(items)}", *(f"  {printable(i.title)}" for i in items), sep="\n")
+        _list("Models to train", [model.title for model in plan.models])
+        if tuning := plan.recipe.tuning:
+            heading = f"Cells on {tuning.rule} validation images, to tune"
+            _list(heading, [cell.title for cell in plan.trials])
+        _list("Cells", [cell.title for cell in plan.cells])
         return
     from zoo.device import keep_freed_memory
     from zoo.report.publish import publish
     from zoo.report.results import Results
 
     keep_freed_memory()
+    resources = dict(map(_parse_resource, resource or ()))
     try:
-        with executed(
-            plan, out, device, jobs, executor, dict(map(_pair, resource or ()))
-        ) as folder:
+        with executed(plan, out, device, jobs, executor, resources) as folder:
             results = Results.read([folder])
             publish(results, folder.path)
     except KeyboardInterrupt:
@@ -64,7 +67,11 @@ def run(
         raise typer.Exit(1)
 
 
-def _pair(text: str) -> tuple[str, Any]:
+def _list(heading: str, titles: list[str]) -> None:
+    print(f"{heading}: {len(titles)}", *(f"  {printable(title)}" for title in titles), sep="\n")
+
+
+def _parse_resource(text: str) -> tuple[str, Any]:
     from zoo.recipe.document import Mistakes, parse
 
     key, equals, value = text.partition("=")

@@ -1,6 +1,6 @@
 """Get a model back from a run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 
@@ -8,40 +8,60 @@ from zoo.contracts.model import Model
 from zoo.device import find_device
 from zoo.engine.steps import implements
 from zoo.errors import ZooError, suggestion
-from zoo.planner import Cell
+from zoo.planner import Cell, Plan
+from zoo.plugin_files import plugin_files
 from zoo.runner.cell import Episode, play
-from zoo.runner.planning import planned
-from zoo.runner.run import Run
+from zoo.runner.planning import stored_plan
+from zoo.runner.run import reopen
+from zoo.selection import rank
 from zoo.store import RunFolder
 from zoo.training.models import Models
 
 
 def from_run(
-    run: str | Path, where: Mapping[str, str | int] | None = None, *, device: str | None = None
+    run: str | Path,
+    where: Mapping[str, str | int] | None = None,
+    *,
+    device: str | None = None,
+    plugins: Sequence[str | Path] = (),
 ) -> Model:
     """A run's source model or, if `where` names a `method`, that method's at its stream's end.
 
     `where` picks by the columns of results.csv. Left out, `seed` and `repeat` are the first.
     The cell is played again, and a model that has left the cache is trained again.
     """
-    folder, where = RunFolder(Path(run).expanduser()), where or {}
-    manifest = folder.manifest()
-    plan = planned(folder.path / "recipe.yaml", smoke=manifest["smoke"])
+    with plugin_files(plugins):
+        return _replay(RunFolder(Path(run).expanduser()), where or {}, device)
+
+
+def _replay(folder: RunFolder, where: Mapping[str, str | int], device: str | None) -> Model:
+    plan = stored_plan(folder)
     cell = _pick(plan.cells, where)
-    if "method" in where and not implements(cell.method.component, "export"):
-        raise ZooError(
-            f"The state of '{cell.method.label}' cannot be exported: it is more than weights."
-        )
-    prepared = Run(plan, find_device(device))
-    if prepared.data.fingerprint != manifest["fingerprint"]:
-        raise ZooError(f"The images are no longer those that {run} was run on.")
+    if "method" in where:
+        cell = _winner(cell, plan, folder)
+        if not implements(cell.method.component, "export"):
+            raise ZooError(
+                f"The state of '{cell.method.label}' cannot be exported: it is more than weights."
+            )
+    prepared = reopen(folder, find_device(device), plan)
     models = Models(prepared.data, prepared.parts[cell.model.holdout], prepared.device)
     if "method" in where:
-        episode = Episode(models.parts, cell)
-        model = play(cell, episode, models).session.export()
+        with play(cell, Episode(models.parts, cell), models) as played:
+            model = played.session.export()
     else:
         model = models.get(cell.model.after(1)).model
     return deepcopy(model).cpu().eval().requires_grad_(False)
+
+
+def _winner(cell: Cell, plan: Plan, folder: RunFolder) -> Cell:
+    """The cell itself or, if its method is tuned, that of the candidate which the run selected."""
+    if cell.selection is None:
+        return cell
+    record = folder.manifest()["selections"][plan.selections.index(cell.selection)]
+    winner = rank(folder, record["trials"]).winner
+    if winner is None:
+        raise ZooError(f"The run has selected no options for '{cell.method_label}'. Run it again.")
+    return cell.candidates[winner]
 
 
 def _pick(cells: list[Cell], where: Mapping[str, str | int]) -> Cell:
@@ -54,20 +74,16 @@ def _pick(cells: list[Cell], where: Mapping[str, str | int]) -> Cell:
         cells = [c for c in cells if str(c.coordinates[column]).lower() == str(value).lower()]
         if not cells:
             raise ZooError(f"The run has no {column} '{value}'. {suggestion(str(value), choices)}")
-    deciding = [
-        "holdout",
-        "backbone",
-        *(("shift", "shots", "batch_size") if "method" in where else ()),
-    ]
+    deciding = ["holdout", "backbone"]
+    if "method" in where:
+        deciding += ["shift", "shots", "batch_size"]
     for column in deciding:
         if len(choices := dict.fromkeys(str(cell.coordinates[column]) for cell in cells)) > 1:
             raise ZooError(
                 f"Say which {column}, as in '{column}={next(iter(choices))}'. "
                 f"The run has: {', '.join(choices)}."
             )
-    # The source model is the one that starts from the recipe's own backbone.
-    return (
-        cells[0]
-        if "method" in where
-        else max(cells, key=lambda cell: cell.model.backbone.pretrained)
-    )
+    if "method" in where:
+        return cells[0]
+    # The source model starts from the recipe's own backbone, not a method's from scratch.
+    return max(cells, key=lambda cell: cell.model.backbone.pretrained)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from zoo import planner
 from zoo.errors import ZooError
 from zoo.identity import digest
+from zoo.plugin_files import plugin_files
 from zoo.recipe.bundled import locate
 from zoo.runner.planning import planned
 
@@ -29,17 +30,18 @@ def run(
     jobs: int | None = None,
     executor: str = "local",
     resources: Mapping[str, Any] | None = None,
+    plugins: Sequence[str | Path] = (),
 ) -> pd.DataFrame:
     """Do as `zoo run` does, and return the table of results.csv. See `status` for failed cells."""
     from zoo.report.publish import publish
     from zoo.report.results import Results
 
-    plan = checked_plan(
-        recipe, [overrides] if isinstance(overrides, str) else overrides, smoke=smoke
-    )
-    with executed(plan, out, device, jobs, executor, resources or {}) as folder:
-        results = Results.read([folder])
-        publish(results, folder.path, summary=False)
+    overrides = [overrides] if isinstance(overrides, str) else overrides
+    with plugin_files(plugins):
+        plan = checked_plan(recipe, overrides, smoke=smoke)
+        with executed(plan, out, device, jobs, executor, resources or {}) as folder:
+            results = Results.read([folder])
+            publish(results, folder.path, summary=False)
     return results.public()
 
 
@@ -62,24 +64,29 @@ def executed(
     """Compute the cells that the folder lacks, and hold it for the block."""
     from zoo.device import find_device
     from zoo.report.results import Results
+    from zoo.runner.resuming import refuse_others
     from zoo.runner.run import Run
     from zoo.store import RunFolder
     from zoo.workers.choice import open_pool
     from zoo.workers.dispatch import dispatch
 
     recipe = plan.recipe
-    usual = Path("runs", f"{recipe.name}{'-smoke' * recipe.smoke}-{digest(recipe.text)[:8]}")
-    folder = RunFolder(Path(out or usual).expanduser())
-    folder.refuse_others({cell.request for cell in plan.cells})
+    name = f"{recipe.name}-smoke" if recipe.smoke else recipe.name
+    folder = RunFolder(Path(out or f"runs/{name}-{digest(recipe.text)[:8]}").expanduser())
+    refuse_others(folder, plan)
     with ExitStack() as held:
         if pool := open_pool(executor, jobs, device, resources, folder.path):
             held.callback(pool.close)
         prepared = Run(plan, find_device("cpu" if pool else device and device.split(",")[0]))
         held.enter_context(folder.claimed())
         workers = f"{pool.size} {executor} workers ({device or 'auto'})" if pool else None
-        waiting = prepared.begin(folder, workers)
+        prepared.begin(folder, workers)
         try:
-            dispatch(waiting, folder, pool) if pool else prepared.compute(waiting, folder)
+            for cells in prepared.rounds(folder):
+                if pool:
+                    dispatch(cells, folder, pool)
+                else:
+                    prepared.compute(cells, folder)
         except KeyboardInterrupt:
             with suppress(ZooError):
                 Results.read([folder]).write_csv(folder.path / "results.csv")

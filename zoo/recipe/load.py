@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -10,18 +10,19 @@ from zoo.contracts.backbone import Backbone
 from zoo.contracts.component import Component
 from zoo.contracts.dataset import Dataset
 from zoo.contracts.method import Method
+from zoo.contracts.monitor import Monitor
 from zoo.contracts.shift import Holdout, Shift
 from zoo.contracts.training import Training
 from zoo.errors import ZooError, suggestion
 from zoo.recipe import document
 from zoo.recipe.document import Mistakes, Node
-from zoo.recipe.model import Choice, Recipe
-from zoo.recipe.options import build, checked, configure, given_options, resolve
+from zoo.recipe.entries import check_labels, choices_of, placeholder, variants_of
+from zoo.recipe.model import Choice, Recipe, Tuning
+from zoo.recipe.options import GROUPS, build, checked, configure, given_options, resolve
 from zoo.recipe.overrides import override
 from zoo.recipe.resolved import resolved_text
 from zoo.recipe.sweeps import Variant, unfold
-
-C = TypeVar("C", bound=Component)
+from zoo.recipe.tuning import read_tuning
 
 COMPONENTS: dict[str, type[Component]] = {
     "data": Dataset,
@@ -29,8 +30,11 @@ COMPONENTS: dict[str, type[Component]] = {
     "backbone": Backbone,
     "shifts": Shift,
     "methods": Method,
+    "monitors": Monitor,
 }
-"""The keys that every recipe has."""
+"""The keys that hold components, with their contracts."""
+
+REQUIRED = ("data", "holdout", "backbone", "shifts", "methods")
 
 AXES: dict[str, tuple[Any, int]] = {
     "shots": (NonNegativeInt, 0),
@@ -46,8 +50,7 @@ SETTINGS: dict[str, tuple[Any, Any]] = {
     "split": (Literal["test", "validation"], "test"),
 }
 
-LISTS = ("shifts", "methods", "seeds")
-KEYS = (*COMPONENTS, "train", *AXES, *SETTINGS)
+KEYS = (*COMPONENTS, "train", "tuning", *AXES, *SETTINGS)
 
 
 def load(path: Path, overrides: Sequence[str] = ()) -> Recipe:
@@ -65,7 +68,7 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Recipe:
     given: dict[str, Node] = root.value
     _check_keys(root, mistakes)
 
-    variants = {key: _variants(key, given[key], mistakes) for key in COMPONENTS if key in given}
+    variants = {key: variants_of(key, given[key], mistakes) for key in COMPONENTS if key in given}
     if len(variants.get("data", ())) > 1:
         mistakes.add(given["data"].where, "A recipe has one dataset. Run it once for each.")
     trainings = _trainings(given.get("train", root.holding(None)), mistakes)
@@ -74,28 +77,37 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Recipe:
         key: checked(hint, key, given[key], mistakes) if key in given else default
         for key, (hint, default) in SETTINGS.items()
     }
+    methods = variants.get("methods", [])
+    tuning = read_tuning(given.get("tuning", root.holding(None)), methods, mistakes)
+    if tuning and settings["split"] == "validation":
+        mistakes.add(
+            given["split"].where,
+            "Tuning selects on validation images, so they cannot also score the winner. "
+            "Leave out `split` or `tuning`.",
+        )
+    labels = _result_labels(methods, tuning)
     # Overriding the methods may drop the file's baseline, which is no mistake.
     inherited = given.get("baseline") is written.get("baseline")
     if settings["baseline"] and not (inherited and given.get("methods") != written.get("methods")):
-        _check_baseline(given["baseline"], variants.get("methods", []), mistakes)
+        _check_baseline(given["baseline"], labels, mistakes)
 
     # Importing a component may load torch. One with no options has nothing more to check,
     # so it waits until the recipe is known to be right. But only importing tells a holdout
     # from a shift.
     for key, entries in variants.items():
         for node, _ in entries:
-            (build if given_options(node) or key == "holdout" else resolve)(
-                COMPONENTS[key], node, mistakes
-            )
-        _check_labels(entries, mistakes)
+            if given_options(node) or key == "holdout":
+                build(COMPONENTS[key], node, mistakes)
+            else:
+                resolve(COMPONENTS[key], node, mistakes)
+        check_labels(entries, mistakes)
     mistakes.raise_any()
     choices: dict[str, list[Choice[Any]]] = {
-        key: _choices(COMPONENTS[key], entries, mistakes) for key, entries in variants.items()
+        key: choices_of(COMPONENTS[key], entries, mistakes) for key, entries in variants.items()
     }
     mistakes.raise_any()
 
-    wanted = (settings["baseline"] or choices["methods"][0].label).lower()
-    baseline = (m.label for m in choices["methods"] if wanted in (m.label.lower(), m.name.lower()))
+    baseline = labels.get((settings["baseline"] or next(iter(labels))).lower())
     return Recipe(
         name=path.stem,
         data=choices["data"][0],
@@ -104,14 +116,16 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Recipe:
         trainings=trainings,
         shifts=choices["shifts"],
         methods=choices["methods"],
+        monitors=choices.get("monitors", []),
+        tuning=tuning if tuning and tuning.methods else None,
         shots=axes["shots"],
         batch_sizes=axes["batch_size"],
         seeds=axes["seeds"],
         repeats=settings["repeats"],
-        baseline=(found := next(baseline, None)),
+        baseline=baseline,
         split=settings["split"],
         images=settings["images"],
-        text=resolved_text(root, COMPONENTS, found),
+        text=resolved_text(root, COMPONENTS, baseline),
     )
 
 
@@ -121,27 +135,17 @@ def _check_keys(root: Node, mistakes: Mistakes) -> None:
         if key not in KEYS:
             advice += (hint := suggestion(key, KEYS))
             mistakes.add(node.where, f"A recipe has no key '{key}'. {hint}")
-    for key, contract in COMPONENTS.items():
+    for key in REQUIRED:
         if key not in root.value and f"'{key}'" not in advice:
-            kind = "shift" if contract is Holdout else contract.__name__.lower()
+            kind = GROUPS[COMPONENTS[key]]
             mistakes.add(root.where, f"The key '{key}' is missing. See `zoo list {kind}s`.")
-
-
-def _variants(key: str, node: Node, mistakes: Mistakes) -> list[Variant]:
-    if not isinstance(node.value, list):
-        return unfold(node, mistakes)
-    if key not in LISTS:
-        mistakes.add(node.where, f"'{key}' is no list. To try several, write {{sweep: [...]}}.")
-    elif not node.value:
-        mistakes.add(node.where, f"'{key}' is empty.")
-    return [variant for item in node.value for variant in unfold(item, mistakes)]
 
 
 def _axis(key: str, node: Node | None, mistakes: Mistakes) -> list[int]:
     hint, default = AXES[key]
     if node is None:
         return [default]
-    values = (checked(hint, key, one, mistakes) for one, _ in _variants(key, node, mistakes))
+    values = (checked(hint, key, one, mistakes) for one, _ in variants_of(key, node, mistakes))
     return list(dict.fromkeys(values))
 
 
@@ -157,48 +161,20 @@ def _trainings(section: Node, mistakes: Mistakes) -> list[Choice[Training]]:
     return found
 
 
-def _name(node: Node) -> str:
-    if not isinstance(node.value, dict):
-        return (node.text or "").strip().lower()
-    name, use = node.value.get("name"), node.value.get("use")
-    return (name and name.text) or (use and _name(use)) or ""
-
-
-def _label(variant: Variant) -> str:
-    return Choice(Component(), _name(variant.node), _swept_options(variant)).label
-
-
-def _swept_options(variant: Variant) -> tuple[tuple[str, object], ...]:
-    """A swept `use` already shows in the name, unless the entry has a name of its own."""
-    named = isinstance(variant.node.value, dict) and "name" in variant.node.value
-    return tuple(
-        pair for pair in variant.swept if pair[0] != "name" and (named or pair[0] != "use")
-    )
-
-
-def _check_labels(entries: list[Variant], mistakes: Mistakes) -> None:
-    seen = set()
-    for variant in entries:
-        label = _label(variant)
-        if label and label in seen:
-            mistakes.add(
-                variant.node.where, f"Two entries are called '{label}'. Give one a `name`."
-            )
-        seen.add(label)
-
-
-def _check_baseline(node: Node, methods: list[Variant], mistakes: Mistakes) -> None:
-    labels = [label for one in methods for label in (_label(one), _name(one.node))]
+def _check_baseline(node: Node, labels: dict[str, str], mistakes: Mistakes) -> None:
     wanted = node.text or ""
-    if methods and wanted.lower() not in map(str.lower, labels):
-        hint = suggestion(wanted, dict.fromkeys(labels))
+    if labels and wanted.lower() not in labels:
+        hint = suggestion(wanted, labels)
         mistakes.add(node.where, f"The baseline '{wanted}' is not among the methods. {hint}")
 
 
-def _choices(contract: type[C], entries: list[Variant], mistakes: Mistakes) -> list[Choice[C]]:
-    return [
-        Choice(built, _name(one.node), _swept_options(one), one.node.where, entry.qualified)
-        for one in entries
-        if (built := build(contract, one.node, mistakes)) is not None
-        and (entry := resolve(contract, one.node, mistakes)) is not None
-    ]
+def _result_labels(methods: list[Variant], tuning: Tuning | None) -> dict[str, str]:
+    """For each way to name a method, in lower case, its label in the results."""
+    labels: dict[str, str] = {}
+    for entry in map(placeholder, methods):
+        if tuning and entry.name in tuning.methods:
+            labels[entry.name.lower()] = entry.name
+        else:
+            labels.setdefault(entry.label.lower(), entry.label)
+            labels.setdefault(entry.name.lower(), entry.label)
+    return labels

@@ -54,7 +54,13 @@ def resolve(contract: type, node: Node, mistakes: Mistakes) -> registry.Entry | 
     try:
         return registry.find(GROUPS[contract], use.value)
     except ZooError as error:
-        mistakes.add(use.where, str(error))
+        message = str(error)
+        if contract is Backbone and "/" in use.value:
+            message = (
+                f"There is no backbone '{use.value}'. Write {{use: trained, model: {use.value}}}, "
+                f"or {{use: features, model: {use.value}}} for new heads."
+            )
+        mistakes.add(use.where, message)
         return None
 
 

@@ -25,6 +25,10 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 def resolved_text(root: Node, contracts: Mapping[str, type], baseline: str | None) -> str:
     """A valid recipe as YAML, with absolute paths."""
     recipe = {key: _resolved(contracts.get(key), node) for key, node in root.value.items()}
+    if recipe.get("tuning"):
+        hints = {"shifts": contracts["shifts"], "methods": str}
+        section = root.value["tuning"].value
+        recipe["tuning"] = {key: _resolved(hints.get(key), node) for key, node in section.items()}
     recipe["baseline"] = baseline
     return yaml.dump(
         recipe, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True

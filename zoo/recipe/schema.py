@@ -10,8 +10,10 @@ from zoo import registry
 from zoo.contracts.component import Component
 from zoo.contracts.training import Training
 from zoo.errors import ZooError
-from zoo.recipe.load import AXES, COMPONENTS, LISTS, SETTINGS
+from zoo.recipe.entries import LISTS
+from zoo.recipe.load import AXES, COMPONENTS, REQUIRED, SETTINGS
 from zoo.recipe.options import GROUPS
+from zoo.recipe.tuning import Rule
 
 Schema = dict[str, Any]
 
@@ -44,6 +46,7 @@ def recipe_schema() -> Schema:
                 if issubclass(kind, contract)
                 for form in _component_forms(entry, kind)
             ]
+            or [False]  # JSON Schema allows no empty `anyOf`.
         }
         for contract in GROUPS
     }
@@ -54,10 +57,16 @@ def recipe_schema() -> Schema:
         properties[key] = {"anyOf": [{"type": "array", "items": properties[key]}, properties[key]]}
     properties |= {key: TypeAdapter(hint).json_schema() for key, (hint, _) in SETTINGS.items()}
     properties["train"] = _closed(_sweepable_options(Training))
+    tuning = {
+        "rule": TypeAdapter(Rule).json_schema(),
+        "shifts": properties["shifts"],
+        "methods": TypeAdapter(list[str] | str).json_schema(),
+    }
+    properties["tuning"] = {"anyOf": [_closed(tuning, "rule"), {"type": "null"}]}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "zoo recipe",
-        **_closed(properties, *COMPONENTS),
+        **_closed(properties, *REQUIRED),
         "$defs": definitions,
     }
 

@@ -1,20 +1,24 @@
 """Shrink a recipe to a quick, offline trial of all its components."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from zoo.contracts.component import Component
 from zoo.contracts.dataset import Dataset
-from zoo.recipe.model import Choice, Recipe
+from zoo.recipe.model import Choice, Recipe, nested
 
 C = TypeVar("C", bound=Component)
 
 MAX_SHOTS = 2
+MAX_CANDIDATES = 2
+"""Of a tuned method: the fewest that leave something to select."""
 
 
 def smoke(recipe: Recipe, data: Choice[Dataset]) -> Recipe:
     """The recipe on `data`, with one seed, one repeat and the first of any swept options."""
+    tuning = recipe.tuning
     return replace(
         recipe,
         data=replace(data, component=data.component.for_smoke()),
@@ -22,7 +26,9 @@ def smoke(recipe: Recipe, data: Choice[Dataset]) -> Recipe:
         backbones=_first_of_each(recipe.backbones),
         trainings=_first_of_each(recipe.trainings),
         shifts=_first_of_each(recipe.shifts),
-        methods=_first_of_each(recipe.methods),
+        methods=_first_of_each(recipe.methods, tuning.methods if tuning else ()),
+        monitors=_first_of_each(recipe.monitors),
+        tuning=replace(tuning, shifts=_first_of_each(tuning.shifts)) if tuning else None,
         shots=list(dict.fromkeys(min(shots, MAX_SHOTS) for shots in recipe.shots)),
         batch_sizes=recipe.batch_sizes[:1],
         seeds=recipe.seeds[:1],
@@ -31,22 +37,19 @@ def smoke(recipe: Recipe, data: Choice[Dataset]) -> Recipe:
     )
 
 
-def _first_of_each(choices: Sequence[Choice[C]]) -> list[Choice[C]]:
-    first: dict[object, Choice[C]] = {}
+def _first_of_each(choices: Sequence[Choice[C]], tuned: Collection[str] = ()) -> list[Choice[C]]:
+    """Among choices that differ only in options' values, the first, shrunk."""
+    kept, counts = [], Counter[object]()
     for choice in choices:
-        first.setdefault((choice.name, _kinds(choice.component)), choice)
-    return [replace(choice, component=_shrunk(choice.component)) for choice in first.values()]
+        kind = (choice.name, *map(type, nested(choice.component)))
+        counts[kind] += 1
+        if counts[kind] <= (MAX_CANDIDATES if choice.name in tuned else 1):
+            kept.append(replace(choice, component=_shrink(choice.component)))
+    return kept
 
 
-def _kinds(value: object) -> tuple[type, ...]:
-    """The classes of a component and of those nested in it."""
+def _shrink(value: Any) -> Any:
     if isinstance(value, Component):
-        return (type(value), *_kinds([getattr(value, field.name) for field in fields(value)]))
-    return sum(map(_kinds, value), ()) if isinstance(value, list | tuple) else ()
-
-
-def _shrunk(value: Any) -> Any:
-    if isinstance(value, Component):
-        nested = {field.name: _shrunk(getattr(value, field.name)) for field in fields(value)}
-        return replace(value, **nested).for_smoke()
-    return type(value)(map(_shrunk, value)) if type(value) in (list, tuple) else value
+        options = {field.name: _shrink(getattr(value, field.name)) for field in fields(value)}
+        return replace(value, **options).for_smoke()
+    return type(value)(map(_shrink, value)) if type(value) in (list, tuple) else value

@@ -1,29 +1,32 @@
 """The report's figures: curves over swept values, samples of shifts, and the methods' own."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from zoo import registry
-from zoo.contracts.method import Method, Outcome
+from zoo.contracts.method import Outcome
 from zoo.progress import note
+from zoo.report.monitors import Observation
 from zoo.report.results import Results
+from zoo.report.settings import SETTING, grouped, like_with_like, marked, without
 from zoo.report.streams import along_streams, colour
-from zoo.report.tables import SETTING, grouped, marked
 
 Captioned = Iterator[tuple[str, Figure]]
 
-MOST_SHIFTS_SHOWN = 20
+MAX_SAMPLED_SHIFTS = 20
 
 
-def figures(results: Results) -> Captioned:
+def figures(results: Results, observed: Sequence[Observation]) -> Captioned:
     """Every figure, with its caption."""
     yield from _against_shift_options(results)
     yield from _against_shots(results)
     yield from along_streams(results)
     yield from _by_methods(results)
+    yield from _by_monitors(observed)
     yield from _samples(results)
 
 
@@ -37,7 +40,7 @@ def _against_shift_options(results: Results) -> Captioned:
                 others = [f"{key}={v}" for key, v in shift["swept"].items() if key != option]
                 places.setdefault((" ".join([shift["name"], *others]), option), {})[label] = value
     for (name, option), values in places.items():
-        table = results.table[results.table["shift"].isin(list(values))]
+        table = like_with_like(results.table[results.table["shift"].isin(list(values))])
         table = table.assign(x=table["shift"].map(values))
         for title, rows in grouped(table, SETTING):
             if rows["x"].nunique() > 1:
@@ -46,9 +49,10 @@ def _against_shift_options(results: Results) -> Captioned:
 
 
 def _against_shots(results: Results) -> Captioned:
-    table = results.table[(results.table["head"] == "class") & (results.table["shots"] > 0)]
-    table = table.assign(x=table["shots"])
-    for title, rows in grouped(table, [key for key in SETTING if key != "shots"]):
+    """The methods that had labels, with the baseline for reference."""
+    table = like_with_like(results.table[results.table["head"] == "class"])
+    table = table.assign(x=table["shots"])[table["shots"] > 0]
+    for title, rows in grouped(table, without("shots")):
         if rows["x"].nunique() > 1:
             levels = {f"{level}-level shifts": part for level, part in rows.groupby("level")}
             panels = (levels if len(levels) > 1 else {}) | {"all shifts": rows}
@@ -90,17 +94,40 @@ def _curves(panels: dict[str, pd.DataFrame], axis: str) -> Figure:
 def _by_methods(results: Results) -> Captioned:
     """What each method draws from its first seed and repeat, at the setting's first shots."""
     table = results.table[(results.table["head"] == "class") & (results.table["status"] == "ok")]
-    for title, rows in grouped(table, [key for key in SETTING if key != "shots"]):
+    for title, rows in grouped(table, _of_holdout("shots", "continual")):
         for method, own in rows.groupby("method", sort=False):
             own = own[own["shots"] == own["shots"].iloc[0]].drop_duplicates("shift")
-            use = results.runs[own["run"].iloc[0]].manifest["methods"][method]["use"]
-            try:
-                kind = registry.find("method", use).load()
-                if issubclass(kind, Method):
-                    drawn = kind.figures(_outcomes(results, own))
-                    yield from [(f"{text} ({method}; {title})", figure) for text, figure in drawn]
-            except Exception as error:  # A plugin's drawing must not cost the user the report.
-                note(f"No figures from '{method}': {error}")
+            first = own.iloc[0]
+            described = results.runs[first["run"]].manifest["methods"]
+            use = described[f"{method} {first['selected']}".strip()]["use"]
+            yield from _by_plugin("method", use, _outcomes(results, own), marked(own), title)
+
+
+def _by_monitors(observed: Sequence[Observation]) -> Captioned:
+    """What each monitor draws from its reports on the baseline's cells."""
+    outcomes: dict[tuple[str, str, str], list[Outcome]] = {}
+    for one in observed:
+        if one.is_reference:
+            place = (one.use, f"{one.monitor} on {one.method}", one.setting)
+            outcomes.setdefault(place, []).append(Outcome(one.shift, one.level, one.report.arrays))
+    for (use, label, title), own in outcomes.items():
+        yield from _by_plugin("monitor", use, own, label, title)
+
+
+def _by_plugin(
+    kind: str, use: str, outcomes: Sequence[Outcome], label: str, title: str
+) -> list[tuple[str, Figure]]:
+    try:
+        component: Any = registry.find(kind, use).load()
+        return [(f"{text} ({label}; {title})", one) for text, one in component.figures(outcomes)]
+    except Exception as error:  # A plugin's drawing must not cost the user the report.
+        note(f"No figures from '{label}': {error}")
+        return []
+
+
+def _of_holdout(*pooled: str) -> list[str]:
+    """The keys of a setting, but for these, with each of a protocol's holdouts by itself."""
+    return ["holdout" if key == "protocol" else key for key in without(*pooled)]
 
 
 def _outcomes(results: Results, rows: pd.DataFrame) -> Sequence[Outcome]:
@@ -117,13 +144,16 @@ def _outcomes(results: Results, rows: pd.DataFrame) -> Sequence[Outcome]:
 def _samples(results: Results) -> Captioned:
     strips: dict[str, dict[str, np.ndarray]] = {}
     for run in results.runs:
-        # Of a swept shift, only its last value.
-        last = {shift["name"]: (label, shift) for label, shift in run.manifest["shifts"].items()}
+        last = {}
+        for label, shift in run.manifest["shifts"].items():
+            # Of a swept number, such as a severity, only the last value. Of domains, each.
+            words = [value for value in shift["swept"].values() if isinstance(value, str)]
+            last[shift["name"], *words] = (label, shift)
         for label, shift in last.values():
             if (images := run.folder.samples(shift["samples"])) is not None:
                 strips.setdefault(run.manifest["data"], {})[label] = np.hstack(list(images))
     for data, found in strips.items():
-        shown = list(found.items())[:MOST_SHIFTS_SHOWN]
+        shown = list(found.items())[:MAX_SAMPLED_SHIFTS]
         figure = Figure((7, 0.6 * len(shown)), layout="constrained")
         rows = figure.subplots(len(shown), squeeze=False)[:, 0]
         for axes, (label, strip) in zip(rows, shown, strict=True):

@@ -10,6 +10,8 @@ import matplotlib
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
+from zoo.report.markup import Bold, sentence
+
 
 def render(template: str, **values: Any) -> bytes:
     """A page, in which every value is escaped."""
@@ -17,6 +19,8 @@ def render(template: str, **values: Any) -> bytes:
         loader=PackageLoader("zoo.report", "pages"), autoescape=True, trim_blocks=True
     )
     pages.filters["png"] = lambda content: f"data:image/png;base64,{b64encode(content).decode()}"
+    pages.filters["sentence"] = sentence
+    pages.tests["bold"] = lambda entry: isinstance(entry, Bold)
     return pages.get_template(f"{template}.html.jinja").render(values).encode(errors="replace")
 
 

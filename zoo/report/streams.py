@@ -9,10 +9,14 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from zoo.report.results import Results
-from zoo.report.tables import SETTING, grouped, marked
+from zoo.report.settings import SETTING, STREAM, grouped, like_with_like, marked
+from zoo.report.tables import stream_names
 
-POINTS, FEWEST_IN_A_POINT = 20, 50
-MOST_SHIFTS, MOST_SETTINGS, ACROSS = 12, 6, 3
+MAX_POINTS = 20
+MIN_IMAGES_PER_POINT = 50
+MAX_PANELS = 12
+MAX_FIGURES = 6
+PANELS_ACROSS = 3
 
 
 def colour(place: int) -> tuple[float, float, float, float]:
@@ -23,12 +27,13 @@ def colour(place: int) -> tuple[float, float, float, float]:
 def along_streams(results: Results) -> Iterator[tuple[str, Figure]]:
     """For each setting, a panel for each shift, from its first seed and repeat."""
     table = results.table[(results.table["head"] == "class") & (results.table["status"] == "ok")]
-    for title, rows in list(grouped(table, SETTING))[:MOST_SETTINGS]:
-        shifts = list(rows.groupby("shift", sort=False))[:MOST_SHIFTS]
-        across, down = min(len(shifts), ACROSS), ceil(len(shifts) / ACROSS)
+    for title, rows in list(grouped(like_with_like(table), SETTING))[:MAX_FIGURES]:
+        shifts = list(rows.groupby(STREAM, sort=False))[:MAX_PANELS]
+        names = stream_names(results, rows)
+        across, down = min(len(shifts), PANELS_ACROSS), ceil(len(shifts) / PANELS_ACROSS)
         figure = Figure((3.1 * across + 1.8, max(2.3 * down, 3.4)), layout="constrained")
         methods, lines = list(rows["method"].unique()), {}
-        for place, (shift, own) in enumerate(shifts):
+        for place, (stream, own) in enumerate(shifts):
             axes = figure.add_subplot(down, across, place + 1)
             first = (own[["seed", "repeat"]] == own[["seed", "repeat"]].iloc[0]).all(axis=1)
             for row in own[first].to_dict("records"):
@@ -40,7 +45,7 @@ def along_streams(results: Results) -> Iterator[tuple[str, Figure]]:
                     linewidth=1.2,
                     zorder=3 if is_baseline else 2,
                 )
-            axes.set_title(f"{shift!s:.45}", fontsize=9)
+            axes.set_title(names[stream][:45], fontsize=9)
             axes.grid(alpha=0.25)
         figure.supxlabel("images seen", fontsize=9)
         figure.supylabel("accuracy (%)", fontsize=9)
@@ -49,5 +54,7 @@ def along_streams(results: Results) -> Iterator[tuple[str, Figure]]:
 
 
 def _curve(hits: np.ndarray) -> tuple[np.ndarray, list[float]]:
-    parts = np.array_split(hits, min(max(len(hits) // FEWEST_IN_A_POINT, 2), POINTS, len(hits)))
+    """Where each of some equal parts of the stream ends, and its accuracy."""
+    count = min(max(len(hits) // MIN_IMAGES_PER_POINT, 2), MAX_POINTS, len(hits))
+    parts = np.array_split(hits, count)
     return np.cumsum([len(part) for part in parts]), [100 * part.mean() for part in parts]

@@ -1,66 +1,65 @@
 """The tables that a run ends with, in 80 columns."""
 
+from collections.abc import Iterator
+
 from rich import box
 from rich.table import Table as Grid
+from rich.text import Text
 
-from zoo.report.gains import Comparison
-from zoo.report.results import CELL, Results
-from zoo.report.tables import Table, by_holdout, by_shift
+from zoo.report.contents import Contents
+from zoo.report.markup import GAP, Bold, Sheet
+from zoo.report.results import CELL
+from zoo.report.tables import BEST_LEGEND
 from zoo.terminal import console, printable
 
 WIDTH = 80
-LABEL_WIDTH = 28
-GAP = 2
+MAX_COLUMN_WIDTH = 28
 
 
-def print_summary(results: Results, comparisons: list[Comparison]) -> None:
-    """Print class accuracy on every shift, and every head on the first."""
-    out = console()
+def print_summary(contents: Contents) -> None:
+    """Print class accuracy on every shift, every head on the first, and the findings."""
+    out, table = console(), contents.results.table
     out.width = min(out.width, WIDTH)
-    tables = [(f"Class accuracy (%): {t.title}", t) for t in by_shift(results, "class")]
-    tables += [(f"Accuracy (%): {t.title}", t) for t in by_holdout(results)]
-    for title, table in tables:
-        out.print(printable(title), style="bold")
-        for grid in _grids(table, out.width):
-            out.print(grid, "")
-    for line in dict.fromkeys(line for _, table in tables for line in table.legend()):
-        out.print(line, style="dim")
-    for comparison in comparisons:
-        where = f"{comparison.title}: " * (len(comparisons) > 1)
+    sheets = [sheet.under("Class accuracy (%)") for sheet in contents.by_head["class"]]
+    sheets += [sheet.under("Accuracy (%)") for sheet in contents.by_holdout]
+    explained = set() if out.is_terminal else {BEST_LEGEND}  # A pipe shows no bold.
+    for sheet in sheets:
+        out.print(printable(sheet.title), style="bold")
+        for grid in _grids(sheet, out.width):
+            out.print(grid)
+        for note in sheet.notes:
+            if note not in explained:
+                out.print(printable(f"  {note}"), style="dim")
+        explained.update(sheet.notes)
+        out.print()
+    for method in contents.tuned:
+        out.print(printable(method.finding()))
+    for comparison in contents.comparisons:
+        where = f"{comparison.title}: " if len(contents.comparisons) > 1 else ""
         out.print(printable(where + comparison.finding()))
-    if results.table["smoke"].any():
+    if table["smoke"].any():
         out.print("Smoke run: it shows that the recipe works. The figures mean nothing.")
-    for status, rows in results.table.drop_duplicates(CELL).groupby("status"):
+    for status, rows in table.drop_duplicates(CELL).groupby("status"):
         if status != "ok":
             out.print(f"Cells {status}: {len(rows)}. Running the recipe again retries them.")
-    failed = results.table[results.table["status"] == "failed"]
-    for method, error in failed[["method", "error"]].drop_duplicates().itertuples(index=False):
-        out.print(printable(f"  {method}: {error}"))
+    failed = table[table["status"] == "failed"]
+    for label, error in failed[["method", "error"]].drop_duplicates().itertuples(index=False):
+        out.print(printable(f"  {label}: {error}"))
 
 
-def _grids(table: Table, width: int) -> list[Grid]:
-    """The table, cut between columns into pieces that fit."""
-    label_width = min(max(map(len, ["method", *table.rows])), LABEL_WIDTH)
-    texts = [[str(score or "") for score in row] for row in table.rows.values()]
-    pieces: list[dict[int, int]] = []
-    room = 0
-    for place, column in enumerate(table.columns):
-        longest = max(map(len, [*column.split(), *(row[place] for row in texts)]))
-        needed = min(longest, LABEL_WIDTH)
-        if needed + GAP > room:
-            pieces.append({})
-            room = width - label_width
-        pieces[-1][place] = needed
-        room -= needed + GAP
-    grids = []
-    for piece in pieces:
+def _grids(sheet: Sheet, width: int) -> Iterator[Grid]:
+    """The table in pieces that fit. Labels wrap between words, if that saves cutting it."""
+    labels, *columns = (min(own, MAX_COLUMN_WIDTH) for own in sheet.widths())
+    spare = width - sum(own + GAP for own in columns)
+    if spare >= max(len(word) for row in sheet.rows for word in ["", *row[0].split()]):
+        labels = min(labels, spare)
+    for block in sheet.blocks(width - labels):
+        (first, *headers), *body = block.rows
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
-        grid.add_column("method", width=label_width, overflow="fold")
-        for place, size in piece.items():
-            grid.add_column(
-                printable(table.columns[place]), justify="right", width=size, overflow="fold"
-            )
-        for method, row in zip(table.rows, texts, strict=True):
-            grid.add_row(printable(method), *(row[place] for place in piece))
-        grids.append(grid)
-    return grids
+        grid.add_column(first, width=labels, overflow="fold")
+        for header, own in zip(headers, block.widths()[1:], strict=True):
+            size = min(own, MAX_COLUMN_WIDTH)
+            grid.add_column(printable(header), justify="right", width=size, overflow="fold")
+        for row in body:
+            grid.add_row(*(Text(printable(c), "bold" if isinstance(c, Bold) else "") for c in row))
+        yield grid

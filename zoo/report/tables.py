@@ -1,25 +1,27 @@
 """Average cells into tables of methods, for the terminal and the page alike."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from zoo.report.intervals import LEAST_HARM, estimate, hits_by_draw, subtract
+from zoo.report.markup import Bold, Sheet
 from zoo.report.results import Results
+from zoo.report.settings import (
+    SETTING,
+    STREAM,
+    baseline_of,
+    contenders,
+    explain_marks,
+    grouped,
+    like_with_like,
+    marked,
+    without,
+)
 
-SETTING = ["data", "holdout", "backbone", "shots", "usual_batch", "split"]
-"""Cells that differ in any of these are never pooled."""
-
-HARM = 0.01
-"""A mean this far below the baseline's is flagged."""
-
-LEGEND = {
-    "↓": "at least a point below the baseline",
-    "±": "standard deviation over seeds and repeats",
-    "(oracle)": "uses labelled target validation data",
-    "(offline)": "sees the whole target before it predicts",
-    "/": "how many of its cells finished",
-}
+BEST_LEGEND = "bold is the highest mean"
+HARM_LEGEND = "↓ worse than the baseline by a point or more, with a 95% interval below zero"
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,15 @@ class Score:
     planned: int = 0
     failed: bool = False
     harm: bool = False
+    best: bool = False
 
     def __str__(self) -> str:
         if self.mean is None:
             return "failed" if self.failed else "missing"
+        arrow = "↓" if self.harm else ""
         spread = f" ±{100 * self.spread:.1f}" if self.spread and self.spread >= 5e-4 else ""
         count = f" ({self.finished}/{self.planned})" if self.finished < self.planned else ""
-        return f"{'↓' * self.harm}{100 * self.mean:.1f}{spread}{count}"
+        return f"{arrow}{100 * self.mean:.1f}{spread}{count}"
 
 
 @dataclass(frozen=True)
@@ -48,99 +52,164 @@ class Table:
     title: str
     columns: list[str]
     rows: dict[str, list[Score | None]]
+    spread_over: str
+    notes: Sequence[str] = ()
+    """On what the columns are."""
 
-    def text(self) -> list[list[str]]:
-        """The header and the rows."""
-        body = ([method, *(str(score or "") for score in row)] for method, row in self.rows.items())
-        return [["method", *self.columns], *body]
-
-    def legend(self) -> list[str]:
-        """What the marks in this table mean."""
-        scores = " ".join(str(score) for row in self.rows.values() for score in row)
-        marks = [m for m in LEGEND if m in (" ".join(self.rows) if m.startswith("(") else scores)]
-        return [f"{'(2/3)' if mark == '/' else mark} {LEGEND[mark]}" for mark in marks]
-
-
-def grouped(
-    table: pd.DataFrame, keys: Sequence[str], whole: pd.DataFrame | None = None
-) -> Iterator[tuple[str, pd.DataFrame]]:
-    """The groups of rows that agree on `keys`, each with a title."""
-    whole = table if whole is None else whole
-    for values, rows in table.groupby(list(keys), sort=False):
-        words = []
-        for key, value in zip(keys, values, strict=True):
-            varies = whole[key].nunique() > 1
-            if key == "shots":
-                words += [f"{value} shots"] if value or varies else []
-            elif key == "usual_batch":
-                words += [f"batches of {value}"] * varies
-            elif key == "split":
-                words += [f"{value} split"] * (varies or value != "test")
-            else:
-                words.append(str(value))
-        yield ", ".join(words), rows
+    def sheet(self) -> Sheet:
+        """As text, with what its marks mean."""
+        body = [
+            [method, *(Bold(score) if score and score.best else str(score or "") for score in row)]
+            for method, row in self.rows.items()
+        ]
+        legend = {
+            "±": f"± standard deviation over {self.spread_over}",
+            "↓": HARM_LEGEND,
+            "/": "(2/3) how many of its draws finished",
+        }
+        scores = " ".join(entry for row in body for entry in row[1:])
+        notes = [*self.notes, *(text for mark, text in legend.items() if mark in scores)]
+        if any(score and score.best for row in self.rows.values() for score in row):
+            notes.append(BEST_LEGEND)
+        notes += explain_marks(list(self.rows))
+        return Sheet(self.title, [["method", *self.columns], *body], notes)
 
 
 def by_shift(results: Results, head: str, value: str = "accuracy") -> Iterator[Table]:
-    """For each setting, methods against shifts, with averages over each level and over all."""
-    table = results.table[results.table["head"] == head]
+    """For each setting and holdout, methods against shifts, with means over levels and over all."""
+    table = like_with_like(results.table[results.table["head"] == head])
     if value != "accuracy":
         table = table[table[value].notna()]
-    for title, rows in grouped(table, SETTING):
-        columns = {str(shift): part for shift, part in rows.groupby("shift", sort=False)}
-        if rows["level"].notna().any() and len(columns) > 1:
-            levels = {level: rows[rows["level"] == level] for level in ("low", "high")}
-            columns |= {
-                f"{level} (mean)": part
-                for level, part in levels.items()
-                if 1 < part["shift"].nunique() < len(columns)
-            }
-            columns["all (mean)"] = rows
-        yield _table(title, rows, columns, value)
+    keys = ["holdout" if key == "protocol" else key for key in SETTING]
+    for title, rows in grouped(table, keys):
+        labels = list(rows["shift"].unique())
+        if value == "accuracy" and len(labels) == 1 and rows["domain"].iloc[0]:
+            continue  # It is a column of `by_domain`.
+        headers, notes = _short_headers(results, labels)
+        columns = {headers[label]: rows[rows["shift"] == label] for label in labels}
+        if rows["level"].notna().any() and len(labels) > 1:
+            for level in ("low", "high"):
+                part = rows[rows["level"] == level]
+                if 1 < part["shift"].nunique() < len(labels):
+                    columns[_unused(f"{level} mean", columns)] = part
+            columns[_unused("mean", columns)] = rows
+        yield _table(results, title, columns, notes, value)
+
+
+def by_domain(results: Results, head: str) -> Iterator[Table]:
+    """For each holdout that sweeps its `domain`, methods against those domains, and their mean."""
+    table = results.table[(results.table["head"] == head) & (results.table["domain"] != "")]
+    for title, rows in grouped(like_with_like(table), [*SETTING, "shift_use"]):
+        columns = {str(domain): part for domain, part in rows.groupby("domain", sort=False)}
+        note = "a column for each domain of the holdout"
+        if len(rows.drop_duplicates(STREAM)) > len(columns):
+            note += ", with the mean over its shifts"
+        if len(columns) > 1:
+            columns[_unused("mean", columns)] = rows
+        yield _table(results, title, columns, [note])
 
 
 def by_holdout(results: Results) -> Iterator[Table]:
     """For each setting's first shift, methods against holdouts and heads."""
-    keys = [key for key in SETTING if key != "holdout"]
-    for title, rows in grouped(results.table, keys):
+    table = like_with_like(results.table[results.table["domain"] == ""])
+    for title, rows in grouped(table, without("protocol", "continual")):
         rows = rows[rows["shift"] == rows["shift"].iloc[0]]
         groups = rows.groupby(["holdout", "head"], sort=False)
         if groups.ngroups > 1:
             columns = {f"{holdout} {head}": part for (holdout, head), part in groups}
-            yield _table(f"{title}, {rows['shift'].iloc[0]}", rows, columns, "accuracy")
+            yield _table(results, f"{title}, {rows['shift'].iloc[0]}", columns)
 
 
-def marked(rows: pd.DataFrame) -> str:
-    """One method's label, with its privileges."""
-    marks = [f"({mark})" for mark in ("oracle", "offline") if rows[mark].any()]
-    return " ".join([rows["method"].iloc[0], *marks])
+def stream_names(results: Results, rows: pd.DataFrame) -> dict[tuple[object, ...], str]:
+    """A short name for each holdout and shift of one setting."""
+    streams = rows.drop_duplicates(STREAM)
+    if streams["holdout"].nunique() == 1:
+        names = list(streams["shift"])
+    elif streams["holdout"].is_unique:
+        names = list(streams["domain"])
+    else:
+        headers, _ = _short_headers(results, list(streams["shift"].unique()))
+        names = list(streams["domain"] + " → " + streams["shift"].map(headers))
+    return dict(zip(streams[STREAM].itertuples(index=False, name=None), names, strict=True))
 
 
-def _table(title: str, rows: pd.DataFrame, columns: dict[str, pd.DataFrame], value: str) -> Table:
-    baseline = next(iter(rows["baseline"].dropna()), None)
-    scored = [_scores(part, value, baseline) for part in columns.values()]
+def _short_headers(results: Results, labels: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Shifts' labels without the names of their swept options, and notes that give those names."""
+    known = {label: s for run in results.runs for label, s in run.manifest["shifts"].items()}
+    shifts = {label: known[label] for label in labels}
+    has_one_name = len({shift["name"] for shift in shifts.values()}) == 1
+    headers, notes = {}, {}
+    for label, shift in shifts.items():
+        values, options = " ".join(map(str, shift["swept"].values())), " and ".join(shift["swept"])
+        if values and has_one_name:
+            headers[label] = values
+            notes[f"a column for each {options} of the shift {shift['name']}"] = None
+        else:
+            headers[label] = f"{shift['name']} {values}".strip()
+            if values:
+                notes[f"after a shift's name comes its {options}"] = None
+    if len(set(headers.values())) < len(labels):
+        return {label: label for label in labels}, []
+    return headers, list(notes)
+
+
+def _unused(header: str, columns: dict[str, pd.DataFrame]) -> str:
+    """A header for a mean, even where the user has given a shift that very name."""
+    return _unused(f"({header})", columns) if header in columns else header
+
+
+def _table(
+    results: Results,
+    title: str,
+    columns: dict[str, pd.DataFrame],
+    notes: Sequence[str] = (),
+    value: str = "accuracy",
+) -> Table:
+    rows = pd.concat(columns.values()).sort_index(kind="stable")
+    unit = "seed" if rows["seed"].nunique() > 1 else "repeat"
+    ranked = contenders(rows)
+    scored = [_with_best(_scores(results, part, value, unit), ranked) for part in columns.values()]
     methods = rows.groupby("method", sort=False)
     body = {marked(own): [column.get(str(method)) for column in scored] for method, own in methods}
-    return Table(title, list(columns), body)
+    return Table(title, list(columns), body, f"{unit}s", notes)
 
 
-def _scores(rows: pd.DataFrame, value: str, baseline: str | None) -> dict[str, Score]:
-    """Each method's mean. A draw counts only if all of its shifts finished."""
-    index = ["method", "seed", "repeat"]
-    cells = rows.set_index([*index, "shift"])[value].unstack("shift")
+def _scores(results: Results, rows: pd.DataFrame, value: str, unit: str) -> dict[str, Score]:
+    """Each method's mean, and its spread over `unit`. A draw counts if all its streams finished."""
+    cells = rows.set_index(["method", "seed", "repeat", *STREAM])[value].unstack(STREAM)
     draws = cells.mean(axis=1, skipna=False)
-    means = {str(method): own.droplevel(0) for method, own in draws.groupby("method")}
-    failed = set(rows["method"][rows["status"] == "failed"])
+    baseline = baseline_of(rows)
     scores = {}
-    for method, own in means.items():
-        done = own.dropna()
-        gain = (own - means[baseline]).mean() if baseline in means else 0
-        scores[method] = Score(
+    for method, own in rows.groupby("method"):
+        means = draws[method]
+        done = means.dropna()
+        # Only a loss needs the stored predictions, for its interval.
+        harm = value == "accuracy" and baseline in draws
+        harm = harm and (means - draws[baseline]).mean() <= -LEAST_HARM
+        if harm:
+            reference = hits_by_draw(results, rows[rows["method"] == baseline])
+            differences = subtract(hits_by_draw(results, own), reference)
+            harm = bool(differences) and estimate(differences).is_worse
+        units = done.groupby(level=unit).mean()
+        scores[str(method)] = Score(
             mean=float(done.mean()) if len(done) else None,
-            spread=float(done.std()) if len(done) > 1 and done.nunique() > 1 else None,
+            spread=float(units.std()) if len(units) > 1 else None,
             finished=len(done),
-            planned=len(own),
-            failed=method in failed,
-            harm=bool(gain <= -HARM),
+            planned=len(means),
+            failed=bool((own["status"] == "failed").any()),
+            harm=bool(harm),
         )
     return scores
+
+
+def _with_best(scores: dict[str, Score], ranked: set[str]) -> dict[str, Score]:
+    """Mark the highest of the ranked methods that finished, as rounded for the table."""
+    shown = {
+        method: round(100 * score.mean, 1)
+        for method, score in scores.items()
+        if method in ranked and score.mean is not None and score.finished == score.planned
+    }
+    best = [method for method, mean in shown.items() if mean == max(shown.values())]
+    if len(shown) < 2:
+        return scores
+    return scores | {method: replace(scores[method], best=True) for method in best}

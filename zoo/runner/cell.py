@@ -2,8 +2,10 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,16 +15,19 @@ import torch
 from torch import Tensor
 
 from zoo.contracts.method import Source, Target
+from zoo.contracts.model import Logits
+from zoo.contracts.monitor import Monitor, Report
 from zoo.contracts.split import Split
 from zoo.data.activations import Activations
 from zoo.data.batches import labelled, unlabelled
 from zoo.data.splits import Parts, at_most, draw, support_set
+from zoo.device import seeded
 from zoo.engine.calibration import Calibrations
 from zoo.engine.session import Session
 from zoo.identity import seed_from
 from zoo.planner import Cell, ModelPlan
 from zoo.runner.memory import Peak
-from zoo.store import Result
+from zoo.store import Result, report_arrays
 from zoo.training.models import Models
 
 SOURCE_IMAGES = 2000
@@ -33,11 +38,11 @@ class Episode:
     """One draw of a shift: the images that all methods get, and the work that they share."""
 
     def __init__(self, parts: Parts, cell: Cell) -> None:
-        self._parts, self._shift, self._seed = (
-            parts,
-            cell.shift.component,
-            (cell.model.seed, cell.repeat),
-        )
+        if cell.source_only:
+            parts = _source_only(parts)
+        self._parts = parts
+        self._shift = cell.shift.component
+        self._seed = (cell.model.seed, cell.repeat)
         self._clean: Split = getattr(parts, cell.split)
         if cell.images:
             self._clean = at_most(self._clean, cell.images)
@@ -67,15 +72,37 @@ class Episode:
         return self._supports[shots]
 
 
+def _source_only(parts: Parts) -> Parts:
+    """The parts without reserved images, and without those of domains that training lacks."""
+
+    def restrict(split: Split) -> Split:
+        if "domain" in split.tags:
+            split = split.take(np.isin(split.tags["domain"], parts.train.tags["domain"]))
+        return replace(split, reserved=None)
+
+    return Parts(*map(restrict, (parts.train, parts.validation, parts.test)))
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """What a method made of a stream."""
+
+    classes: dict[str, np.ndarray]
+    """For each head, the index of each image's highest logit."""
+    confidences: dict[str, np.ndarray]
+    """The softmax probability of that class."""
+    logits: list[Logits]
+    """Each batch's, if they were asked for."""
+
+
 @dataclass(frozen=True)
 class Played:
     """A method at the end of its stream."""
 
     session: Session
-    predictions: dict[str, np.ndarray]
+    predictions: Predictions
     seconds: float
     memory: int | None
-    was_fitted: bool
 
 
 def _calibrations(models: Models, plan: ModelPlan) -> Calibrations:
@@ -89,47 +116,62 @@ def _calibrations(models: Models, plan: ModelPlan) -> Calibrations:
     return Calibrations(source.model, locate, plan.seed)
 
 
-def play(cell: Cell, episode: Episode, models: Models) -> Played:
-    """Start the cell's method afresh, fit it, and give it the stream."""
-    options, source = cell.method.component, models.get(cell.model)
-    calibration = _calibrations(models, cell.model).of(options)
-    has_support = cell.shots > 0 and options.support != "unused"
+@contextmanager
+def play(cell: Cell, episode: Episode, models: Models) -> Iterator[Played]:
+    """Start the cell's method afresh, fit it, and give it the stream.
+
+    The block goes on with the cell's random numbers, so what it asks of the method repeats too.
+    """
+    method, source = cell.method.component, models.get(cell.model)
+    calibration = _calibrations(models, cell.model).of(method)
     target = Target(
-        support=labelled(episode.support(cell.shots), source) if has_support else None,
-        stream=unlabelled(episode.stream, source) if options.offline(cell.shots) else None,
-        validation=labelled(episode.validation, source) if options.oracle else None,
+        support=labelled(episode.support(cell.shots), source) if cell.has_support else None,
+        stream=unlabelled(episode.stream, source) if method.offline(cell.shots) else None,
+        validation=labelled(episode.validation, source) if method.oracle else None,
         shared=episode.shared[cell.model.key, cell.shots],
     )
-
-    torch.manual_seed(seed_from(cell.model.seed, cell.repeat, "method"))
-    with Peak(source.model.device) as peak:
-        began = time.perf_counter()
-        session = Session(options, source.model, calibration, target)
-        predictions = _predict(session, episode.stream, source, cell.batch_size)
-        seconds = time.perf_counter() - began
-    return Played(
-        session, predictions, seconds, peak.bytes, has_support or target.stream is not None
-    )
+    with seeded(seed_from(cell.model.seed, cell.repeat, "method"), models.device):
+        with Peak(models.device) as peak:
+            began = time.perf_counter()
+            session = Session(method, source.model, calibration, target)
+            predictions = _predict(
+                session, episode.stream, source, cell.batch_size, keep_logits=bool(cell.monitors)
+            )
+            seconds = time.perf_counter() - began
+        # The logits that wait for monitors are no cost of the method's.
+        kept = sum(scores.nbytes for logits in predictions.logits for scores in logits.values())
+        yield Played(session, predictions, seconds, peak.bytes and max(peak.bytes - kept, 0))
 
 
 def run_cell(cell: Cell, episode: Episode, models: Models) -> tuple[Result, dict[str, np.ndarray]]:
     """The cell's scores, and the arrays to store with them."""
-    played = play(cell, episode, models)
-    method, predictions = played.session.method, played.predictions
-    labels = episode.stream.labels
-    arrays = {"image": episode.stream._images.index}
-    for kind, named in (
-        ("prediction", predictions),
-        ("label", labels),
-        ("method", method.arrays()),
-    ):
-        arrays |= {f"{kind}/{name}": np.asarray(array) for name, array in named.items()}
-    explanation, retained = method.explain(), {}
-    if played.was_fitted:
-        clean = _predict(played.session, episode.source, models.get(cell.model), cell.usual_batch)
-        retained = accuracy(clean, episode.source.labels)
-    scores, count = accuracy(predictions, labels), len(episode.stream)
-    return Result(scores, count, played.seconds, retained, played.memory, explanation), arrays
+    stream = episode.stream
+    with play(cell, episode, models) as played:
+        session, predictions = played.session, played.predictions
+        arrays = {"image": stream.ids}
+        for kind, named in (
+            ("prediction", predictions.classes),
+            ("confidence", predictions.confidences),
+            ("label", stream.labels),
+            ("method", session.method.arrays()),
+        ):
+            arrays |= {f"{kind}/{name}": np.asarray(array) for name, array in named.items()}
+        explanation, source_accuracy = session.method.explain(), {}
+        if cell.has_support or cell.method.component.offline(cell.shots):
+            clean = _predict(session, episode.source, models.get(cell.model), cell.usual_batch)
+            source_accuracy = accuracy(clean.classes, episode.source.labels)
+    for place, monitor in enumerate(cell.monitors):
+        try:
+            report = _observe(monitor.component, cell, stream, predictions.logits, models)
+        except Exception as error:
+            error.add_note(f"(in the monitor '{monitor.label}')")
+            raise
+        arrays |= report_arrays(report, place)
+    scores = accuracy(predictions.classes, stream.labels)
+    result = Result(
+        scores, len(stream), played.seconds, source_accuracy, played.memory, explanation
+    )
+    return result, arrays
 
 
 def accuracy(
@@ -143,12 +185,47 @@ def accuracy(
 
 
 def _predict(
-    session: Session, split: Split, source: Activations, batch_size: int
-) -> dict[str, np.ndarray]:
-    """Each head's predicted classes, along the split."""
-    winners: dict[str, list[Tensor]] = {head: [] for head in split.classes}
+    session: Session,
+    split: Split,
+    source: Activations,
+    batch_size: int,
+    *,
+    keep_logits: bool = False,
+) -> Predictions:
+    classes: dict[str, list[Tensor]] = {head: [] for head in split.classes}
+    confidences: dict[str, list[Tensor]] = {head: [] for head in split.classes}
+    kept = []
     for batch in unlabelled(split, source).split(batch_size):
-        for head, logits in session.predict(batch).items():
-            winners[head].append(logits.argmax(1))
+        logits = session.predict(batch)
+        for head, scores in logits.items():
+            classes[head].append(scores.argmax(1).int())
+            confidences[head].append(scores.float().softmax(1).amax(1))
+        if keep_logits:
+            kept.append(_copy(logits))
     session.require_finite()
-    return {head: torch.cat(found).int().cpu().numpy() for head, found in winners.items()}
+    return Predictions(_to_numpy(classes), _to_numpy(confidences), kept)
+
+
+def _observe(
+    monitor: Monitor, cell: Cell, stream: Split, logits: list[Logits], models: Models
+) -> Report:
+    """The monitor's report on a stream that the method has finished.
+
+    It runs afterwards and on copies, so it can change neither a prediction nor a time.
+    """
+    source = models.get(cell.model)
+    calibration = _calibrations(models, cell.model).of(monitor)
+    with seeded(seed_from(cell.model.seed, cell.repeat, "monitor"), models.device):
+        running = monitor.begin(deepcopy(source.model), calibration)
+        batches = unlabelled(stream, source).split(cell.batch_size)
+        for batch, given in zip(batches, logits, strict=True):
+            running.observe(batch, _copy(given))
+        return running.report()
+
+
+def _copy(logits: Logits) -> Logits:
+    return {head: scores.clone() for head, scores in logits.items()}
+
+
+def _to_numpy(batches: Mapping[str, list[Tensor]]) -> dict[str, np.ndarray]:
+    return {head: torch.cat(parts).cpu().numpy() for head, parts in batches.items()}

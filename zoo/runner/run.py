@@ -4,9 +4,8 @@ import errno
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 
 import numpy as np
 import torch
@@ -14,19 +13,24 @@ import torch
 from zoo.contracts.shift import Holdout
 from zoo.data.decode import Decoded, decode, has_labels
 from zoo.data.images import Pixels, to_bytes
-from zoo.data.splits import Parts, divide, draw
+from zoo.data.splits import Parts, divide, draw_for_training
 from zoo.device import describe
 from zoo.errors import ZooError
-from zoo.planner import Cell, ModelPlan, Plan
+from zoo.planner import Cell, ModelPlan, Plan, check_heads
 from zoo.progress import Task, note
 from zoo.recipe.document import Mistakes
 from zoo.recipe.model import Choice
 from zoo.runner.cell import Episode, run_cell
-from zoo.runner.manifest import manifest, samples_key
+from zoo.runner.manifest import manifest, samples_key, trial_records
+from zoo.runner.planning import stored_plan
+from zoo.runner.resuming import recorded_cells, refuse_others
+from zoo.selection import rank
 from zoo.store import RunFolder
 from zoo.training.models import Models, fetch_weights
 
 SAMPLES = 8
+"""How many images of each shift the report shows."""
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Run:
@@ -45,51 +49,72 @@ class Run:
             except ZooError as error:
                 mistakes.add(holdout.where, f"'{holdout.name}' does not suit this data. {error}")
             else:
-                self._try_shifts(self.parts[holdout], mistakes)
+                self._try_streams(holdout, mistakes)
+        outputs = [len(names) for names in self.data.collection.classes.values()]
+        for backbone in plan.recipe.backbones:
+            check_heads(plan.recipe, backbone, outputs, mistakes)
         mistakes.raise_any()
         fetch_weights(self.data, plan.models)
         if device.type == "cuda":
-            torch.backends.cudnn.benchmark = True
             torch.cuda.set_device(device)  # Triton launches on the current one.
         self._models: dict[object, Models] = {}
         self._reported: set[tuple[str, str]] = set()
 
-    def _try_shifts(self, parts: Parts, mistakes: Mistakes) -> None:
-        recipe = self.plan.recipe
-        uses_support = any(method.component.support != "unused" for method in recipe.methods)
-        for shift in recipe.shifts:
-            episode = Episode(parts, replace(self.plan.cells[0], shift=shift))
+    def _try_streams(self, holdout: Choice[Holdout], mistakes: Mistakes) -> None:
+        """Draw each of the holdout's streams once, with the most shots that any cell takes."""
+        recipe, parts = self.plan.recipe, self.parts[holdout]
+        cells = [c for c in self.plan.cells + self.plan.trials if c.model.holdout is holdout]
+        shots = max((cell.shots for cell in cells if cell.has_support), default=0)
+        for cell in {(cell.shift, cell.split): cell for cell in reversed(cells)}.values():
+            episode, shift = Episode(parts, cell), cell.shift
             try:
                 len(episode.stream)
-                if uses_support and any(recipe.shots):
-                    episode.support(max(recipe.shots))
+                if shots:
+                    episode.support(shots)
             except ZooError as error:
-                mistakes.add(shift.where, f"'{shift.name}' does not suit this data. {error}")
+                data = "the source's validation images" if cell.source_only else "this data"
+                mistakes.add(shift.where, f"'{shift.name}' does not suit {data}. {error}")
         for method in recipe.methods:
             try:
                 for phase in method.component.training(recipe.trainings[0].component):
-                    draw(parts.train, phase.order)
-                    draw(parts.validation, phase.order)
+                    draw_for_training(parts.train, phase.order)
+                    draw_for_training(parts.validation, phase.order)
             except ZooError as error:
                 mistakes.add(method.where, f"'{method.name}' cannot train on this data. {error}")
 
     @cached_property
     def distinct(self) -> dict[str, Cell]:
-        """The cells by key. Those that would give the same predictions count once."""
-        distinct: dict[str, Cell] = {}
-        for cell in self.plan.cells:
-            distinct.setdefault(cell.key, cell)
-        return distinct
+        """Every cell that may be run, by key, whichever candidates win."""
+        tests = (cell.candidates.values() or [cell] for cell in self.plan.cells)
+        return _by_key(chain(self.plan.trials, *tests))
 
-    def begin(self, folder: RunFolder, workers: str | None = None) -> list[Cell]:
-        """Record the plan in a folder that the caller has claimed. Returns the cells it lacks."""
-        folder.refuse_others({cell.request for cell in self.plan.cells}, self.data.fingerprint)
+    def begin(self, folder: RunFolder, workers: str | None = None) -> None:
+        """Record the plan in a folder that the caller has claimed."""
+        refuse_others(folder, self.plan, self.data.fingerprint)
+        if folder.has_results():
+            keys = {cell["key"] for cell in recorded_cells(folder.manifest())} - {None}
+            if stale := sum(folder.result(key) is not None for key in keys - set(self.distinct)):
+                note(f"Running {stale} finished cells again: their code or monitors have changed")
         device = workers or describe(self.device)
         folder.begin(manifest(self.plan, self.data, device), self.plan.recipe.text)
-        waiting = [cell for key, cell in self.distinct.items() if folder.result(key) is None]
-        if done := len(self.distinct) - len(waiting):
-            note(f"Resuming: {done} of {len(self.distinct)} cells are done")
-        return waiting
+
+    def rounds(self, folder: RunFolder) -> Iterator[list[Cell]]:
+        """The cells that the folder lacks: first tuning's validation cells, then the tests.
+
+        Compute each round before asking for the next, as the first decides what the second is.
+        """
+        if trials := _unfinished(self.plan.trials, folder, "validation cells"):
+            note(f"Tuning on {len(trials)} validation cells")
+            yield trials
+        winners = {one: rank(folder, trial_records(one)).winner for one in self.plan.selections}
+        tests = []
+        for cell in self.plan.cells:
+            if cell.selection is None:
+                tests.append(cell)
+            elif winner := winners[cell.selection]:
+                tests.append(cell.candidates[winner])
+        if tests := _unfinished(tests, folder, "cells"):
+            yield tests
 
     def train(self, plan: ModelPlan, cells: Sequence[Cell], folder: RunFolder) -> list[Cell]:
         """Make a model ready for these cells. Returns them, or none if it fails them."""
@@ -122,7 +147,7 @@ class Run:
         for cell in cells:
             with self._reporting_failure(cell, folder):
                 folder.save(cell.key, *run_cell(cell, episode, models))
-                if not folder.has_samples(samples):
+                if cell.split == self.plan.recipe.split and not folder.has_samples(samples):
                     folder.save_samples(samples, _samples(episode))
             task.advance()
 
@@ -132,23 +157,46 @@ class Run:
         try:
             yield
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in (
-                errno.ENOSPC,
-                errno.EDQUOT,
-                errno.EFBIG,
-            ):
+            if isinstance(error, OSError) and error.errno in FULL_DISK:
                 raise
-            message = (
-                str(error) if isinstance(error, ZooError) else f"{type(error).__name__}: {error}"
-            )
-            if isinstance(error, torch.OutOfMemoryError):
-                message = (
-                    "The device ran out of memory. Lower train.batch_size, batch_size or data.size."
-                )
+            message = " ".join([_message(error), *getattr(error, "__notes__", ())])
             folder.save_failure(cell.key, message, traceback.format_exc())
             if (cell.method.label, message) not in self._reported:
                 self._reported.add((cell.method.label, message))
                 note(f"Failed: {cell.title}: {message}")
+
+
+def reopen(folder: RunFolder, device: torch.device, plan: Plan | None = None) -> Run:
+    """The run that a folder holds, on the same images. Give its `stored_plan` if you have it."""
+    run = Run(plan or stored_plan(folder), device)
+    if run.data.fingerprint != folder.manifest()["fingerprint"]:
+        raise ZooError(
+            f"The images at the recipe's path are no longer those that {folder.path} was run on. "
+            "With workers, all machines must share them."
+        )
+    return run
+
+
+def _by_key(cells: Iterable[Cell]) -> dict[str, Cell]:
+    """Cells that would give the same predictions count once."""
+    distinct: dict[str, Cell] = {}
+    for cell in cells:
+        distinct.setdefault(cell.key, cell)
+    return distinct
+
+
+def _unfinished(cells: Iterable[Cell], folder: RunFolder, noun: str) -> list[Cell]:
+    distinct = _by_key(cells)
+    waiting = [cell for key, cell in distinct.items() if folder.result(key) is None]
+    if done := len(distinct) - len(waiting):
+        note(f"Resuming: {done} of {len(distinct)} {noun} are done")
+    return waiting
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, torch.OutOfMemoryError):
+        return "The device ran out of memory. Lower train.batch_size, batch_size or data.size."
+    return str(error) if isinstance(error, ZooError) else f"{type(error).__name__}: {error}"
 
 
 def _samples(episode: Episode) -> np.ndarray:

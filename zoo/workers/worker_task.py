@@ -10,8 +10,7 @@ from zoo import progress
 from zoo.device import find_device, keep_freed_memory
 from zoo.errors import ZooError
 from zoo.plugin_files import plugin_files
-from zoo.runner.planning import planned
-from zoo.runner.run import Run
+from zoo.runner.run import Run, reopen
 from zoo.store import RunFolder
 
 
@@ -57,10 +56,4 @@ def _open_run(out: Path, version: int, device: str | None, plugins: tuple[Path, 
     _plugins_of_run.enter_context(plugin_files(plugins))
     progress.silence()
     keep_freed_memory()
-    manifest = RunFolder(out).manifest()
-    run = Run(planned(out / "recipe.yaml", smoke=manifest["smoke"]), find_device(device))
-    if run.data.fingerprint != manifest["fingerprint"]:
-        raise ZooError(
-            "A worker finds other images at the recipe's path. All machines must share them."
-        )
-    return run
+    return reopen(RunFolder(out), find_device(device))
