@@ -106,6 +106,26 @@ def test_a_stream_is_the_same_however_it_is_cut(split, monkeypatch):
     assert not torch.equal(read(draw(split, GaussianNoise(), 1)), whole)
 
 
+@pytest.mark.parametrize("batch_size", [1, 50])
+def test_a_shuffled_pass_over_a_large_stream_alters_each_image_about_once(
+    make_split, monkeypatch, batch_size
+):
+    split, altered = make_split({"class": np.zeros(5000, int)}), []
+
+    def noise(images, generator):
+        altered.append(len(images))
+        return torch.rand(images.shape, generator=generator)
+
+    whole = read(split.alter(noise, np.random.default_rng(0)))
+    altered.clear()
+    monkeypatch.setattr("zoo.data.images.KEPT_BYTES", 2000)  # Three of the twenty chunks.
+    monkeypatch.setattr("zoo.data.altered_chunks.DISK_RESERVE_BYTES", 0)
+    stream = split.alter(noise, np.random.default_rng(0))
+    for positions in np.random.default_rng(1).permutation(5000)[:1000].reshape(-1, batch_size):
+        assert torch.equal(stream._images.read(positions), whole[positions])
+    assert sum(altered) <= (5000 if batch_size > 1 else 6000)
+
+
 @pytest.mark.parametrize("step", [1, -1])
 def test_a_corruption_composes_with_an_ordering(split, step):
     stream = draw(split, Compose(shifts=(ClassShift(tasks=6), Contrast())[::step]), 0)

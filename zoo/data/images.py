@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo.data.altered_chunks import AlteredChunks
+
 Alter = Callable[[Tensor, torch.Generator], Tensor]
 
 KEPT_BYTES = 512 * 2**20
@@ -120,21 +122,11 @@ class Images:
         """Float (N, 3, H, W) images in [0, 1]. An image is the same in whatever batch."""
         if not any(self.treatments):
             return to_float(self.pixels.read(self.index[positions]))
-        numbers, offsets = np.divmod(positions, self.pixels.chunk)
-        chunks = {number: self._chunk(number) for number in np.unique(numbers).tolist()}
-        pairs = zip(numbers.tolist(), offsets.tolist(), strict=True)
-        return to_float(torch.stack([chunks[number][offset] for number, offset in pairs]))
+        return to_float(self._chunks.read(positions, self._alter_chunk))
 
     @cached_property
-    def _kept(self) -> dict[int, Tensor]:
-        return {}
-
-    def _chunk(self, number: int) -> Tensor:
-        if number not in self._kept:
-            if sum(chunk.nbytes for chunk in self._kept.values()) > KEPT_BYTES:
-                self._kept.popitem()  # The newest: the next pass starts with the oldest.
-            self._kept[number] = self._alter_chunk(number)
-        return self._kept[number]
+    def _chunks(self) -> AlteredChunks:
+        return AlteredChunks(self.pixels.chunk, KEPT_BYTES, self.pixels.device)
 
     @torch.no_grad()
     def _alter_chunk(self, number: int) -> Tensor:
