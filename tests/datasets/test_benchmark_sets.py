@@ -1,11 +1,16 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from zoo import ZooError
+from zoo.data.splits import divide, draw
 from zoo_builtin.datasets.cifar_c import Cifar10C, Cifar100C
 from zoo_builtin.datasets.domain_folders import DomainFolders
 from zoo_builtin.datasets.imagenet_c import ImageNetC
+from zoo_builtin.shifts.domain import Domain
+from zoo_builtin.shifts.published import Published
 
 
 def put(path, grey=0):
@@ -48,6 +53,18 @@ def test_cifar_c_has_upright_clean_images_and_a_domain_for_each_severity(cifar):
     assert data.reserved.sum() == 8 and set(data.tags["part"][data.reserved]) == {"test"}
 
 
+def test_cifar_c_validates_on_the_extra_corruptions_and_never_tests_on_them(cifar, tmp_path):
+    np.save(tmp_path / "c/spatter.npy", np.load(tmp_path / "c/fog.npy"))
+    parts = divide(cifar().load(), None, Published())
+    assert set(draw(parts.validation, Domain()).tags["domain"]) == {"spatter_5"}
+    assert set(draw(parts.test, Domain()).tags["domain"]) == {"fog_5"}
+    assert set(parts.validation.tags["domain"]) == {"clean"}
+    with pytest.raises(ZooError, match=r"no domain 'fog_5' in this part.*Choose from: spatter_5"):
+        draw(parts.validation, Domain(folder="fog_5"))
+    test = divide(cifar(validation=()).load(), None, Published()).test
+    assert set(draw(test, Domain()).tags["domain"]) == {"fog_5", "spatter_5"}
+
+
 def test_cifar_c_names_what_is_missing_or_damaged(cifar, tmp_path):
     with pytest.raises(ZooError, match=r"no snow\.npy\. Choose from: fog"):
         cifar(corruptions=("snow",)).load()
@@ -69,6 +86,14 @@ def test_imagenet_c_runs_with_a_finished_model(tmp_path, run):
     }
     options = ["data={use: imagenet_c, root: c, source: train, size: 16}", "holdout=published"]
     assert run(*options, "shifts={use: domain, folder: fog_5}")["n"].tolist() == [10]
+
+    for number in range(28):
+        put(tmp_path / f"c/extra/saturate/5/n0{1 + number % 2}/{number // 2}.JPEG", 50)
+    data = ImageNetC(root=tmp_path / "c", source=tmp_path / "train").load()
+    photos = np.array([Path(file).name for file in data.files])
+    fog, saturate = (set(photos[data.tags["domain"] == name]) for name in ("fog_5", "saturate_5"))
+    assert len(fog) == len(saturate) == 5 and not fog & saturate
+    assert run(*options, "shifts=domain", "split=validation", out="tuning")["n"].tolist() == [10]
 
 
 def test_domain_folders_match_classes_across_domains(tmp_path):

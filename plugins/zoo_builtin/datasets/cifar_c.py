@@ -8,18 +8,15 @@ import numpy as np
 from PIL import Image
 from pydantic import Field
 
-from zoo import Collection, Dataset, ZooError
+from zoo import Collection, ZooError
+from zoo_builtin.datasets.corruption_sets import CorruptionSet
 
 PIXELS = 3 * 32 * 32
 
 
-class Cifar10C(Dataset):
+class Cifar10C(CorruptionSet):
     """CIFAR-10-C: one `.npy` file for each corruption. Its domains are named as `fog_5` is."""
 
-    citation = (
-        "Hendrycks and Dietterich, Benchmarking neural network robustness "
-        "to common corruptions and perturbations, 2019"
-    )
     clean_files: ClassVar[dict[str, str]] = {"train": "data_batch_*.bin", "test": "test_batch.bin"}
     names_file: ClassVar[str] = "batches.meta.txt"
     label_bytes: ClassVar[int] = 1
@@ -30,10 +27,6 @@ class Cifar10C(Dataset):
     """The unpacked binary version of the clean set. The Python version would need unpickling."""
     size: Annotated[int, Field(ge=8, le=1024)] = 32
     """Images are resized to a square of this many pixels a side."""
-    corruptions: tuple[str, ...] = ()
-    """Those to load. By default, all that are there."""
-    severities: tuple[Annotated[int, Field(ge=1, le=5)], ...] = (5,)
-    """Those to load."""
 
     def load(self) -> Collection:
         blocks = self._clean() + self._corrupted()
@@ -80,7 +73,9 @@ class Cifar10C(Dataset):
                 raise ZooError(f"{paths[name]} does not hold five severities of {each} images.")
             for severity in self.severities:
                 span = slice((severity - 1) * each, severity * each)
-                blocks.append((images[span], labels[span], "test", f"{name}_{severity}"))
+                blocks.append(
+                    (images[span], labels[span], self.part_of(name), f"{name}_{severity}")
+                )
         return blocks
 
 

@@ -1,35 +1,26 @@
 """The published ImageNet-C files."""
 
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
 from PIL import Image, ImageOps
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
-from zoo import Collection, Dataset, ZooError
+from zoo import Collection, ZooError
+from zoo_builtin.datasets.corruption_sets import CorruptionSet
 from zoo_builtin.datasets.files import Files
 from zoo_builtin.datasets.listing import numbered
 
 
-class ImageNetC(Dataset):
+class ImageNetC(CorruptionSet):
     """ImageNet-C: `<corruption>/<severity>/<class>/`. Its domains are named as `fog_5` is."""
-
-    citation = (
-        "Hendrycks and Dietterich, Benchmarking neural network robustness "
-        "to common corruptions and perturbations, 2019"
-    )
 
     root: Path
     """A folder or zip file above the corruptions' folders."""
     source: Path
     """Clean training images in `<class>/` folders."""
-    corruptions: tuple[str, ...] = ()
-    """Those to load. By default, all that are there."""
-    severities: tuple[Annotated[int, Field(ge=1, le=5)], ...] = (5,)
-    """Those to load."""
     per_class: PositiveInt = 5
-    """The first images of each class in each domain. The whole set has 50."""
+    """Of each class's 50 images in a domain: the first for testing, or the last for validation."""
     source_per_class: PositiveInt = 12
     """The first clean images of each class."""
 
@@ -52,12 +43,17 @@ class ImageNetC(Dataset):
                 f"{self.root} has no images in {min(missing)}/{self.severities[0]}/<class>/."
             )
 
-        rows = [
-            (domain, label, name)
-            for (domain, label), names in groups.items()
-            for name in names[: self.source_per_class if domain == "clean" else self.per_class]
-        ]
-        domains, labels, names = zip(*rows, strict=True)
+        rows = []
+        for (domain, label), files in groups.items():
+            part = "train" if domain == "clean" else self.part_of(domain.rpartition("_")[0])
+            # Every corruption has the same photos, so validation takes others than the test.
+            spans = {
+                "train": slice(self.source_per_class),
+                "validation": slice(-self.per_class, None),
+                "test": slice(self.per_class),
+            }
+            rows += [(domain, part, label, name) for name in files[spans[part]]]
+        domains, parts, labels, names = zip(*rows, strict=True)
         sources = domains.count("clean")
 
         def read(place: int) -> Image.Image:
@@ -70,14 +66,16 @@ class ImageNetC(Dataset):
 
         classes, numbers = numbered(labels)
         reserved = np.arange(len(rows)) >= sources
-        part = np.where(reserved, "test", "train")
-        part[:sources:6] = "test"
+        part_tag = np.array(parts)
+        part_tag[:sources:6] = "test"
         return Collection(
             read=read,
             fingerprint=clean.fingerprint(names[:sources]) + corrupted.fingerprint(names[sources:]),
             labels={"class": numbers},
             classes={"class": classes},
-            files=[str((self.root if d != "clean" else self.source) / name) for d, _, name in rows],
-            tags={"part": part, "domain": np.array(domains)},
+            files=[
+                str((self.root if d != "clean" else self.source) / name) for d, *_, name in rows
+            ],
+            tags={"part": part_tag, "domain": np.array(domains)},
             reserved=reserved,
         )

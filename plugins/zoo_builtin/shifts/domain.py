@@ -74,8 +74,8 @@ def _named_domain(split: Split, name: str) -> Split:
     if name not in domains:
         others = ", ".join(np.setdiff1d(domains, trained))
         raise ZooError(
-            f"There is no domain '{name}' among these images. "
-            + (f"Choose from: {others}." if others else "They have none that training lacked.")
+            f"There is no domain '{name}' in this part of the data. "
+            + (f"Choose from: {others}." if others else "It has only the source's domains.")
         )
     is_seen = np.isin(everything.labels["class"], split.seen_in_training("class"))
     return everything.take((domains == name) & is_seen)
