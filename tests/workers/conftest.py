@@ -41,6 +41,12 @@ class NodeDies(Method):
 """
 
 
+@pytest.fixture(autouse=True)
+def _ray_on_loopback(monkeypatch):
+    """Ray reads this once, in whichever test imports it first."""
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+
+
 @pytest.fixture
 def one_thread(monkeypatch):
     """Sums depend on the number of threads, so workers and a serial run get the same."""

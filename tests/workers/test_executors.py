@@ -1,9 +1,13 @@
+import os
+import signal
 import socket
 import tempfile
 from pathlib import Path
 
 import pandas as pd
 import pytest
+
+from zoo.plugin_files import plugin_files
 
 GRID = ["shifts=[iid, stripe]", "seeds=[0, 1]", "train.epochs=1"]
 
@@ -29,13 +33,81 @@ def test_submitits_local_executor_equals_a_serial_run(trouble, same_as_serial):
     assert "died" in same_as_serial(["methods=[tent, {use: dies, times: 1}]"], *flags).err
 
 
+SLOW = """
+import os, signal
+from zoo import Method, Training
+
+def time_is_up():
+    os.kill(os.getpid(), signal.SIGUSR2)
+
+class EpochAJob(Training):
+    def loss(self, *arguments):
+        self.steps = getattr(self, "steps", 0) + 1
+        if self.steps % 2 == 0:
+            time_is_up()
+        return super().loss(*arguments)
+
+class LongTraining(Method):
+    def training(self, source):
+        return [source, source.then(EpochAJob, epochs=4, batch_size=1000)]
+    def predict(self, batch): return batch.logits
+
+class Endless(Method):
+    def predict(self, batch): time_is_up()
+"""
+
+
+def test_at_slurms_time_limit_a_training_goes_on_and_only_an_endless_cell_fails(
+    zoo, tiny, monkeypatch
+):
+    utils = pytest.importorskip("submitit.core.utils")
+
+    def as_submitit_does(*_):
+        raise utils.UncompletedJobError("Job not requeued because: timed-out.")
+
+    # Its debug executor runs each job in this process, and sets no signal handler.
+    monkeypatch.setattr("zoo.progress.silence", lambda: None)
+    Path("slow.py").write_text(SLOW)
+    flags = ["--executor", "slurm", "--resource", "cluster=debug", "--jobs", 1, "--out", "out"]
+    usual = signal.signal(signal.SIGUSR2, as_submitit_does)
+    try:
+        with plugin_files("slow.py"):
+            finished = zoo("run", tiny, "methods=[long_training, endless, static]", *flags)
+    finally:
+        signal.signal(signal.SIGUSR2, usual)
+    assert finished.err.count("reached its time limit") == 3 + 2
+    table = pd.read_csv("out/results.csv").drop_duplicates("method")
+    assert list(table["status"]) == ["ok", "failed", "ok"]
+    assert "timeout_min" in table["error"].iloc[1]
+
+
+def test_a_refusal_by_sbatch_is_a_message(zoo, tiny, tmp_path, monkeypatch):
+    pytest.importorskip("submitit")
+    for name in ("sbatch", "srun"):
+        Path(name).write_text("#!/bin/sh\necho 'sbatch: error: invalid partition' >&2\nexit 1\n")
+        Path(name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    refused = zoo("run", tiny, "--executor", "slurm")
+    assert refused.status == 2
+    assert "Slurm refused a job: sbatch: error: invalid partition" in refused.err
+
+
+def test_ray_keeps_a_gpu_worker_for_its_next_task(monkeypatch):
+    ray = pytest.importorskip("ray")
+    from zoo.workers.on_ray import RayPool
+
+    monkeypatch.setattr(ray, "is_initialized", lambda: True)
+    monkeypatch.setattr(ray, "cluster_resources", lambda: {"CPU": 4, "GPU": 2})
+    remote = RayPool(None, None, {})._remote
+    assert (remote._num_gpus, remote._max_calls) == (1, 0)
+
+
 @pytest.fixture
 def two_nodes(trouble, monkeypatch):
     """A Ray cluster on loopback. `NODE` lets a task kill the second node."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Read at import: use loopback.
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_worker_niceness", "0")  # Else a busy machine starves the workers.
     monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{port}")

@@ -13,7 +13,7 @@ from zoo.planner import Cell
 from zoo.progress import Task, note
 from zoo.store import RunFolder
 from zoo.workers.pool import Job, Pool
-from zoo.workers.worker_task import WorkerTask
+from zoo.workers.worker_task import TimeLimit, WorkerTask
 
 TASKS_PER_WORKER = 4
 ATTEMPTS = 2
@@ -70,7 +70,7 @@ def _run_all(tasks: Iterable[WorkerTask], folder: RunFolder, pool: Pool, title: 
             for task in [task for task, job in running.items() if job.done()]:
                 try:
                     running.pop(task).result()
-                except pool.deaths as death:
+                except (TimeLimit, *pool.deaths) as death:
                     if rest := _after_death(task, death, deaths, folder):
                         queue.appendleft(replace(task, cells=rest))
                         continue
@@ -78,18 +78,25 @@ def _run_all(tasks: Iterable[WorkerTask], folder: RunFolder, pool: Pool, title: 
 
 
 def _after_death(
-    task: WorkerTask, death: Exception, deaths: Counter[str], folder: RunFolder
+    task: WorkerTask, death: BaseException, deaths: Counter[str], folder: RunFolder
 ) -> tuple[str, ...]:
     """The cells to try again. The one in hand is the first with neither result nor failure."""
     rest = tuple(k for k in task.cells if folder.result(k) is None and folder.failure(k) is None)
     if not rest:
         return ()
-    note("A worker died. Its finished cells are kept.")
+    if isinstance(death, TimeLimit):
+        note("A worker reached its time limit. Its finished cells and epochs are kept.")
+        message = f"Its worker ran out of time {ATTEMPTS} times. Raise --resource timeout_min."
+        if death.saved_progress:  # A long training may take any number of jobs.
+            deaths[rest[0]] = 0
+            return rest
+    else:
+        note("A worker died. Its finished cells are kept.")
+        message = f"Its worker died {ATTEMPTS} times, perhaps for lack of memory or time."
     deaths[rest[0]] += 1
     if deaths[rest[0]] < ATTEMPTS:
         return rest
     lost = rest if task.model else rest[:1]
     for key in lost:
-        message = f"Its worker died {ATTEMPTS} times, perhaps for lack of memory or time."
         folder.save_failure(key, message, str(death))
     return rest[len(lost) :]

@@ -4,7 +4,9 @@ import logging
 import os
 import socket
 from collections.abc import Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from multiprocessing import get_context
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,7 +14,7 @@ import ray
 from ray import exceptions
 
 from zoo.errors import ZooError
-from zoo.workers.worker_task import WorkerTask
+from zoo.workers.worker_task import WorkerTask, close_run
 
 
 class RayPool:
@@ -23,6 +25,7 @@ class RayPool:
         exceptions.NodeDiedError,
         exceptions.OutOfMemoryError,
         exceptions.LocalRayletDiedError,
+        BrokenProcessPool,
     )
 
     def __init__(self, jobs: int | None, device: str | None, resources: Mapping[str, Any]) -> None:
@@ -30,7 +33,7 @@ class RayPool:
         try:
             if self._owns_connection:
                 address = os.environ.get("RAY_ADDRESS", "auto")
-                _knock(address)
+                _require_listener(address)
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (OSError, ValueError) as error:
             raise ZooError(
@@ -38,7 +41,9 @@ class RayPool:
             ) from error
         present = ray.cluster_resources()
         on_gpu = device != "cpu" and "GPU" in present
-        options = {"num_cpus": 1, "num_gpus": int(on_gpu), **resources, "max_retries": 0}
+        # Without max_calls=0, Ray ends a GPU worker after each task, and its loaded run with it.
+        defaults = {"num_cpus": 1, "num_gpus": int(on_gpu), "max_calls": 0}
+        options = {**defaults, **resources, "max_retries": 0}
         try:
             self._remote = ray.remote(**options)(_run)
         except (ValueError, TypeError, AssertionError) as error:
@@ -63,12 +68,23 @@ class RayPool:
             ray.shutdown()
 
 
-def _knock(address: str) -> None:
+def _require_listener(address: str) -> None:
     """Raise if nothing listens there. Ray itself would keep trying for minutes."""
     place = urlsplit(f"//{address.rpartition('//')[2]}")
     if place.port:
         socket.create_connection((place.hostname, place.port), timeout=10).close()
 
 
+_first_task: dict[str, str] = {}
+"""What Ray gave the first task of this worker process."""
+
+
 def _run(task: WorkerTask, device: str | None) -> None:
-    task(device)
+    """CUDA keeps the GPUs that it first saw, but Ray may give a worker's next task another."""
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    if _first_task.setdefault("gpus", gpus) == gpus:
+        task(device)
+        return
+    close_run()
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        fresh.submit(task, device).result()

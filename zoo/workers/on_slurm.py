@@ -1,18 +1,21 @@
 """Workers as Slurm jobs, through submitit."""
 
 import shutil
+import signal
 from collections.abc import Mapping
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import submitit
-from submitit.core.utils import UncompletedJobError
+from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
 from zoo.errors import ZooError
 from zoo.workers.pool import Job
-from zoo.workers.worker_task import WorkerTask
+from zoo.workers.worker_task import TimeLimit, WorkerTask
 
-JOBS, MINUTES = 8, 240
+DEFAULT_JOBS = 8
+DEFAULT_MINUTES = 240
 
 
 class SlurmPool:
@@ -23,7 +26,7 @@ class SlurmPool:
     def __init__(
         self, jobs: int | None, device: str | None, resources: Mapping[str, Any], logs: Path
     ) -> None:
-        given = {"name": "zoo", "timeout_min": MINUTES, "cluster": "slurm", **resources}
+        given = {"name": "zoo", "timeout_min": DEFAULT_MINUTES, "cluster": "slurm", **resources}
         cluster = str(given.pop("cluster"))
         if cluster == "slurm" and not shutil.which("sbatch"):
             raise ZooError(
@@ -36,12 +39,20 @@ class SlurmPool:
             self._executor.update_parameters(**given)
         except (NameError, ValueError, AssertionError) as error:
             raise ZooError(f"submitit does not take this --resource: {error}") from error
-        self.size, self._device = jobs or JOBS, device
+        except RuntimeError as error:
+            raise ZooError(f"submitit cannot use this machine: {error}") from error
+        self.size, self._device = jobs or DEFAULT_JOBS, device
         self._jobs: list[Any] = []
 
     def submit(self, task: WorkerTask) -> Job:
-        self._jobs.append(self._executor.submit(_run, task, self._device))
-        return _Answer(self._jobs[-1])
+        try:
+            self._jobs.append(self._executor.submit(_run, task, self._device))
+        except (FailedJobError, FailedSubmissionError) as error:
+            raise ZooError(
+                f"Slurm refused a job: {error}\nChange --resource (slurm_partition, slurm_account, "
+                "timeout_min) or --jobs. The same command then resumes the run."
+            ) from error
+        return _SlurmJob(self._jobs[-1])
 
     def close(self) -> None:
         for job in self._jobs:
@@ -49,8 +60,8 @@ class SlurmPool:
                 job.cancel(check=False)
 
 
-class _Answer:
-    """submitit reports a task's own error as it does a death, so that comes as a value."""
+class _SlurmJob:
+    """submitit reports any exception as a dead job, so `_run` returns those that are not."""
 
     def __init__(self, job: Any) -> None:
         self.job = job
@@ -63,9 +74,23 @@ class _Answer:
             raise error
 
 
-def _run(task: WorkerTask, device: str | None) -> Exception | None:
+def _run(task: WorkerTask, device: str | None) -> BaseException | None:
+    warning = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]
+    submitits_handler = signal.getsignal(warning)
+
+    def handle_warning(number: int, frame: FrameType | None) -> None:
+        """submitit requeues a pre-empted job. At the time limit it raises an ordinary error."""
+        try:
+            if callable(submitits_handler):
+                submitits_handler(number, frame)
+        except UncompletedJobError:
+            raise TimeLimit from None
+
+    signal.signal(warning, handle_warning)
     try:
         task(device)
-    except (ZooError, OSError) as error:
+    except (ZooError, OSError, TimeLimit) as error:
         return error
+    finally:
+        signal.signal(warning, submitits_handler)
     return None

@@ -1,10 +1,13 @@
 """A worker's piece of a run. It travels as a few names, and its results go to the run's folder."""
 
+import gc
 import os
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+
+import torch
 
 from zoo import progress
 from zoo.device import find_device, keep_freed_memory
@@ -12,6 +15,17 @@ from zoo.errors import ZooError
 from zoo.plugin_files import plugin_files
 from zoo.runner.run import Run, reopen
 from zoo.store import RunFolder
+from zoo.training.models import Models
+
+
+class TimeLimit(BaseException):
+    """The scheduler is about to end the worker.
+
+    Like `KeyboardInterrupt` it is no `Exception`, so the runner takes it for no cell's failure.
+    """
+
+    saved_progress = False
+    """Whether a training wrote a checkpoint, from which the next worker goes on."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +54,27 @@ class WorkerTask:
         cells = [run.distinct[key] for key in self.cells]
         if self.model is None:
             run.compute([cell for cell in cells if folder.result(cell.key) is None], folder)
-        else:
-            run.train(
-                next(plan for plan in run.plan.models if plan.key == self.model), cells, folder
-            )
+            return
+        plan = next(plan for plan in run.plan.models if plan.key == self.model)
+        model_folder = Models(run.data, run.parts[plan.holdout], run.device).folder(plan)
+        before = _file_times(model_folder)
+        try:
+            run.train(plan, cells, folder)
+        except TimeLimit as limit:
+            limit.saved_progress = _file_times(model_folder) != before
+            raise
+
+
+def _file_times(folder: Path) -> dict[Path, int]:
+    """When each finished file was written. Locks and drafts begin with a dot."""
+    return {path: path.stat().st_mtime_ns for path in folder.glob("[!.]*")}
+
+
+def close_run() -> None:
+    """Free the images and models that this worker keeps on its device."""
+    _open_run.cache_clear()
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 _plugins_of_run = ExitStack()
