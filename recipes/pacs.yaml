@@ -1,5 +1,5 @@
 # PACS in both protocols, with TENT tuned on the source domains. Meant for a GPU. Set data.root.
-data: {use: domain_folders, name: pacs, root: pacs.zip, size: 112}
+data: {use: domain_folders, name: pacs, size: 112}
 # leave_domain_out trains on three domains and tests on `domain`. single_domain does the reverse.
 holdout:
   use: {sweep: [leave_domain_out, single_domain]}

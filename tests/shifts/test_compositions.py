@@ -252,3 +252,10 @@ def test_single_domain_trains_on_one_and_divides_each_other_by_itself(parts_of, 
         if target != source:
             counts = [set(np.bincount(draw(part, shift).labels["class"])) for part in parts]
             assert counts == [{PER_CLASS[target] * tenths // 10} for tenths in (1, 1, 8)]
+
+
+def test_single_domain_has_all_three_parts_with_five_images_a_class(make_split):
+    split = make_split({"class": np.arange(45) % 3, "attribute": np.arange(45) // 15})
+    parts = divide(split._data, split._images.pixels, SingleDomain().for_smoke())
+    assert [len(part) for part in vars(parts).values()] == [9, 3, 3]
+    assert [len(draw(part, Domain(folder="0"))) for part in vars(parts).values()] == [6, 6, 3]

@@ -9,4 +9,7 @@ def validate(recipe: RecipeName, overrides: Overrides = None, plugins: Plugins =
     from zoo.jobs.run import checked_plan
 
     plan = checked_plan(recipe, overrides or (), smoke=False)
-    print(f"{printable(recipe)} is valid. Cells: {len(plan.cells)}. Models: {len(plan.models)}.")
+    counts = f"Cells: {len(plan.cells)}. Models: {len(plan.models)}."
+    if plan.trials:
+        counts += f" Validation cells for tuning: {len(plan.trials)}."
+    print(f"{printable(recipe)} is valid. {counts}")

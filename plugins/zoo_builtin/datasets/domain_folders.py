@@ -8,12 +8,17 @@ from zoo_builtin.datasets.listing import collect, folders_of
 
 
 class DomainFolders(Dataset):
-    """Your images, in folders `<domain>/<class>/`. Use the holdout `leave_domain_out`."""
+    """Your images, in `<domain>/<class>/`. For `leave_domain_out` or `single_domain`."""
 
-    root: Path
+    root: Path | None = None
     """A folder or zip file above the domains' folders."""
 
     def load(self) -> Collection:
+        if self.root is None:
+            raise ZooError(
+                "Set data.root to a folder or zip file of `<domain>/<class>/` folders, "
+                "or try the recipe on embedded data with --smoke."
+            )
         files = Files(self.root)
         images = files.images()
         names = [name for name in images if name.count("/") >= 2]

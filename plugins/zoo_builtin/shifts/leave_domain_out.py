@@ -8,9 +8,6 @@ from pydantic import Field
 
 from zoo import Collection, Holdout, Partition, Split, ZooError
 
-SOURCE_SHARE = 0.1
-"""The share of the source domains for validation, and again for testing."""
-
 
 class LeaveDomainOut(Holdout):
     """Holdout: train on every domain but one, which the shift `domain` then brings in."""
@@ -21,7 +18,7 @@ class LeaveDomainOut(Holdout):
     """Its share for testing. Support sets and oracles' validation images come from the rest."""
 
     def for_smoke(self) -> Self:
-        return replace(self, domain=None)
+        return replace(self, domain=None, test=0.2)  # Of five images, two are left for shots.
 
     def held_out(self, in_domain: np.ndarray) -> np.ndarray:
         """Which domains training never gets, given which of them is `domain`."""
@@ -30,6 +27,10 @@ class LeaveDomainOut(Holdout):
     def strata(self, domain_numbers: np.ndarray, held_out: np.ndarray) -> np.ndarray:
         """Numbers for the groups of domains, in each of which every class is divided by itself."""
         return held_out
+
+    def source_share(self, images: int) -> float:
+        """The share of a source group of this size for testing, and again for validation."""
+        return 0.1
 
     def divide(self, data: Collection, rng: np.random.Generator) -> Partition:
         names, domain_numbers = np.unique(domains_of(data), return_inverse=True)
@@ -41,11 +42,13 @@ class LeaveDomainOut(Holdout):
         held_out = self.held_out(names == wanted)[domain_numbers]
         groups = len(names) * data.labels["class"] + self.strata(domain_numbers, held_out)
         quantile = np.empty(len(data))  # Each image's rank in its shuffled group, from 0 to 1.
+        share = np.empty(len(data))
         for group in np.unique(groups):
             members = rng.permutation(np.flatnonzero(groups == group))
             quantile[members] = (np.arange(len(members)) + 0.5) / len(members)
-        test_end = np.where(held_out, self.test, SOURCE_SHARE)
-        validation_end = test_end + np.where(held_out, (1 - self.test) / 2, SOURCE_SHARE)
+            share[members] = self.source_share(len(members))
+        test_end = np.where(held_out, self.test, share)
+        validation_end = test_end + np.where(held_out, (1 - self.test) / 2, share)
         part = (quantile < validation_end).astype(int) + (quantile < test_end)
         train, validation, test = (np.flatnonzero(part == number) for number in range(3))
         return Partition(train, validation, test, np.flatnonzero(held_out))

@@ -21,3 +21,7 @@ class SingleDomain(LeaveDomainOut):
 
     def strata(self, domain_numbers: np.ndarray, held_out: np.ndarray) -> np.ndarray:
         return domain_numbers
+
+    def source_share(self, images: int) -> float:
+        # One domain may have few images of a class, of which a tenth would round to none.
+        return 1 / images if 3 <= images < 10 else super().source_share(images)
