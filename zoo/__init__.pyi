@@ -5,6 +5,9 @@ from .contracts.batch import Batch as Batch
 from .contracts.batch import Labelled as Labelled
 from .contracts.dataset import Collection as Collection
 from .contracts.dataset import Dataset as Dataset
+from .contracts.loader import LoadedModel as LoadedModel
+from .contracts.loader import Loader as Loader
+from .contracts.loader import ModelRequest as ModelRequest
 from .contracts.method import Method as Method
 from .contracts.method import Outcome as Outcome
 from .contracts.method import Source as Source
@@ -34,4 +37,6 @@ from .jobs.train import train as train
 from .progress import Task as Task
 from .weights.file import save as save
 from .weights.load import load as load
+from .weights.load import load_backbone as load_backbone
+from .weights.native import save_native as save_native
 from .weights.onnx import save_onnx as save_onnx

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 import zoo
+from zoo.weights.file import FORMAT
 
 IMAGES = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
@@ -111,6 +112,6 @@ def test_classes_match_by_name():
 
 def test_a_newer_format_is_refused():
     stored = load_file(Path(__file__).parents[1] / "stored/model-1.safetensors")
-    save_file(stored, "new.safetensors", {"zoo": json.dumps({"format": 2})})
+    save_file(stored, "new.safetensors", {"zoo": json.dumps({"format": FORMAT + 1})})
     with pytest.raises(zoo.ZooError, match="newer zoo"):
         zoo.load("new.safetensors")

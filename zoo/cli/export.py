@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from zoo.cli.arguments import Device, ModelOut, Onnx
-from zoo.cli.model_out import Destination
+from zoo.cli.arguments import Device, ModelOut, Onnx, Plugins
+from zoo.cli.model_out import Destination, Native
 
 
 def export(
@@ -21,10 +21,12 @@ def export(
     ] = None,
     onnx: Onnx = False,
     device: Device = None,
+    native: Native = None,
+    plugins: Plugins = None,
 ) -> None:
     """Save a run's trained model, or one that a method adapted."""
     from zoo.jobs.from_run import from_run
 
-    destination = Destination(out, onnx=onnx)
+    destination = Destination(out, run, onnx=onnx, native=native)
     pairs = (pair.partition("=") for pair in where or ())
     destination.write(from_run(run, {key.lower(): value for key, _, value in pairs}, device=device))

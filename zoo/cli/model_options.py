@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,8 @@ from zoo.terminal import say
 if TYPE_CHECKING:
     from zoo.contracts.model import Model
 
+SHOWN_CLASSES = 12
+
 
 def _option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="For a model from elsewhere")
@@ -22,7 +25,8 @@ ModelName = Annotated[
     str,
     typer.Argument(
         metavar="MODEL",
-        help="A file that zoo saved, a timm or hub name, or a timm architecture with --weights.",
+        help="A file that zoo saved, a timm or hub name, a save_pretrained folder, "
+        "torchvision/NAME or net.py:build.",
     ),
 ]
 SourceFolder = Annotated[
@@ -46,14 +50,17 @@ ClassFrom = Annotated[
 Weights = Annotated[Path | None, _option("FILE", "Your state dict, checkpoint or safetensors.")]
 Classes = Annotated[
     Path | None,
-    _option("FILE", "The outputs' names, one a line. By default the source's folders, sorted."),
+    _option(
+        "FILE",
+        "Class names, one a line: of all its outputs, of some to keep, or for a zero-shot model.",
+    ),
 ]
-Size = Annotated[int | None, _option("PIXELS", "The side of its input.")]
+Size = Annotated[str | None, _option("PIXELS", "The side of its input, or HEIGHTxWIDTH.")]
 Crop = Annotated[float | None, _option("SHARE", "Its centre crop, such as 0.875.")]
 Mean = Annotated[tuple[float, float, float] | None, _option("R G B", "Of its normalisation.")]
 Std = Annotated[tuple[float, float, float] | None, _option("R G B", "Of its normalisation.")]
 Template = Annotated[
-    str | None, _option("TEXT", "A zero-shot model's prompt. By default 'a photo of a {}.'")
+    str | None, _option("TEXT", "A zero-shot model's prompt. By default 'This is a photo of {}.'")
 ]
 WeightsKey = Annotated[
     str | None, _option("KEY", "Which of a checkpoint's sets of weights, such as state_dict_ema.")
@@ -75,31 +82,61 @@ def open_model(
     class_from: str | None = None,
     template: str | None = None,
     weights_key: str | None = None,
+    size: str | int | None = None,
     **preprocessing: Any,
 ) -> Model:
-    """Load a model, and say what was assumed of it."""
-    from zoo.data.decode import has_labels
-    from zoo.data.folders import list_images
+    """Load a model. If its outputs have no names, a labelled source's classes name them."""
     from zoo.device import keep_freed_memory
+    from zoo.files import read_text
+    from zoo.weights.class_names import is_unnamed
+    from zoo.weights.file import is_model_file
     from zoo.weights.load import load
 
     keep_freed_memory()
     names = None
     if classes:
-        try:
-            lines = classes.expanduser().read_text(encoding="utf-8-sig").splitlines()
-        except (OSError, UnicodeError) as error:
-            raise ZooError(f"Cannot read {classes} as UTF-8 text: {error}") from error
+        lines = read_text(classes.expanduser()).splitlines()
         names = [line.strip() for line in lines if line.strip()]
-    elif weights and source and has_labels(found := list_images(source)[1]):
-        names = list(found.classes["class"])
-    model = load(name, weights=weights, classes=names, **preprocessing)
-    if weights:
-        mean, std = (
-            " ".join(f"{v:g}" for v in t.flatten().tolist()) for t in (model.mean, model.std)
-        )
-        say(
-            f"Taking these weights to expect --size {model.size} --mean {mean} --std {std}"
-            + (f" --crop {model.crop}" if model.crop else ", with no --crop")
-        )
+    model = load(
+        name,
+        weights=weights,
+        classes=names,
+        size=_parse_size(size),
+        template=template,
+        weights_key=weights_key,
+        **preprocessing,
+    )
+    is_saved = any(is_model_file(Path(path).expanduser()) for path in (name, weights) if path)
+    if source and not classes and not is_saved and is_unnamed(model):
+        _name_after_source(model, source, class_from, is_required=weights is not None)
     return model
+
+
+def _name_after_source(
+    model: Model, source: Path, class_from: str | None, *, is_required: bool
+) -> None:
+    from zoo.data.decode import has_labels
+    from zoo.data.folders import list_images
+    from zoo.weights.class_names import apply_classes
+
+    _, collection = list_images(source, class_from=class_from)
+    names = list(collection.classes["class"])
+    if has_labels(collection) and (is_required or len(names) == len(model.classes["class"])):
+        if len(names) != len(model.classes["class"]):
+            raise ZooError(
+                f"The model has {len(model.classes['class'])} outputs, but {len(names)} classes "
+                f"are in {source}. List them all in the outputs' order, with --classes."
+            )
+        apply_classes(model, names)
+        listed = ", ".join(names[:SHOWN_CLASSES]) + (", ..." if names[SHOWN_CLASSES:] else "")
+        say(f"Taking its outputs to be {listed}, in that order. --classes corrects that.")
+
+
+def _parse_size(size: str | int | None) -> int | tuple[int, int] | None:
+    if size is None:
+        return None
+    if not (found := re.fullmatch(r"(-?\d+)(?:[x,](\d+))?", str(size).strip().lower())):
+        raise ZooError(
+            f"--size is a number of pixels, or a height and a width as in 32x64: not '{size}'."
+        )
+    return (int(found[1]), int(found[2])) if found[2] else int(found[1])

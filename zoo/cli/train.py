@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from zoo.cli.arguments import Device, ModelOut, Onnx
-from zoo.cli.model_options import Skip
+from zoo.cli.arguments import Device, ModelOut, Onnx, Plugins
+from zoo.cli.model_options import ClassFrom, Skip, file_of
 from zoo.cli.model_out import Destination
 
 
@@ -16,26 +16,44 @@ def train(
     ],
     out: ModelOut,
     backbone: Annotated[
-        str, typer.Option(help="A name, or {use: name, option: value}.")
+        str,
+        typer.Option(
+            help="A backbone's name, {use: name, option: value}, or a MODEL such as "
+            "facebook/dinov2-small."
+        ),
     ] = "resnet18",
     size: Annotated[
-        int | None, typer.Option(help="In pixels. By default near the images' own, up to 224.")
+        int | None, typer.Option(help="In pixels. By default a MODEL's own, or near the images'.")
     ] = None,
     epochs: Annotated[
         int | None, typer.Option(help="By default 4, or up to 30 for few images.")
     ] = None,
-    lr: Annotated[float, typer.Option(help="AdamW's peak rate.")] = 3e-3,
+    lr: Annotated[
+        float | None, typer.Option(help="AdamW's peak rate. By default 3e-3, and less for a MODEL.")
+    ] = None,
     flip: Annotated[bool, typer.Option("--flip", help="Mirror images at random.")] = False,
     seed: Annotated[int, typer.Option(min=0, help="Of the new weights and the order.")] = 0,
     onnx: Onnx = False,
     device: Device = None,
     skip_unreadable: Skip = False,
+    frozen: Annotated[
+        bool, typer.Option("--frozen", help="Train only the head, on features computed once.")
+    ] = False,
+    balance: Annotated[
+        bool, typer.Option("--balance", help="Make every class count alike, however rare.")
+    ] = False,
+    weights: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Your own weights for a MODEL to start from."),
+    ] = None,
+    class_from: ClassFrom = None,
+    plugins: Plugins = None,
 ) -> None:
     """Train a model on a folder of classes."""
     from zoo.device import keep_freed_memory
     from zoo.jobs.train import train as job
 
-    destination = Destination(out, folder, onnx=onnx)
+    destination = Destination(out, folder, file_of(backbone), weights, onnx=onnx)
     keep_freed_memory()
     model = job(
         folder,
@@ -47,5 +65,9 @@ def train(
         seed=seed,
         device=device,
         skip_unreadable=skip_unreadable,
+        frozen=frozen,
+        balance=balance,
+        weights=weights,
+        class_from=class_from,
     )
     destination.write(model)

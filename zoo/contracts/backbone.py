@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self
 from zoo.contracts.component import Component
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
 
     from zoo.contracts.model import Model
 
@@ -21,12 +21,16 @@ class Network:
     body: nn.Module
     """From normalised (N, 3, H, W) images to (N, width) features.
 
-    The children of an `nn.Sequential` are its layers, and zoo can cache what frozen
-    ones put out.
+    Its children are its layers. Its stages, whose outputs zoo caches while they are frozen, are
+    the children of an `nn.Sequential`, and in any other module the entries of its lists of blocks.
     """
     width: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    channels_last: bool | None = None
+    """Whether it works in that memory format, which is quicker. None has zoo try it."""
+    nested_layers: bool = False
+    """Look for the layers inside wrappers too, as in `vit.encoder.layers.0`."""
 
 
 class Backbone(Component, ABC):
@@ -52,6 +56,11 @@ class Backbone(Component, ABC):
 
     def finish(self, model: Model) -> None:
         """Change the new model: give its heads trained weights, say."""
+
+    def native_state(self, model: Model) -> dict[str, Tensor]:
+        """What `--native` writes: by default the body's weights, and the head as `head_name`."""
+        head = model.heads["class"].state_dict(prefix=f"{self.head_name}.")
+        return {**model.body.state_dict(), **head}
 
     def for_smoke(self) -> Self:
         return replace(self, pretrained=False)

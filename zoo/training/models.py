@@ -13,7 +13,7 @@ from zoo.data.activations import Activations, Memory
 from zoo.data.decode import Decoded
 from zoo.data.splits import Parts
 from zoo.data.tensor_files import read_tensors, write_tensors
-from zoo.device import move_to
+from zoo.device import move_to, seeded
 from zoo.files import cache_folder, locked, write
 from zoo.identity import digest, identity, seed_from
 from zoo.planner import ModelPlan
@@ -46,7 +46,9 @@ class Models:
         """The finished model. One whose training failed is not trained again for each cell."""
         if plan.key not in self._ready:
             try:
-                self._ready[plan.key] = Activations(self._obtain(plan), self._memory)
+                with seeded(plan.seed, self.device):
+                    model = self._obtain(plan)
+                self._ready[plan.key] = Activations(model, self._memory)
             except Exception as error:
                 self._ready[plan.key] = error
         ready = self._ready[plan.key]

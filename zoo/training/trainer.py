@@ -13,14 +13,16 @@ from zoo.contracts.split import Split
 from zoo.contracts.training import Training
 from zoo.data.activations import Activations
 from zoo.data.batches import labelled
-from zoo.data.splits import Parts, draw
+from zoo.data.splits import Parts, draw_for_training
 from zoo.errors import ZooError
 from zoo.files import is_whole_zip, replacing
 from zoo.identity import seed_from
 from zoo.progress import Task, note
 from zoo.training.augment import augment
+from zoo.training.folder_training import FolderTraining
 
 WARM_UP = 0.15
+"""The share of the steps over which the rate of one cycle rises."""
 
 
 class Trainer:
@@ -97,18 +99,23 @@ class Trainer:
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
-        """Each head's accuracy on the validation images, met as one stream."""
+        """Each head's accuracy on the validation images, which it meets as one stream."""
         model = self.model.eval()
         model.reset_state()
         images = self._images("validation", 0)
-        right = {head: torch.zeros((), device=model.device) for head in images.labels}
+        hits: dict[str, list[Tensor]] = {head: [] for head in images.labels}
         for part in images.split(self.phase.batch_size):
             features = (
                 part.batch.features if self.phase.frozen else model.features(part.batch.images)
             )
             for head, logits in model.classify(features).items():
-                right[head] += (logits.argmax(1) == part.labels[head]).sum()
-        return {head: count.item() / len(images) for head, count in right.items()}
+                hits[head].append(logits.argmax(1) == part.labels[head])
+        scores = {head: torch.cat(own).sum().item() / len(images) for head, own in hits.items()}
+        if isinstance(self.phase, FolderTraining) and self.phase.log_priors:
+            # The mean of the classes' accuracies, which is what balanced training aims at.
+            weights = 1 / images.labels["class"].bincount()[images.labels["class"]]
+            scores["class"] = (weights[torch.cat(hits["class"])].sum() / weights.sum()).item()
+        return scores
 
     def _images(self, part: str, epoch: int) -> Labelled:
         split = getattr(self.parts, part)
@@ -116,9 +123,8 @@ class Trainer:
             # Repeated to the training images' number, validation images fall into blocks as
             # long as theirs. Far shorter ones would select against memory.
             split = Split.join([split] * max(len(self.parts.train) // len(split), 1))
-        return labelled(
-            draw(split, self.phase.order, self.seed, self.phase.title, epoch), self.source
-        )
+        drawn = draw_for_training(split, self.phase.order, self.seed, self.phase.title, epoch)
+        return labelled(drawn, self.source)
 
     def _rate_factor(self, progress: float) -> float:
         if self.phase.schedule == "constant":

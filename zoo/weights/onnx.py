@@ -3,6 +3,7 @@
 import json
 import logging
 from copy import deepcopy
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from warnings import catch_warnings
@@ -26,7 +27,8 @@ def require_onnx() -> None:
 class _Outputs(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.model = deepcopy(model).cpu()
+        self.model = deepcopy(model).cpu().float()
+        self.model.backbone = replace(model.backbone, precision="float32")
         # The exporter writes modules' names as Python, where `class` is a keyword.
         heads = enumerate(self.model.heads.values())
         self.model.heads = nn.ModuleDict({f"head{place}": head for place, head in heads})

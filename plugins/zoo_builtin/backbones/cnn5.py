@@ -29,7 +29,9 @@ class Cnn5(Backbone):
 
     def build(self, size: int) -> Network:
         if size > LARGEST_SIZE:
-            raise ZooError(f"cnn5 takes at most {LARGEST_SIZE} px, not {size}. Lower data.size.")
+            raise ZooError(
+                f"cnn5 takes at most {LARGEST_SIZE} px, not {size}. Give a smaller size."
+            )
         layers = OrderedDict[str, nn.Module]()
         for name, (inputs, outputs, kernel, dropout) in CONVOLUTIONS.items():
             convolution = nn.Conv2d(inputs, outputs, kernel, stride=2, padding=2)
@@ -37,9 +39,8 @@ class Cnn5(Backbone):
             size = (size + 4 - kernel) // 2 + 1
         linear = [nn.Flatten(), nn.Linear(256 * size * size, 128)]
         layers["fc1"] = self._layer(linear, nn.BatchNorm1d(128), 0.5)
-        return Network(
-            nn.Sequential(layers).apply(_initialise), 128, mean=(0.5,) * 3, std=(0.5,) * 3
-        )
+        body = nn.Sequential(layers).apply(_initialise)
+        return Network(body, 128, mean=(0.5,) * 3, std=(0.5,) * 3, channels_last=True)
 
     def head(self, width: int, outputs: int) -> nn.Module:
         return nn.Linear(width, outputs).apply(_initialise)

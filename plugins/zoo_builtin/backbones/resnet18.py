@@ -3,9 +3,9 @@
 from collections import OrderedDict
 from dataclasses import replace
 
-from torch import nn
+from torch import Tensor, nn
 
-from zoo import Backbone, Network
+from zoo import Backbone, Model, Network
 from zoo_builtin.backbones.timm_model import timm_network
 
 
@@ -22,7 +22,15 @@ class ResNet18(Backbone):
             **{name: part[name] for name in ("layer1", "layer2", "layer3", "layer4")},
             pool=part["global_pool"],
         )
-        return replace(network, body=nn.Sequential(stages))
+        return replace(network, body=nn.Sequential(stages), channels_last=True)
 
     def head(self, width: int, outputs: int) -> nn.Module:
         return nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, outputs))
+
+    def native_state(self, model: Model) -> dict[str, Tensor]:
+        """For timm's or torchvision's resnet18, with `fc` a Sequential like the head above."""
+        state = model.body.state_dict() | model.heads["class"].state_dict(prefix="fc.")
+        return {
+            key.replace("stem.0.", "conv1.").replace("stem.1.", "bn1."): tensor
+            for key, tensor in state.items()
+        }

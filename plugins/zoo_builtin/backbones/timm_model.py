@@ -1,13 +1,11 @@
 """Any image model of timm, by name."""
 
-from difflib import get_close_matches
-from typing import Any
-
 import timm
 import torch
-from torch import nn
+from torch import Tensor
 
-from zoo import Backbone, Network, ZooError
+from zoo import Backbone, Model, Network, ZooError
+from zoo_builtin.loaders.timm_models import TimmLoader, create_model
 
 
 class Timm(Backbone):
@@ -22,37 +20,29 @@ class Timm(Backbone):
     def build(self, size: int) -> Network:
         return timm_network(self.model, size, pretrained=self.pretrained)
 
+    def native_state(self, model: Model) -> dict[str, Tensor]:
+        """The state dict of `timm.create_model(name, num_classes=...)`."""
+        outputs = len(model.classes["class"])
+        whole = create_model(self.model, model.shape, pretrained=False, num_classes=outputs)
+        state, head = model.body.state_dict(), model.heads["class"].state_dict()
+        classifier = {key: own for key, own in whole.state_dict().items() if key not in state}
+        if [key.rpartition(".")[2] for key in classifier] != list(head):
+            raise ZooError(f"timm's {self.model} does not end in one linear layer, as this does.")
+        pairs = zip(classifier.items(), head.values(), strict=True)
+        return state | {key: values.reshape(own.shape) for (key, own), values in pairs}
+
 
 def timm_network(name: str, size: int, *, pretrained: bool) -> Network:
     """A timm model without its classifier."""
     if not timm.is_model(name):
-        raise ZooError(f"timm has no model '{name}'. {_nearest(name)}")
-    try:
-        body = _create(name, size, pretrained=pretrained)
-    except Exception as error:  # The hub's errors have no common class.
-        reason = str(error).partition("\n")[0]
-        if not pretrained:
-            raise ZooError(f"timm cannot build '{name}' for {size} px: {reason}") from error
-        raise ZooError(
-            f"Cannot get the weights of '{name}' from huggingface.co ({reason}). "
-            "Go online once, set backbone.pretrained=false, or try the recipe with --smoke."
-        ) from error
+        close = TimmLoader().close_names(name)
+        advice = f"Did you mean '{close[0]}'?" if close else "See timm.list_models()."
+        raise ZooError(f"timm has no model '{name}'. {advice}")
+    body = create_model(name, (size, size), pretrained=pretrained, num_classes=0)
     try:
         with torch.no_grad():
             width = body.eval()(torch.zeros(1, 3, size, size)).shape[1]
     except (RuntimeError, AssertionError) as error:
-        raise ZooError(f"'{name}' cannot take {size} px images. Raise data.size.") from error
-    config: Any = body.pretrained_cfg
-    return Network(body, width, tuple(config["mean"]), tuple(config["std"]))
-
-
-def _create(name: str, size: int, *, pretrained: bool) -> nn.Module:
-    try:  # Transformers must be told the size; convolutional networks refuse to be.
-        return timm.create_model(name, pretrained=pretrained, num_classes=0, img_size=size)
-    except TypeError:
-        return timm.create_model(name, pretrained=pretrained, num_classes=0)
-
-
-def _nearest(name: str) -> str:
-    close = get_close_matches(name.lower(), timm.list_models(), n=1)
-    return f"Did you mean '{close[0]}'?" if close else "See timm.list_models()."
+        raise ZooError(f"'{name}' cannot take {size} px images. Give a larger size.") from error
+    published = vars(body)["pretrained_cfg"]
+    return Network(body, width, tuple(published["mean"]), tuple(published["std"]))

@@ -1,73 +1,106 @@
-"""A finished classifier, in a recipe."""
+"""Any MODEL of the command line, as a recipe's backbone."""
 
-from copy import deepcopy
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 from torch import nn
 
-from zoo import Backbone, Model, Network, ZooError, load
-from zoo_builtin.backbones.timm_model import Timm, timm_network
+from zoo import Backbone, Model, Network, Task, ZooError, load_backbone
+
+FOLDER_WEIGHTS = ("model.safetensors", "pytorch_model.bin", "model.safetensors.index.json")
 
 
 class Trained(Backbone):
     """A model that is already trained, heads and all. Use it with `train: {epochs: 0}`."""
 
     example = "model: resnet18.a1_in1k"
+    keeps_heads: ClassVar[bool] = True
 
     file: Path | None = None
-    """A model that zoo saved or, with `model`, your own weights."""
+    """A model that zoo saved, a save_pretrained folder or, with `model`, your own weights."""
     model: str | None = None
-    """A timm or hub name."""
+    """A name of timm, torchvision or the hub."""
 
     def __post_init__(self) -> None:
         if self.file is None and self.model is None:
-            raise ZooError("Give a `file`, a timm `model`, or both.")
+            raise ZooError("Give a `file`, a `model`, or both.")
+        if self.file is None and Path(str(self.model)).expanduser().is_dir():
+            self.file, self.model = Path(str(self.model)).expanduser().absolute(), None
+        if self.file and self.model is None and self.file.is_dir():
+            # Runs are keyed on the content of a file but not of a folder: name the weights.
+            inside = (self.file / name for name in FOLDER_WEIGHTS)
+            self.file = next(filter(Path.is_file, inside), self.file)
 
     def for_smoke(self) -> Self:
         return replace(self, file=None, model="test_resnet", pretrained=False)
 
     def build(self, size: int) -> Network:
-        self.size = size
-        if not (self.pretrained or self.file or "/" in str(self.model)):
-            return timm_network(str(self.model), size, pretrained=False)
-        own = self._loaded
-        if own.size != size:
-            raise ZooError(f"{self.file} takes {own.size} px images. Set data.size={own.size}.")
-        mean, std = (tuple(values.flatten().tolist()) for values in (own.mean, own.std))
-        return Network(deepcopy(own.body), own.width, mean, std)
+        self._own = self._load(size)
+        network = self._own.network
+        self._own.body = nn.Identity()  # Only its heads are needed from here on.
+        return network
 
     def head(self, width: int, outputs: int) -> nn.Module:
-        return self._architecture.head(width, outputs)
+        return self._own.backbone.head(width, outputs)
 
     def finish(self, model: Model) -> None:
-        model.backbone = replace(self._architecture, precision=self.precision)
+        model.backbone = replace(self._own.backbone, precision=self.precision)
         model.head_name = model.backbone.head_name
-        if not self.pretrained:
+        if self.pretrained and self.keeps_heads:
+            for head in model.classes:
+                self._copy_head(model, head)
+
+    def _copy_head(self, model: Model, head: str) -> None:
+        own, own_head, wanted = self._own, head, model.classes[head]
+        if not own.classes:  # A zero-shot model has a head once it is told the classes.
+            own, own_head = self._load(model.size, wanted), "class"
+        if not own.classes:
+            Task.note(f"{self.model or self.file} has no classifier, so '{head}' starts at random.")
             return
-        own = self._loaded
-        for name, wanted in model.classes.items():
-            if name not in own.classes:
-                raise ZooError(f"The trained model has no head '{name}', which the data has.")
-            rows = own.outputs_for(wanted, name)
-            if self.model and self.file and len(wanted) == len(own.classes[name]):
-                rows = list(range(len(wanted)))  # Such weights name no classes.
-            if None in rows:
-                raise ZooError(f"The trained model has no {name} '{wanted[rows.index(None)]}'.")
-            state = own.heads[name].state_dict()
-            for last in list(state)[-2:]:
-                state[last] = state[last][rows]
-            model.heads[name].load_state_dict(state)
+        if own_head not in own.classes:
+            raise ZooError(f"The trained model has no head '{head}', which the data has.")
+        rows = own.outputs_for(wanted, own_head)
+        if own.classes[own_head] == [str(place) for place in range(len(wanted))] and self.model:
+            rows = list(range(len(wanted)))  # A user's weights name no classes.
+        if None in rows:
+            raise ZooError(
+                f"The trained model has no {head} '{wanted[rows.index(None)]}'. "
+                "The backbone `features` takes the same options, and has new heads."
+            )
+        state = own.heads[own_head].state_dict()
+        last_layer = list(state)[-1].rpartition(".")[0]
+        for key in state:
+            if key.rpartition(".")[0] == last_layer:
+                state[key] = state[key][rows]
+        model.heads[head].load_state_dict(state)
 
-    @property
-    def _architecture(self) -> Backbone:
-        is_plain = self.model and "/" not in self.model
-        return Timm(model=str(self.model)) if is_plain else self._loaded.backbone
+    def _load(self, size: int, classes: list[str] | None = None) -> Model:
+        name, weights = (self.model, self.file) if self.model else (str(self.file), None)
+        if (path := Path(name)).name in FOLDER_WEIGHTS and path.with_name("config.json").is_file():
+            name = str(path.parent)
+        return load_backbone(
+            name,
+            weights=weights,
+            size=size,
+            pretrained=self.pretrained,
+            keep_heads=self.keeps_heads,
+            classes=classes,
+            template=getattr(self, "template", None),
+        )
 
-    @cached_property
-    def _loaded(self) -> Model:
-        if self.model is None:
-            return load(str(self.file))
-        return load(self.model, weights=self.file, size=self.size)
+
+class Features(Trained):
+    """Any model's body under new heads: a feature extractor such as DINOv2, or a classifier."""
+
+    example = "model: facebook/dinov2-small"
+    keeps_heads = False
+
+
+class ZeroShot(Trained):
+    """CLIP or SigLIP, with the data's class names as its heads. Use `train: {epochs: 0}`."""
+
+    example = "model: google/siglip-base-patch16-224"
+
+    template: str = "This is a photo of {}."
+    """The prompt, with {} for a class's name."""

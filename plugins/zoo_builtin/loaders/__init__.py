@@ -1,0 +1,1 @@
+"""Loaders, one for each library that models come from."""

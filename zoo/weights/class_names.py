@@ -1,0 +1,69 @@
+"""Name a model's outputs, or keep only some of them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from torch import nn
+
+from zoo.contracts.model import Model
+from zoo.errors import ZooError, suggestion
+from zoo.weights.external import External, update_origin
+
+
+def is_unnamed(model: Model) -> bool:
+    """Whether its outputs only have numbers, as transformers' `LABEL_0` is one too."""
+    names = model.classes["class"]
+    return all(re.fullmatch(rf"(LABEL_)?{place}", name) for place, name in enumerate(names))
+
+
+def apply_classes(model: Model, names: Sequence[str]) -> None:
+    """Keep the outputs that have these names, in this order; or else give the outputs these."""
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ZooError(f"--classes names '{repeated[0]}' twice.")
+    own, outputs = model.classes["class"], model.outputs_for(names)
+    is_whole = len(names) == len(own)
+    if is_whole and (None in outputs or is_unnamed(model)):
+        moved = [n for place, n in enumerate(names) if outputs[place] not in (None, place)]
+        if moved and not is_unnamed(model):
+            raise ZooError(
+                f"--classes puts '{moved[0]}' in another place than the model does, and also has "
+                f"'{names[outputs.index(None)]}', which the model lacks. Keep the model's order to "
+                "rename its classes, or its names to reorder them."
+            )
+        name_outputs(model, names)
+    elif None in outputs and is_unnamed(model):
+        raise ZooError(
+            f"The model has {len(own)} outputs, but {len(names)} classes are named. "
+            "List them all in the outputs' order, with --classes."
+        )
+    elif None in outputs:
+        unknown = names[outputs.index(None)]
+        close = suggestion(unknown, [*own, *model.aliases])
+        raise ZooError(
+            f"The model has no class '{unknown}'. --classes takes some of its names, or new names "
+            f"for all its {len(own)} outputs. {close if len(close) < 200 else ''}".strip()
+        )
+    elif len(set(outputs)) < max(len(names), 2):
+        raise ZooError("--classes must name two classes or more, and each of them once.")
+    else:
+        _keep_outputs(model, [place for place in outputs if place is not None])
+
+
+def name_outputs(model: Model, names: Sequence[str]) -> None:
+    """Give every output a new name."""
+    new = dict(zip(model.classes["class"], names, strict=True))
+    model.classes["class"], model.aliases = list(names), {}
+    if isinstance(model.backbone, External) and (own := model.backbone.origin.classes):
+        update_origin(model, classes=[new.get(name, name) for name in own])
+
+
+def _keep_outputs(model: Model, outputs: list[int]) -> None:
+    last = list(model.heads["class"].modules())[-1]
+    if not isinstance(last, nn.Linear):
+        raise ZooError("--classes cannot keep some outputs of a head that ends in no linear layer.")
+    for name, parameter in list(last.named_parameters()):
+        setattr(last, name, nn.Parameter(parameter[outputs]))
+    last.out_features = len(outputs)
+    kept = model.classes["class"] = [model.classes["class"][place] for place in outputs]
+    model.aliases = {alias: name for alias, name in model.aliases.items() if name in kept}

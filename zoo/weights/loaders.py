@@ -1,0 +1,45 @@
+"""Find the loader of a MODEL."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from zoo import registry
+from zoo.contracts.loader import Loader
+from zoo.errors import ZooError
+from zoo.progress import note
+
+
+def loader_named(name: str) -> Loader:
+    """The loader that a model file names."""
+    return _instance(registry.find("loader", name))
+
+
+def loader_of(model: str) -> tuple[str, Loader]:
+    """The name of the first loader that recognises a MODEL, and that loader."""
+    asked = []
+    for name, loader in _loaders():
+        if loader.recognises(model):
+            return name, loader
+        asked.append(loader)
+    if Path(model).expanduser().is_dir():
+        raise ZooError(f"{model} is a folder, but has no config.json that a loader knows.")
+    close = [name for loader in asked for name in loader.close_names(model)]
+    advice = f"Did you mean '{close[0]}'?" if close else "`zoo list loaders` shows the kinds."
+    raise ZooError(f"'{model}' is no file, and no model that zoo knows. {advice}")
+
+
+def _loaders() -> Iterator[tuple[str, Loader]]:
+    """Plugins come first, since the built-ins take any `owner/name` for a model on the hub."""
+    entries = [entry for entry in registry.entries() if entry.kind == "loader"]
+    for entry in sorted(entries, key=lambda entry: entry.package == registry.DISTRIBUTION):
+        try:
+            yield entry.qualified, _instance(entry)
+        except ZooError as error:
+            note(str(error))
+
+
+def _instance(entry: registry.Entry) -> Loader:
+    kind = entry.load()
+    if not issubclass(kind, Loader):
+        raise ZooError(f"The loader '{entry.name}' of {entry.package} is no zoo.Loader.")
+    return kind()
