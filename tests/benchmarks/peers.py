@@ -13,6 +13,7 @@ from torch import nn
 import zoo
 from zoo.data.splits import draw
 from zoo.device import find_device
+from zoo.fast_layers import use_plain_layers
 from zoo.recipe.bundled import locate
 from zoo.runner.planning import planned
 from zoo.runner.run import Run
@@ -20,13 +21,24 @@ from zoo.training.models import Models
 from zoo_builtin.shifts.corruptions.weather import Fog
 
 
-def products(archive):
-    """The robustness recipe's ResNet-18 with its class head alone, its parts, and a fogged test."""
-    plan = planned(locate("robustness"), [f"data.root={archive}", "methods=[static]"], smoke=False)
+def products(archive, saved=None):
+    """The robustness recipe's ResNet-18 with its class head alone, its parts, and a fogged test.
+
+    The model is trained, unless `saved` is the file that `zoo export` wrote of it.
+    """
+    overrides = [f"data.root={archive}", "methods=[static]"]
+    if saved:
+        overrides.append("backbone.pretrained=false")  # Nothing need be downloaded.
+    plan = planned(locate("robustness"), overrides, smoke=False)
     run = Run(plan, find_device("cpu"))
     (parts,) = run.parts.values()
-    model = deepcopy(Models(run.data, parts, run.device).get(plan.cells[0].model).model)
-    del model.heads["attribute"], model.classes["attribute"]
+    if saved:
+        model = zoo.load(saved)
+    else:
+        trained = Models(run.data, parts, run.device).get(plan.cells[0].model).model
+        model = use_plain_layers(deepcopy(trained))
+    if "attribute" in model.heads:
+        del model.heads["attribute"], model.classes["attribute"]
     return model, parts, draw(parts.test, Fog(severity=5), 0)
 
 
@@ -46,9 +58,6 @@ class Plain(nn.Module):
         super().__init__()
         self.mean, self.std = model.mean, model.std
         self.body, self.head = deepcopy(model.body), deepcopy(model.heads["class"])
-        for module in self.modules():
-            if isinstance(module, nn.Conv2d):
-                module.__class__ = nn.Conv2d
         self.to(memory_format=layout)
 
     def forward(self, images):

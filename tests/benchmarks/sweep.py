@@ -1,13 +1,17 @@
 """One sweep of six methods, beside mariodoebler/test-time-adaptation.
 
-python tests/benchmarks/sweep.py products.zip TEST_TIME_ADAPTATION
+python tests/benchmarks/sweep.py products.zip TEST_TIME_ADAPTATION [MODEL]
 
 Both get the same ResNet-18, PNG files of fogged products, batches and cores. zoo's time is that of
 `zoo.run`, with its report. The peer's is that of building each method once and of its loop, which
 resets the method for each ordering. Neither includes imports.
+
+MODEL is a saved source model of the `robustness` recipe. Without it, one is trained.
 """
 
 import os
+import platform
+import re
 import sys
 import tempfile
 import time
@@ -15,6 +19,7 @@ from pathlib import Path
 
 import pandas as pd
 import torch
+from torch.backends.cpu import get_cpu_capability
 from torch.utils.data import DataLoader, Subset
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import ToTensor
@@ -24,7 +29,9 @@ from peers import Plain, benchmark_method, products, write_folder
 from zoo.device import describe, keep_freed_memory
 from zoo.store import RunFolder
 
-IMAGES, ORDERINGS, LR = 960, 3, 2.5e-3
+IMAGES = 960
+ORDERINGS = 3
+LR = 2.5e-3
 THEIRS = {
     "static": ("source", "Source"),
     "bn": ("norm", "BNTest"),
@@ -97,8 +104,15 @@ def theirs(checkout, folder, model):
     return pd.DataFrame(rows, ["seconds", "accuracy"]).T
 
 
-def main(archive, checkout, folder):
-    model, parts, fogged = products(archive)
+def processor():
+    """Its name, on Linux, and the widest instructions that torch uses on it."""
+    info = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
+    return f"{names[0] if names else platform.processor()}, {get_cpu_capability()}"
+
+
+def main(folder, archive, checkout, saved=None):
+    model, parts, fogged = products(archive, saved)
     zoo.save(model, folder / "model.safetensors")
     write_folder(
         parts.train.take(torch.randperm(len(parts.train)).numpy()), folder / "images/clean", 2500
@@ -106,7 +120,7 @@ def main(archive, checkout, folder):
     write_folder(fogged, folder / "images/fog", IMAGES)
     (folder / "sweep.yaml").write_text(RECIPE)
     os.environ["ZOO_CACHE"] = str(folder / "cache")
-    print(describe(torch.device("cpu")))
+    print(f"{processor()}; {describe(torch.device('cpu'))}; torch {torch.__version__}")
     keep_freed_memory()  # As `zoo run` does. It stays set, and so helps the peer too.
     cold, _ = ours(folder, "cold")
     peer = theirs(checkout, folder, model)
@@ -120,7 +134,7 @@ def main(archive, checkout, folder):
     warm, own = ours(folder, "warm")
     table = pd.concat({"peer": peer, "zoo": own}, axis=1)
     table["peer over zoo", "seconds"] = peer["seconds"] / own["seconds"]
-    print(table.round(3))
+    print(table.round(3).to_string())
     total = peer["seconds"].sum()
     print(
         f"peer {total:.0f} s; zoo cold {cold:.0f} s, {total / cold:.2f}x; "
@@ -131,4 +145,4 @@ def main(archive, checkout, folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(*sys.argv[1:], Path(scratch))
+        main(Path(scratch), *sys.argv[1:])
