@@ -40,6 +40,7 @@ def column(cells, title="label"):
         '"path","kind"|"1","train/1.png","Cat"|"2","train/2.png","Cat"|"3","train/3.jpg","big dog"',
         "filename, Cat, big dog|1.png, 1, 0|2.png, 1, 0|3.jpg, 0, 1",
         "image;Cat;big dog;split|1;1.0;0.0;train|2;1.0;0.0;val|3;0.0;1.0;train",
+        "image,Cat,big dog|1,1.0e+00,0.0e+00|2,TRUE,|3,NaN,1",
         "train/1.png Cat|train/2.png  Cat|train/3.jpg big dog",
         "path label|train/1.png Cat|train/2.png Cat|train/3.jpg big dog",
         "1 Cat|2 Cat|3 big dog",
@@ -100,6 +101,7 @@ def test_numbers_name_the_outputs_in_their_own_order():
         (column("abcdefgh", "tag"), "tag", list("abcdefgh")),
         (column(["0.5", "0.25"], "dose"), "dose", ["0.5", "0.25"]),
         ("path,old,wet|a.png,1,1|b.png,0,1", "Old", ["1", "0"]),
+        ("path,by,cat,dog|a.png,me,1,0|b.png,me,0,1", "one-hot", ["cat", "dog"]),
         ("path,kind,colour|a.png,x,red", "colour", ["red"]),
     ],
 )
@@ -116,6 +118,7 @@ def test_a_doubtful_column_is_refused_until_the_flag_names_it(text, title, expec
         ("train/1,Cat|train/2.png,Cat", "t.csv", "line 1: 'train/1' is no image"),
         ("id,label|1,Cat|2,Cat", "labels.csv", "'1' may be test/1.png or train/1.png"),
         ("path,label,split|a.png,x,train|a.png,x,test", "t.csv", "line 3: a.png has another part"),
+        ("path,a,b|1.png,1,0|2.png,0,1|3.png,l,0", "t.csv", "line 4: a is 0 or 1, not 'l'"),
         ("", "labels.xlsx", "Save it as CSV"),
     ],
 )

@@ -1,9 +1,11 @@
 """Tell which of a table's columns hold labels, and which of their cells."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
 
 from zoo import ZooError
 from zoo_builtin.datasets.files import counted
@@ -18,13 +20,15 @@ BOOKKEEPING_TITLE = re.compile(
     | (?!class|label|category|target)(.*[ _.-]|image|img|file|row|patient)?id
     | index | idx | \# | no\.? | nr\.? | row | (image[ _]?)?(width|height) | bytes | file[ _]?size
     | date(time)? | time(stamp)? | url | md5 | sha\d* | hash | k?fold | is_?(valid|train|test)
-    | (.*_)?confidence | score | probability | notes? | comments? | licen[cs]e""",
+    | (.*_)?confidence | score | probability | notes? | comments? | remarks? | licen[cs]e""",
     re.VERBOSE,
 )
 """Columns that hold classes only if the user names them."""
 MISSING = re.compile(r"#?n/a|<na>|nan|null|nat|\\n|#(value!|ref!|name\?|div/0!|num!|null!)")
 """How spreadsheets, pandas and databases write that a cell has no value."""
-FLAGS = {"0": False, "0.0": False, "false": False, "": False, "1": True, "1.0": True, "true": True}
+NUMBER = re.compile(r"[+-]?\d{1,18}([.,]\d+)?(e[+-]\d\d)?", re.IGNORECASE | re.ASCII)
+ONE_HOT = "one-hot"
+"""In place of a column's name, it stands for all the columns of 0 and 1."""
 LEAST_ROWS_OF_IDS = 8
 """From this many rows on, a column in which no value repeats is more likely ids than classes."""
 
@@ -43,14 +47,17 @@ def read_labels(
     table: LabelTable, column: str | None, heads: Sequence[str], *, skip_empty: bool
 ) -> Labels:
     """The table's labels. `column` holds the classes, and `heads` names more to predict."""
-    column, heads = column and column.strip().casefold(), [h.strip().casefold() for h in heads]
+    column, heads = (
+        column.strip().casefold() if column else None,
+        [h.strip().casefold() for h in heads],
+    )
     columns = {
         title: own
         for title, own in table.columns.items()
         if any(own.cells) or title in CLASS_TITLES
     }
-    for title in (column, *heads):
-        if title and title not in columns:
+    for title in heads if column in (None, ONE_HOT) else (column, *heads):
+        if title not in columns:
             raise ZooError(f"{table.file} has no column '{title}'. It has: {', '.join(columns)}.")
     wanted = (column, *heads)
     tags = _take_tags(table, columns, keep=wanted)
@@ -58,7 +65,10 @@ def read_labels(
         heads.append("attribute")
     labels = {head: columns[head].cells for head in heads}
     others = {title: own for title, own in columns.items() if title not in heads}
-    used, classes = ([column], columns[column].cells) if column else _find_classes(table, others)
+    if column in columns:
+        used, classes = [column], columns[column].cells
+    else:
+        used, classes = _find_classes(table, others, is_one_hot=column == ONE_HOT)
     if labels and not used:
         raise ZooError(f"{table.file} has no column of classes. Call one column `class`.")
     unused = [title for title in others if title not in used]
@@ -95,23 +105,28 @@ def _take_tags(
     return tags
 
 
-def _find_classes(table: LabelTable, columns: dict[str, Column]) -> tuple[list[str], list[str]]:
+def _find_classes(
+    table: LabelTable, columns: dict[str, Column], *, is_one_hot: bool
+) -> tuple[list[str], list[str]]:
     """The titles of the columns that hold the classes, if any do, and each row's class."""
     titled = [title for title in columns if title in CLASS_TITLES]
     titled = titled or [title for title in columns if CLASS_NAME_TITLE.fullmatch(title)]
     flags = {title: own for title, own in columns.items() if _is_flag(title, own)}
     likely = [title for title, own in columns.items() if not _is_bookkeeping(title, own)]
     # `target` may be one class among the one-hot columns, or a column beside some flags.
-    is_one_hot = len(flags) > 1 and set(titled or likely) <= set(flags)
-    if is_one_hot and not (titled and _has_several(flags)):
+    if len(flags) > 1 and set(titled or likely) <= set(flags):
+        is_one_hot |= not titled or _has_one_a_row(flags)
+    if is_one_hot:
         return list(flags), _read_one_hot(table, flags)
     likely = titled or likely
     if not likely:
         return [], []
     if len(likely) > 1:
+        advice = f" For the columns of 0 and 1 together, give {ONE_HOT}." if len(flags) > 1 else ""
         raise ZooError(
             f"{table.file} has no one column of classes among: {', '.join(likely)}. "
-            "Name it with --class-from (in a recipe, data.column), or call just one `class`."
+            "Call just one `class`, or name it with --class-from (in a recipe, data.column)."
+            + advice
         )
     cells = columns[likely[0]].cells
     are_ids = len(set(cells)) == len(cells) >= LEAST_ROWS_OF_IDS
@@ -134,21 +149,45 @@ def _is_bookkeeping(title: str, column: Column) -> bool:
     return is_index and all(map(str.isdigit, column.cells))
 
 
+def _whole_number(cell: str) -> int | None:
+    """The value of `1`, `01`, `1.0`, `1,0` or NumPy's `1.000e+00`."""
+    value = Decimal(cell.replace(",", ".")) if NUMBER.fullmatch(cell) else None
+    return int(value) if value is not None and value == int(value) else None
+
+
+@lru_cache(1024)
+def _flag(cell: str) -> bool | None:
+    """A one-hot cell's value, if it is one. A cell with no value is 0."""
+    if cell.lower() in ("", "false", "na") or MISSING.fullmatch(cell.lower()):
+        return False
+    return (
+        True if cell.lower() == "true" else {0: False, 1: True, None: None}.get(_whole_number(cell))
+    )
+
+
 def _is_flag(title: str, column: Column) -> bool:
-    is_named = bool(column.title) and not BOOKKEEPING_TITLE.fullmatch(title)
-    return is_named and all(cell.lower() in FLAGS for cell in column.cells)
+    """Whether most of its values are 0 or 1. `_read_one_hot` names any other."""
+    if not column.title or BOOKKEEPING_TITLE.fullmatch(title):
+        return False
+    counts = Counter(filter(None, column.cells))
+    return sum(n for cell, n in counts.items() if _flag(cell) is not None) > counts.total() / 2
 
 
-def _has_several(flags: dict[str, Column]) -> bool:
-    """Whether some row has not exactly one of these flags."""
+def _has_one_a_row(flags: dict[str, Column]) -> bool:
     rows = zip(*(own.cells for own in flags.values()), strict=True)
-    return any(sum(FLAGS[cell.lower()] for cell in row) != 1 for row in rows)
+    return all(sum(bool(_flag(cell)) for cell in row) == 1 for row in rows)
 
 
 def _read_one_hot(table: LabelTable, flags: dict[str, Column]) -> list[str]:
     classes = []
     for row, line in enumerate(table.lines):
-        names = [own.title for own in flags.values() if FLAGS[own.cells[row].lower()]]
+        for own in flags.values():
+            if _flag(own.cells[row]) is None:
+                raise ZooError(
+                    f"{table.file}, line {line}: {own.title} is 0 or 1, not '{own.cells[row]:.60}'. "
+                    "If one column holds the classes, name it with --class-from."
+                )
+        names = [own.title for own in flags.values() if _flag(own.cells[row])]
         if len(names) > 1:
             raise ZooError(
                 f"{table.file}, line {line}: {table.paths[row]} is both {names[0]} and {names[1]}, "
@@ -172,8 +211,8 @@ def _clean_labels(cells: list[str]) -> list[str | None]:
         missing |= {"?", "-"}
     spellings: dict[int, list[str]] = defaultdict(list)
     for cell in rest:
-        if number := re.fullmatch(r"([+-]?\d{1,18})([.,]00?)?", cell):
-            spellings[int(number[1])].append(cell)
+        if (number := _whole_number(cell)) is not None:
+            spellings[number].append(cell)
     if rest and sum(map(len, spellings.values())) == len(rest):
         missing.add("None")
     plain = {
