@@ -118,7 +118,7 @@ def test_a_doubtful_column_is_refused_until_the_flag_names_it(text, title, expec
         ("train/1,Cat|train/2.png,Cat", "t.csv", "line 1: 'train/1' is no image"),
         ("id,label|1,Cat|2,Cat", "labels.csv", "'1' may be test/1.png or train/1.png"),
         ("path,label,split|a.png,x,train|a.png,x,test", "t.csv", "line 3: a.png has another part"),
-        ("path,a,b|1.png,1,0|2.png,0,1|3.png,l,0", "t.csv", "line 4: a is 0 or 1, not 'l'"),
+        ("path,a,b|x.png,1,0|y.png,0,1|z.png,l,0", "t.csv", "line 4: a is 0 or 1, not 'l'"),
         ("", "labels.xlsx", "Save it as CSV"),
     ],
 )

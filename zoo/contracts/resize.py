@@ -31,17 +31,9 @@ class Resize:
     @classmethod
     def of(cls, model: Model) -> Self:
         """The one that the model's weights expect."""
-        height, width = getattr(model, "shape", (model.size, model.size))
-        mode = getattr(model, "crop_mode", "fit")
         fill = (255 * model.mean.flatten()).round().int().expand(3).tolist()
-        return cls(
-            height,
-            width,
-            model.crop,
-            mode,
-            getattr(model, "interpolation", "bicubic"),
-            tuple(fill) if mode == "border" else cls.fill,
-        )
+        padding = tuple(fill) if model.crop_mode == "border" else cls.fill
+        return cls(*model.shape, model.crop, model.crop_mode, model.interpolation, padding)
 
     @property
     def size(self) -> int:

@@ -10,6 +10,7 @@ from functools import cached_property
 from io import BytesIO
 from pathlib import Path
 from typing import IO
+from zipfile import ZipFile, ZipInfo
 
 from PIL import Image
 
@@ -59,7 +60,10 @@ class Files:
         self.root = root
         if not root.exists():
             raise ZooError(f"{root} does not exist. Give a folder or a zip file.")
-        self._archive, self._members = (None, {}) if root.is_dir() else open_archive(root)
+        self._archive: ZipFile | None = None
+        self._members: dict[str, ZipInfo] = {}
+        if not root.is_dir():
+            self._archive, self._members = open_archive(root)
         self._checksums: dict[str, int] = {}
 
     @cached_property

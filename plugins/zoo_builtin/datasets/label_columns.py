@@ -184,8 +184,9 @@ def _read_one_hot(table: LabelTable, flags: dict[str, Column]) -> list[str]:
         for own in flags.values():
             if _flag(own.cells[row]) is None:
                 raise ZooError(
-                    f"{table.file}, line {line}: {own.title} is 0 or 1, not '{own.cells[row]:.60}'. "
-                    "If one column holds the classes, name it with --class-from."
+                    f"{table.file}, line {line}: {own.title} is 0 or 1, not "
+                    f"'{own.cells[row]:.60}'. If one column holds the classes, "
+                    "name it with --class-from."
                 )
         names = [own.title for own in flags.values() if _flag(own.cells[row])]
         if len(names) > 1:
@@ -237,7 +238,9 @@ def _select_rows(
     A marker such as `#N/A` says that there is no label. An empty cell may be an oversight.
     """
     labels = {head: _clean_labels(cells) for head, cells in heads.items()}
-    compared = {**labels, **({"part": tags["part"]} if "part" in tags else {})}
+    compared: dict[str, Sequence[str | None]] = {**labels}
+    if "part" in tags:
+        compared["part"] = tags["part"]
     first: dict[str, int] = {}
     unlabelled, repeated = [], []
     for row, (line, path) in enumerate(zip(table.lines, table.paths, strict=True)):

@@ -136,11 +136,11 @@ def _take_parts(root: str, folders: Folders, level: Level | None, layout: Layout
                 "--class-from inner to read only the parts. In a recipe it is data.level."
             )
     found: Folders = {}
-    for top, own in inside.items():
-        while len(below := _first_folders(own)) == 1 and _is_inside_part(*below, parts[top]):
-            own = {name: rest[1:] for name, rest in own.items()}
-        found |= own
-        layout.parts |= dict.fromkeys(own, parts[top])
+    for top, part in inside.items():
+        while len(below := _first_folders(part)) == 1 and _is_inside_part(min(below), parts[top]):
+            part = {name: own[1:] for name, own in part.items()}
+        found |= part
+        layout.parts |= dict.fromkeys(part, parts[top])
     return {name: found[name] for name in folders if name in found}
 
 
