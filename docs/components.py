@@ -3,7 +3,7 @@
 from dataclasses import fields
 from pathlib import Path
 
-from zoo import Backbone, Dataset, Holdout, Method, Shift, registry
+from zoo import Backbone, Dataset, Holdout, Loader, Method, Monitor, Shift, registry
 
 INTRODUCTION = """\
 # Components
@@ -17,12 +17,11 @@ def page() -> str:
     """A table for each contract."""
     own = [entry for entry in registry.entries() if entry.package == registry.DISTRIBUTION]
     lines = [INTRODUCTION]
-    for contract in (Dataset, Holdout, Backbone, Shift, Method):
+    for contract in (Dataset, Holdout, Backbone, Shift, Method, Monitor, Loader):
         common = [field.name for field in fields(contract)]
         lines += [f"## {contract.__name__}s", ""]
-        lines += [f"Each also takes {', '.join(f'`{name}`' for name in common)}.", ""] * bool(
-            common
-        )
+        if common:
+            lines += [f"Each also takes {', '.join(f'`{name}`' for name in common)}.", ""]
         lines += ["| Name | Summary | Options |", "|---|---|---|"]
         for entry in (entry for entry in own if issubclass(entry.load(), contract)):
             options = ", ".join(f.name for f in fields(entry.load()) if f.name not in common)

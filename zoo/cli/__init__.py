@@ -31,8 +31,9 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _dispatch(arguments: list[str]) -> None:
+    # A plain `zoo list [KIND] [--json]` skips Typer, because importing it and the other commands
+    # makes a listing take 1.8 times as long. Typer gets all else, such as --help and --plugin.
     words = [word for word in arguments if word != "--json"]
-    # Building the parser takes longer than a plain listing does.
     if arguments[:1] == ["list"] and len(words) <= 2 and all(map(str.isalpha, words)):
         from zoo.cli.catalogue import print_catalogue
 

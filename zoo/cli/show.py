@@ -39,10 +39,12 @@ def _show(title: str, kind: type) -> None:
     out = console()
     out.print(printable(title), style="bold")
     out.print(printable(inspect.getdoc(kind) or ""))
+    support, predicts = getattr(kind, "support", "unused"), getattr(kind, "predicts", None)
     facts = {
         "Needs": getattr(kind, "needs", ""),
-        "Support set": {"unused": ""}.get(use := getattr(kind, "support", ""), use),
-        "Predicts": (when := getattr(kind, "predicts", None)) and f"{when} it adapts to a batch",
+        "Support set": "" if support == "unused" else support,
+        "Predicts": f"{predicts} it adapts to a batch" if predicts else "",
+        "A model that it opens": getattr(kind, "example_name", ""),
         "Example": getattr(kind, "example", ""),
         "Citation": getattr(kind, "citation", ""),
     }

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from zoo import Collection, Dataset, Task, ZooError
+from zoo import Collection, Dataset, ZooError
 from zoo_builtin.datasets.files import Files
 from zoo_builtin.datasets.listing import collect, folders_of
 
@@ -24,10 +24,9 @@ class DomainFolders(Dataset):
         names = [name for name in images if name.count("/") >= 2]
         if not names:
             raise ZooError(f"{self.root} has no images in folders `<domain>/<class>/`.")
+        left_out = list(files.left_out)
         if len(names) < len(images):
-            Task.note(
-                f"Leaving out {len(images) - len(names):,} images outside `<domain>/<class>/`"
-            )
+            left_out.append(f"{len(images) - len(names):,} images outside `<domain>/<class>/`")
         folders = folders_of(names, 2)
         classes, domains = [own[-1] for own in folders], [own[0] for own in folders]
-        return collect(files, names, {"class": classes}, {"domain": domains})
+        return collect(files, names, {"class": classes}, {"domain": domains}, left_out)

@@ -54,4 +54,5 @@ class EmnistDa(Dataset):
             files=[f"{self.root}/{name}" for name in names],
             tags={"part": np.array(part), "domain": np.array(domain)},
             reserved=np.array(domain) != self.source.lower(),
+            left_out=files.left_out,
         )

@@ -78,4 +78,5 @@ class ImageNetC(CorruptionSet):
             ],
             tags={"part": part_tag, "domain": np.array(domains)},
             reserved=reserved,
+            left_out=[*clean.left_out, *corrupted.left_out],
         )
