@@ -30,10 +30,10 @@ class Pixels:
     @cached_property
     def _resident(self) -> Tensor | None:
         if self.device.type == "cuda":
-            room = torch.cuda.mem_get_info(self.device)[0] // 2
+            max_bytes = torch.cuda.mem_get_info(self.device)[0] // 2
         else:
-            room = torch.mps.recommended_max_memory() // 4 if self.device.type == "mps" else 0
-        if self.array.nbytes > room:
+            max_bytes = torch.mps.recommended_max_memory() // 4 if self.device.type == "mps" else 0
+        if self.array.nbytes > max_bytes:
             return None
         resident = torch.empty(self.array.shape, dtype=torch.uint8, device=self.device)
         for start in range(0, len(resident), 1024):
@@ -72,8 +72,9 @@ class Images:
     pixels: Pixels
     index: np.ndarray
     treatment: np.ndarray
-    """For each image, which of `treatments` it gets."""
+    """For each image, its index into `treatments`."""
     treatments: tuple[tuple[Alteration, ...], ...] = ((),)
+    """Chains of alterations. A stream of several shifts has one chain for each."""
 
     @classmethod
     def plain(cls, pixels: Pixels, index: np.ndarray) -> Self:
@@ -106,11 +107,11 @@ class Images:
 
     @cached_property
     def canonical(self) -> tuple[object, "Images", np.ndarray]:
-        """A key that all orderings of these images share, one such ordering, and our place in it.
+        """A cache key, these images in sorted order, and each image's position in that order.
 
-        Work done on that ordering, in fixed chunks, is the same to the last bit whichever
-        cell asks for it first. An alteration's noise depends on the order, so an altered
-        stream shares with no other.
+        All orderings of the same images get the same key. Activations are computed on the sorted
+        order in fixed chunks, so they are the same to the last bit whichever cell asks first.
+        An alteration's noise depends on the order, so an altered stream has a key of its own.
         """
         if any(self.treatments):
             return object(), self, np.arange(len(self))
@@ -146,7 +147,8 @@ class Images:
 
 
 def rows_of(table: Tensor, positions: np.ndarray) -> Tensor:
-    """These rows, without waiting for the device. MPS would read the positions too late."""
+    """These rows, without waiting for the device."""
+    # On MPS a non-blocking copy may start after its source is freed, so there it blocks.
     return table[torch.tensor(positions).to(table.device, non_blocking=table.device.type != "mps")]
 
 

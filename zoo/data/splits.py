@@ -43,10 +43,10 @@ def divide(data: Collection, pixels: Pixels, holdout: Holdout) -> Parts:
     return Parts(*(split(i[~reserved[i]], split(i[reserved[i]])) for i in parts.values()))
 
 
-def shuffled(split: Split, rng: np.random.Generator) -> Split:
+def shuffle(split: Split, rng: np.random.Generator) -> Split:
     """The split in random order, and its reserved images too."""
     order = rng.permutation(len(split))
-    reserved = shuffled(split.reserved, rng) if split.reserved else None
+    reserved = shuffle(split.reserved, rng) if split.reserved else None
     return replace(split.take(order), reserved=reserved)
 
 
@@ -60,7 +60,7 @@ def at_most(split: Split, count: int) -> Split:
 def draw(split: Split, shift: Shift | None, *seed: object) -> Split:
     """One random realisation of a shift of the split, fixed by the values in `seed`."""
     rng = np.random.default_rng(seed_from(*seed))
-    split = shuffled(split, rng)
+    split = shuffle(split, rng)
     if shift is not None:
         split = shift.apply(split, rng)
     if not split:
@@ -81,12 +81,12 @@ def draw_for_training(split: Split, order: Shift | None, *seed: object) -> Split
 
 def support_set(pool: Split, shots: int, *seed: object) -> Split:
     """`shots` images of each class in the pool. Fewer shots give a subset of more."""
-    _, once = np.unique(pool.ids, return_index=True)
+    _, distinct = np.unique(pool.ids, return_index=True)
     rng = np.random.default_rng(seed_from(*seed))
-    if len(once) < len(pool):  # A stream that repeats its images: pick each from any pass.
+    if len(distinct) < len(pool):  # Of an image that comes several times, take a random copy.
         order = rng.permutation(len(pool))
-        once = order[np.unique(pool.ids[order], return_index=True)[1]]
-    order = rng.permutation(once)
+        distinct = order[np.unique(pool.ids[order], return_index=True)[1]]
+    order = rng.permutation(distinct)
     labels = pool.labels["class"][order]
     present, counts = np.unique(labels, return_counts=True)
     if counts.min() < shots:

@@ -11,8 +11,8 @@ from zoo.registry import DISTRIBUTION
 from zoo.workers.local import LocalPool
 from zoo.workers.pool import Pool
 
-NEEDS = {"local": "multiprocessing", "ray": "ray", "slurm": "submitit"}
-MOST_JOBS = 1024
+REQUIRED_MODULE = {"local": "multiprocessing", "ray": "ray", "slurm": "submitit"}
+MAX_JOBS = 1024
 
 
 def open_pool(
@@ -20,12 +20,14 @@ def open_pool(
 ) -> Pool | None:
     """The workers, or None if this process is to do the work itself. None has started yet."""
     executor = executor.lower()
-    if executor not in NEEDS:
-        raise ZooError(f"There is no executor '{executor}'. {suggestion(executor, NEEDS)}")
-    if not find_spec(NEEDS[executor]):
+    if executor not in REQUIRED_MODULE:
+        raise ZooError(
+            f"There is no executor '{executor}'. {suggestion(executor, REQUIRED_MODULE)}"
+        )
+    if not find_spec(REQUIRED_MODULE[executor]):
         raise ZooError(f"This executor needs an extra: pip install '{DISTRIBUTION}[{executor}]'")
-    if jobs is not None and not 1 <= jobs <= MOST_JOBS:
-        raise ZooError(f"--jobs lies between 1 and {MOST_JOBS}.")
+    if jobs is not None and not 1 <= jobs <= MAX_JOBS:
+        raise ZooError(f"--jobs lies between 1 and {MAX_JOBS}.")
     if executor == "local":
         if resources:
             raise ZooError("--resource is for the executors ray and slurm.")

@@ -16,47 +16,53 @@ from zoo.workers.pool import Job, Pool
 from zoo.workers.worker_task import TimeLimit, WorkerTask
 
 TASKS_PER_WORKER = 4
+"""Tasks are about this much smaller than a worker's part of the cells, so that all end together."""
 ATTEMPTS = 2
 """A cell fails once this many workers have died at it."""
-SECONDS_BETWEEN_LOOKS = 0.1
+POLL_SECONDS = 0.1
 
 
 def dispatch(cells: list[Cell], folder: RunFolder, pool: Pool) -> None:
     """Train each model once, after the one it starts from, and then compute the cells."""
-    blank = WorkerTask(
+    template = WorkerTask(
         folder.path.resolve(), cache_folder().resolve(), (), plugins=tuple(plugin_files.active)
     )
     for cell in cells:
         folder.forget_failure(cell.key)
     for depth in range(max((len(cell.model.phases) for cell in cells), default=0)):
         waiting: dict[str, list[str]] = {}
-        for cell in _open(cells, folder):
+        for cell in _not_failed(cells, folder):
             if depth < len(cell.model.phases):
                 waiting.setdefault(cell.model.after(depth + 1).key, []).append(cell.key)
-        tasks = [replace(blank, cells=tuple(keys), model=model) for model, keys in waiting.items()]
+        tasks = [
+            replace(template, cells=tuple(keys), model=model) for model, keys in waiting.items()
+        ]
         _run_all(tasks, folder, pool, f"Preparing models, {pool.size} at a time")
-    tasks = [replace(blank, cells=keys) for keys in _shares(_open(cells, folder), pool.size)]
+    tasks = [
+        replace(template, cells=keys)
+        for keys in _group_into_tasks(_not_failed(cells, folder), pool.size)
+    ]
     _run_all(tasks, folder, pool, f"Running {len(cells)} cells on {pool.size} workers")
 
 
-def _open(cells: list[Cell], folder: RunFolder) -> list[Cell]:
+def _not_failed(cells: list[Cell], folder: RunFolder) -> list[Cell]:
     return [cell for cell in cells if folder.failure(cell.key) is None]
 
 
-def _shares(cells: list[Cell], workers: int) -> Iterator[tuple[str, ...]]:
+def _group_into_tasks(cells: list[Cell], workers: int) -> Iterator[tuple[str, ...]]:
     """Cells of one stream share work, so they stay together unless that would idle a worker."""
-    fair, share = ceil(len(cells) / workers), list[str]()
+    per_worker, group = ceil(len(cells) / workers), list[str]()
     for _, stream in groupby(cells, lambda cell: cell.draw):
         for cell in stream:
-            share.append(cell.key)
-            if len(share) == fair:
-                yield tuple(share)
-                share.clear()
-        if len(share) * TASKS_PER_WORKER >= fair:
-            yield tuple(share)
-            share.clear()
-    if share:
-        yield tuple(share)
+            group.append(cell.key)
+            if len(group) == per_worker:
+                yield tuple(group)
+                group.clear()
+        if len(group) * TASKS_PER_WORKER >= per_worker:
+            yield tuple(group)
+            group.clear()
+    if group:
+        yield tuple(group)
 
 
 def _run_all(tasks: Iterable[WorkerTask], folder: RunFolder, pool: Pool, title: str) -> None:
@@ -66,21 +72,21 @@ def _run_all(tasks: Iterable[WorkerTask], folder: RunFolder, pool: Pool, title: 
             while queue and len(running) < pool.size:
                 task = queue.popleft()
                 running[task] = pool.submit(task)
-            time.sleep(SECONDS_BETWEEN_LOOKS)
+            time.sleep(POLL_SECONDS)
             for task in [task for task, job in running.items() if job.done()]:
                 try:
                     running.pop(task).result()
                 except (TimeLimit, *pool.deaths) as death:
-                    if rest := _after_death(task, death, deaths, folder):
+                    if rest := _cells_to_retry(task, death, deaths, folder):
                         queue.appendleft(replace(task, cells=rest))
                         continue
                 bar.advance()
 
 
-def _after_death(
+def _cells_to_retry(
     task: WorkerTask, death: BaseException, deaths: Counter[str], folder: RunFolder
 ) -> tuple[str, ...]:
-    """The cells to try again. The one in hand is the first with neither result nor failure."""
+    """A task's unfinished cells. The first was running when the worker ended, and is blamed."""
     rest = tuple(k for k in task.cells if folder.result(k) is None and folder.failure(k) is None)
     if not rest:
         return ()

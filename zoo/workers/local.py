@@ -22,8 +22,8 @@ class LocalPool:
     def __init__(self, devices: Sequence[str]) -> None:
         self.devices, self.size = devices, len(devices)
         self._context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
-        self._lifeline, self._held = self._context.Pipe(duplex=False)
-        self._workers = [self._started() for _ in devices]
+        self._lifeline, self._lifeline_writer = self._context.Pipe(duplex=False)
+        self._workers = [self._start_worker() for _ in devices]
         self._jobs: dict[int, Future[None]] = {}
 
     def submit(self, task: WorkerTask) -> Future[None]:
@@ -31,22 +31,22 @@ class LocalPool:
         try:
             self._jobs[free] = self._workers[free].submit(task, self.devices[free])
         except BrokenProcessPool:
-            self._workers[free] = self._started()
+            self._workers[free] = self._start_worker()
             self._jobs[free] = self._workers[free].submit(task, self.devices[free])
         return self._jobs[free]
 
     def close(self) -> None:
-        self._held.close()
+        self._lifeline_writer.close()
         for worker in self._workers:
             worker.shutdown()
 
-    def _started(self) -> ProcessPoolExecutor:
+    def _start_worker(self) -> ProcessPoolExecutor:
         threads = max(torch.get_num_threads() // self.size, 1)
-        return ProcessPoolExecutor(1, self._context, _begin, (threads, self._lifeline))
+        return ProcessPoolExecutor(1, self._context, _initialise_worker, (threads, self._lifeline))
 
 
-def _begin(threads: int, lifeline: Connection) -> None:
-    """A worker ends as soon as the run closes its lifeline, or is killed."""
+def _initialise_worker(threads: int, lifeline: Connection) -> None:
+    """Exit when the pipe closes, as it does if the run ends or is killed. No worker outlives it."""
 
     def watch() -> None:
         wait([lifeline])

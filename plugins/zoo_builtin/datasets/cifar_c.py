@@ -11,7 +11,7 @@ from pydantic import Field
 from zoo import Collection, ZooError
 from zoo_builtin.datasets.corruption_sets import CorruptionSet
 
-PIXELS = 3 * 32 * 32
+IMAGE_BYTES = 3 * 32 * 32
 
 
 class Cifar10C(CorruptionSet):
@@ -29,7 +29,7 @@ class Cifar10C(CorruptionSet):
     """Images are resized to a square of this many pixels a side."""
 
     def load(self) -> Collection:
-        blocks = self._clean() + self._corrupted()
+        blocks = self._clean_blocks() + self._corrupted_blocks()
         images, labels, parts, domains = zip(*blocks, strict=True)
         sizes = [len(block) for block in images]
         block_of, starts = np.repeat(np.arange(len(sizes)), sizes), np.cumsum([0, *sizes])
@@ -50,25 +50,25 @@ class Cifar10C(CorruptionSet):
             reserved=np.array(domains)[block_of] != "clean",
         )
 
-    def _clean(self) -> list[tuple[np.ndarray, np.ndarray, str, str]]:
+    def _clean_blocks(self) -> list[tuple[np.ndarray, np.ndarray, str, str]]:
         blocks = []
         for part, pattern in self.clean_files.items():
             for path in _find(self.source, pattern):
-                if path.stat().st_size % (self.label_bytes + PIXELS):
+                if path.stat().st_size % (self.label_bytes + IMAGE_BYTES):
                     raise ZooError(f"{path} is truncated, or belongs to the other CIFAR set.")
-                records = np.fromfile(path, np.uint8).reshape(-1, self.label_bytes + PIXELS)
-                images = records[:, -PIXELS:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+                records = np.fromfile(path, np.uint8).reshape(-1, self.label_bytes + IMAGE_BYTES)
+                images = records[:, -IMAGE_BYTES:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
                 blocks.append((images, records[:, self.label_bytes - 1], part, "clean"))
         return blocks
 
-    def _corrupted(self) -> list[tuple[np.ndarray, np.ndarray, str, str]]:
+    def _corrupted_blocks(self) -> list[tuple[np.ndarray, np.ndarray, str, str]]:
         folder = _find(self.root, "labels.npy")[0].parent
         paths = {path.stem.lower(): path for path in sorted(folder.glob("[!.]*.npy"))}
-        labels, blocks = _array(paths.pop("labels")), []
+        labels, blocks = _open_array(paths.pop("labels")), []
         for name in map(str.lower, self.corruptions or paths):
             if name not in paths:
                 raise ZooError(f"{folder} has no {name}.npy. Choose from: {', '.join(paths)}.")
-            images, each = _array(paths[name]), len(labels) // 5
+            images, each = _open_array(paths[name]), len(labels) // 5
             if images.shape != (5 * each, 32, 32, 3) or images.dtype != np.uint8:
                 raise ZooError(f"{paths[name]} does not hold five severities of {each} images.")
             for severity in self.severities:
@@ -93,7 +93,7 @@ def _find(folder: Path, pattern: str) -> list[Path]:
     raise ZooError(f"{folder} has no {pattern}. See `zoo show cifar10_c` for the files it needs.")
 
 
-def _array(path: Path) -> np.ndarray:
+def _open_array(path: Path) -> np.ndarray:
     try:
         return np.load(path, mmap_mode="r", allow_pickle=False)
     except (ValueError, EOFError) as error:

@@ -12,7 +12,7 @@ from filelock import FileLock
 from zoo import Task, ZooError, cache_folder
 
 
-class _Meter:
+class _ProgressBar:
     """A task as pooch wants its progress bar."""
 
     def __init__(self, task: Task) -> None:
@@ -44,7 +44,7 @@ def download_zip(title: str, url: str, checksum: str | None = None) -> Path:
         pooch.get_logger().setLevel(logging.WARNING)
         try:
             with Task(f"Downloading {title}", 0) as task:
-                fetch = pooch.HTTPDownloader(_Meter(task), chunk_size=2**18, timeout=20)
+                fetch = pooch.HTTPDownloader(_ProgressBar(task), chunk_size=2**18, timeout=20)
                 pooch.retrieve(url, checksum, path.name, folder, downloader=fetch)
         except requests.RequestException as error:
             raise ZooError(f"Cannot download {title} ({type(error).__name__}). {advice}") from error

@@ -51,7 +51,7 @@ class Glyphs(Dataset):
 
         def read(place: int) -> Image.Image:
             rng = np.random.default_rng([character[place], style[place], copy[place]])
-            return _weathered(_printed(CHARACTERS[character[place]], styles[style[place]]), rng)
+            return _distort(_render(CHARACTERS[character[place]], styles[style[place]]), rng)
 
         fonts = hashlib.sha256(b"".join(_font_file(name).read_bytes() for name in styles))
         return Collection(
@@ -69,7 +69,7 @@ def _font_file(style: str) -> Path:
 
 
 @cache
-def _printed(character: str, style: str) -> Image.Image:
+def _render(character: str, style: str) -> Image.Image:
     """The character, white on black, centred."""
     with _FREETYPE:
         font = ImageFont.truetype(_font_file(style), 48)
@@ -80,7 +80,7 @@ def _printed(character: str, style: str) -> Image.Image:
     return image
 
 
-def _weathered(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+def _distort(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     """Turn, warp and scratch it, so that neighbours such as 0, O and Q are confused."""
     angle = rng.normal(0, 0.2)
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])

@@ -14,7 +14,7 @@ from PIL import Image
 from zoo import Collection, ZooError
 from zoo_builtin.datasets.files import Files
 
-LARGEST_BYTES = 2**32
+MAX_BYTES = 2**32
 PART_WORDS = {"train": ("train",), "test": ("test", "t10k")}
 
 
@@ -32,7 +32,7 @@ def read_idx(files: Files, name: str, dimensions: int) -> np.ndarray:
             if header[:4] != bytes([0, 0, 8, dimensions]):
                 raise ZooError(f"{where} is not an IDX file of bytes in {dimensions} dimensions.")
             shape = np.frombuffer(header[4:], ">u4").tolist()
-            if not 0 < prod(shape) <= LARGEST_BYTES:
+            if not 0 < prod(shape) <= MAX_BYTES:
                 raise ZooError(f"{where} claims the shape {shape}; it must hold 1 byte to 4 GiB.")
             content = file.read(prod(shape) + 1)
     except (EOFError, OSError, zlib.error, BadZipFile) as error:

@@ -39,17 +39,13 @@ class Background(Appearance):
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
         count, _, side, _ = images.shape
-        picture, line = self._picture.to(images), torch.arange(side, device=images.device)
-        rows, columns = (
-            # A picture smaller than the images repeats.
-            (
-                line
-                + torch.randint(
-                    max(extent - side, 0) + 1, (count, 1), generator=generator, device=line.device
-                )
-            )
-            % extent
-            for extent in picture.shape[1:]
-        )
+        picture, device = self._picture.to(images), images.device
+
+        def random_span(extent: int) -> Tensor:
+            starts = max(extent - side, 0) + 1
+            start = torch.randint(starts, (count, 1), generator=generator, device=device)
+            return (start + torch.arange(side, device=device)) % extent  # A small picture repeats.
+
+        rows, columns = map(random_span, picture.shape[1:])
         patches = picture[:, rows[:, :, None], columns[:, None, :]].transpose(0, 1)
         return (patches - (images > 0.5).to(images)).abs()

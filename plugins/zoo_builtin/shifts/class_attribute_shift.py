@@ -15,7 +15,7 @@ class ClassAttributeShift(ClassShift):
         _, pair_of, sizes = np.unique(labels["attribute"], return_inverse=True, return_counts=True)
         share = np.empty(len(sizes), np.int64)
         load = np.zeros(min(self.occurrences, len(sizes)), np.int64)
-        # Largest pair first, into the emptiest share: as even as whole pairs allow.
+        # Greedy bin packing: the largest pair goes into the emptiest share. No pair is split.
         for pair in np.lexsort((rng.random(len(sizes)), -sizes)):
             share[pair] = load.argmin()
             load[share[pair]] += sizes[pair]

@@ -23,10 +23,11 @@ class Dirichlet(Shift):
     def apply(self, split: Split, rng: np.random.Generator) -> Split:
         present, labels = np.unique(split.labels["class"], return_inverse=True)
         slots = self.slots or min(len(present), 100)
-        slot, turn = np.zeros(len(split), int), np.zeros(len(split))
+        slot, run_order = np.zeros(len(split), int), np.zeros(len(split))
         for label in range(len(present)):
             members = labels == label
+            # shares ~ Dirichlet(concentration, ..., concentration), one for each slot.
             shares = rng.dirichlet(np.full(slots, self.concentration))
             slot[members] = rng.choice(slots, members.sum(), p=shares)
-            turn[members] = self.runs * rng.random(slots)[slot[members]]
-        return split.take(np.lexsort((rng.random(len(split)), turn, slot)))
+            run_order[members] = self.runs * rng.random(slots)[slot[members]]
+        return split.take(np.lexsort((rng.random(len(split)), run_order, slot)))

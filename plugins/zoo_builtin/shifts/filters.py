@@ -20,10 +20,13 @@ def normal(generator: Generator, *shape: int) -> Tensor:
 
 
 def gaussian_matrix(
-    like: Tensor, sigma: float, *, mirror: bool = False, reach: float = 4
+    like: Tensor, sigma: float, *, mirror: bool = False, truncate: float = 4
 ) -> Tensor:
-    """The (side, side) matrix that blurs one axis. Beyond the edge it repeats, or mirrors."""
-    side, radius = like.shape[-1], int(reach * sigma + 0.5)
+    """The (side, side) matrix that blurs one axis, with a kernel cut at `truncate` deviations.
+
+    Beyond the edge the last pixel repeats, or the image is mirrored.
+    """
+    side, radius = like.shape[-1], int(truncate * sigma + 0.5)
     offsets = np.arange(-radius, radius + 1)
     weights = np.exp(-0.5 * (offsets / max(sigma, 1e-6)) ** 2)
     sources = np.arange(side)[:, None] + offsets
@@ -36,13 +39,15 @@ def gaussian_matrix(
     return torch.tensor(matrix, dtype=like.dtype, device=like.device)
 
 
-def gaussian(images: Tensor, sigma: float, *, mirror: bool = False, reach: float = 4) -> Tensor:
+def gaussian_blur(
+    images: Tensor, sigma: float, *, mirror: bool = False, truncate: float = 4
+) -> Tensor:
     """Blur along both axes."""
-    matrix = gaussian_matrix(images, sigma, mirror=mirror, reach=reach)
+    matrix = gaussian_matrix(images, sigma, mirror=mirror, truncate=truncate)
     return matrix @ images @ matrix.T
 
 
-def smear(images: Tensor, radius: int, sigma: float, degrees: Tensor) -> Tensor:
+def motion_blur(images: Tensor, radius: int, sigma: float, degrees: Tensor) -> Tensor:
     """Blur each image along its own direction, with a one-sided Gaussian trail."""
     count, channels, side, _ = images.shape
     weights = np.exp(-0.5 * (np.arange(2 * radius + 1) / sigma) ** 2)
@@ -87,7 +92,7 @@ def plasma(generator: Generator, count: int, side: int, decay: float) -> Tensor:
     return (field / field.amax((1, 2), keepdim=True))[:, None, :side, :side]
 
 
-def through_pillow(images: Tensor, change: Callable[[Image.Image], Image.Image]) -> Tensor:
+def apply_with_pillow(images: Tensor, change: Callable[[Image.Image], Image.Image]) -> Tensor:
     """Apply a Pillow operation to each image, on the CPU."""
     pixels = (images * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
     changed = np.stack([np.asarray(change(Image.fromarray(image))) for image in pixels])

@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Generator, Tensor
 
 from zoo_builtin.shifts.appearance import Appearance
-from zoo_builtin.shifts.filters import gaussian, gaussian_matrix, uniform
+from zoo_builtin.shifts.filters import gaussian_blur, gaussian_matrix, uniform
 
 
 class GaussianBlur(Appearance):
@@ -20,7 +20,7 @@ class GaussianBlur(Appearance):
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
         if self.both_axes:
-            return gaussian(images, self.sigma)
+            return gaussian_blur(images, self.sigma)
         return gaussian_matrix(images, self.sigma) @ images
 
 
@@ -47,7 +47,7 @@ class DottedLine(Appearance):
         side = images.shape[-1]
         left, right = uniform(generator, 2, len(images), 1, high=side - 1)
         column = torch.arange(side, device=images.device)
-        line = _ink(left + (right - left) * column / (side - 1), side)
+        line = _draw_stroke(left + (right - left) * column / (side - 1), side)
         return images + line * (column * 14 // side % 2)
 
 
@@ -60,12 +60,15 @@ class Zigzag(Appearance):
         rise = uniform(generator, len(images), 1, low=-5, high=5) * side / 28
         along = torch.linspace(0, 28, side, device=images.device)
         teeth = (2 - (along % 8 - 4).abs()) * side / 28
-        line = _ink(left + rise * along / 28 + teeth, side)
+        line = _draw_stroke(left + rise * along / 28 + teeth, side)
         return images + line * ((along >= 2) & (along <= 26))
 
 
-def _ink(heights: Tensor, side: int) -> Tensor:
-    """(N, 1, side, side) soft strokes through each column's height."""
+def _draw_stroke(heights: Tensor, side: int) -> Tensor:
+    """(N, 1, side, side) soft strokes through each column's height.
+
+    At a distance d, in pixels of a 28 px image, the intensity is max(1 + ln(1 - d / 2.3), 0).
+    """
     rows = torch.arange(side, device=heights.device)[:, None]
     distance = (rows - heights[:, None, None, :]).abs() * 28 / side
     return (1 + (1 - distance / 2.3).clamp_min(1e-6).log()).clamp_min(0)

@@ -22,7 +22,7 @@ class PairHoldout(Holdout):
     """The least share of the rest that the validation part gets."""
 
 
-def at_least(share: float, count: int) -> int:
+def images_for_share(share: float, count: int) -> int:
     """The fewest images that make up this share of `count`."""
     return max(ceil(round(share * count, 9)), 1)
 

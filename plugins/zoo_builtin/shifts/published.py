@@ -4,7 +4,7 @@ import numpy as np
 
 from zoo import Collection, Holdout, Partition, ZooError
 
-SHARE = 6
+ONE_IN = 6
 """One in this many of each class's images is held out: 400 of EMNIST Balanced's 2,400."""
 
 
@@ -24,9 +24,9 @@ class Published(Holdout):
             training = order[part[order] == "train"]
             for label in np.unique(data.labels["class"]):
                 own = training[data.labels["class"][training] == label]
-                part[own[len(own) - len(own) // SHARE :]] = name
+                part[own[len(own) - len(own) // ONE_IN :]] = name
             if name not in part[is_clean]:
-                raise ZooError(f"No class has the {SHARE} images that a {name} part needs.")
+                raise ZooError(f"No class has the {ONE_IN} images that a {name} part needs.")
         return Partition(
             *(np.flatnonzero(part == name) for name in ("train", "validation", "test"))
         )

@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Generator, Tensor
 
-from zoo_builtin.shifts.filters import gaussian, normal, plasma, smear, uniform
+from zoo_builtin.shifts.filters import gaussian_blur, motion_blur, normal, plasma, uniform
 
 SIDE = 256
 
@@ -15,7 +15,7 @@ def _colour(red: float, green: float, blue: float) -> Tensor:
     return torch.tensor([red, green, blue]).view(3, 1, 1)
 
 
-def _cells(generator: Generator, count: int) -> tuple[Tensor, Tensor]:
+def _voronoi(generator: Generator, count: int) -> tuple[Tensor, Tensor]:
     """Each pixel's distances to the two nearest of `count` random points, and which is nearest."""
     pixels = torch.cartesian_prod(torch.arange(SIDE), torch.arange(SIDE)).float()
     points = uniform(generator, count, 2, high=SIDE)
@@ -27,7 +27,7 @@ def _cells(generator: Generator, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _crystals(generator: Generator) -> Tensor:
-    distances, owner = _cells(generator, 500)
+    distances, owner = _voronoi(generator, 500)
     facets = 0.35 * uniform(generator, 500)[owner] + 0.15 * (distances[0] - distances[1]).exp()
     light = plasma(generator, 1, SIDE, 1.5)[0]
     return _colour(1.0, 0.75, 1.1) * (facets + 0.55 * light - 0.08)
@@ -36,7 +36,9 @@ def _crystals(generator: Generator) -> Tensor:
 def _grass(generator: Generator) -> Tensor:
     blades = torch.zeros(1, SIDE, SIDE)
     for degrees in (60.0, 85.0, 115.0):
-        blades += smear(normal(generator, 1, 1, SIDE, SIDE), 4, 2.5, torch.tensor([degrees]))[0]
+        blades += motion_blur(normal(generator, 1, 1, SIDE, SIDE), 4, 2.5, torch.tensor([degrees]))[
+            0
+        ]
     return _colour(0.5, 0.63, 0.25) + _colour(0.1, 0.1, 0.07) * blades / blades.std()
 
 
@@ -55,9 +57,9 @@ def _bricks(generator: Generator) -> Tensor:
 
 
 def _oranges(generator: Generator) -> Tensor:
-    distances, _ = _cells(generator, 200)
+    distances, _ = _voronoi(generator, 200)
     roundness = (1 - (distances[0] / distances[1]) ** 3).sqrt()
-    return _colour(1.0, 0.55, 0.08) * gaussian(0.2 + 0.8 * roundness, 0.7)
+    return _colour(1.0, 0.55, 0.08) * gaussian_blur(0.2 + 0.8 * roundness, 0.7)
 
 
 _DRAW: dict[str, Callable[[Generator], Tensor]] = {

@@ -4,11 +4,11 @@ import numpy as np
 from pydantic import PositiveInt
 
 from zoo import Collection, Partition, ZooError
-from zoo_builtin.shifts.pairs import PairHoldout, at_least, pairs_of
+from zoo_builtin.shifts.pairs import PairHoldout, images_for_share, pairs_of
 
 TRAIN, VALIDATION, TEST = range(3)
 ATTEMPTS = 50
-"""On small data an unlucky early draw can block the rest."""
+"""Draws to try. In small data, the first pairs drawn may leave too few that can be held out."""
 
 
 class UnseenPairs(PairHoldout):
@@ -39,7 +39,7 @@ class UnseenPairs(PairHoldout):
         in_training = [np.bincount(column) for column in pairs.T]
         candidates = iter(rng.permutation(np.flatnonzero(sizes >= self.min_images)))
         for destination, share in ((TEST, self.test), (VALIDATION, self.validation)):
-            wanted = at_least(share, sizes[part == TRAIN].sum())
+            wanted = images_for_share(share, sizes[part == TRAIN].sum())
             while wanted > 0:
                 if (pair := next(candidates, None)) is None:
                     return None

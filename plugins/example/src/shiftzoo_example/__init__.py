@@ -31,9 +31,11 @@ class PseudoLabel(Method):
     def predict(self, batch: Batch) -> Logits:
         self.norms.train(len(batch) > 1)  # A lone image gets the running statistics.
         logits = self.model(batch.images)
-        chances = [scores.softmax(1).amax(1) for scores in logits.values()]
+        confidences = [scores.softmax(1).amax(1) for scores in logits.values()]
         self.optimizer.zero_grad()
-        torch.autograd.backward([(-p.log() * (p > self.confidence)).mean() for p in chances])
+        # Cross-entropy against the model's own answer is -log p, where p is its confidence.
+        losses = [(-p.log() * (p > self.confidence)).mean() for p in confidences]
+        torch.autograd.backward(losses)
         self.optimizer.step()
         return {head: scores.detach() for head, scores in logits.items()}
 

@@ -25,14 +25,14 @@ class Corruption(Appearance):
     severity: Severity | None = 5
     """From 1 to 5."""
 
-    def setting(self, images: Tensor) -> Any:
+    def severity_parameters(self, images: Tensor) -> Any:
         """This severity's parameters, from the table made for the nearest image size."""
         side = images.shape[-1]
         nearest = min(self.parameters, key=lambda size: max(size / side, side / size))
         return self.parameters[nearest][(self.severity or 5) - 1]
 
 
-def not_both(severity: int | None, **parameters: float | None) -> None:
+def refuse_both(severity: int | None, **parameters: float | None) -> None:
     """Refuse a severity together with the parameters that it stands for."""
     given = [name for name, value in parameters.items() if value is not None]
     if severity is not None and given:

@@ -5,7 +5,7 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from zoo_builtin.shifts.corruptions.base import Corruption
-from zoo_builtin.shifts.filters import gaussian, smear, uniform, zoom
+from zoo_builtin.shifts.filters import gaussian_blur, motion_blur, uniform, zoom
 
 
 class DefocusBlur(Corruption):
@@ -18,10 +18,12 @@ class DefocusBlur(Corruption):
     }
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
-        radius, softness = self.setting(images)
+        radius, softness = self.severity_parameters(images)
         reach = int(radius) + 1
         line = torch.arange(-reach, reach + 1, device=images.device)
-        disc = gaussian((line**2 + line[:, None] ** 2 <= radius**2).to(images), softness, reach=2)
+        disc = gaussian_blur(
+            (line**2 + line[:, None] ** 2 <= radius**2).to(images), softness, truncate=2
+        )
         kernel = (disc / disc.sum()).expand(3, 1, -1, -1)
         return functional.conv2d(functional.pad(images, [reach] * 4, "reflect"), kernel, groups=3)
 
@@ -36,19 +38,19 @@ class GlassBlur(Corruption):
     }
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
-        sigma, reach, rounds = self.setting(images)
-        pixels = gaussian(images, sigma).flatten(2)
+        sigma, reach, rounds = self.severity_parameters(images)
+        pixels = gaussian_blur(images, sigma).flatten(2)
         for _ in range(rounds):
             sources = _scatter(len(images), images.shape[-1], reach, generator)
             pixels = pixels.gather(2, sources[:, None].expand_as(pixels))
-        return gaussian(pixels.view(images.shape), sigma)
+        return gaussian_blur(pixels.view(images.shape), sigma)
 
 
 def _scatter(count: int, side: int, reach: int, generator: Generator) -> Tensor:
     """Where each pixel's value comes from, once every inner pixel has copied a neighbour.
 
     The published code visits pixels last to first, so a later pixel has already been
-    replaced when it is copied. Following those links by doubling gives the same without
+    replaced when it is copied. Pointer jumping along those links gives the same without
     a loop over pixels.
     """
     line = torch.arange(side, device=generator.device)
@@ -59,7 +61,7 @@ def _scatter(count: int, side: int, reach: int, generator: Generator) -> Tensor:
     own = torch.arange(side * side, device=line.device)
     sources = own + ((moves[0] * side + moves[1]) * (inner & inner[:, None])).flatten(1)
     links = torch.where(sources > own, sources, own)
-    for _ in range(6):  # Chains of up to 64; each link has under even odds.
+    for _ in range(6):  # Follows 2^6 links. A chain goes on with probability under 1/2 at each.
         links = links.gather(1, links)
     return sources.gather(1, links)
 
@@ -74,8 +76,8 @@ class MotionBlur(Corruption):
     }
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
-        radius, sigma = self.setting(images)
-        return smear(images, radius, sigma, uniform(generator, len(images), low=-45, high=45))
+        radius, sigma = self.severity_parameters(images)
+        return motion_blur(images, radius, sigma, uniform(generator, len(images), low=-45, high=45))
 
 
 class ZoomBlur(Corruption):
@@ -88,5 +90,5 @@ class ZoomBlur(Corruption):
     }
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
-        step, count = self.setting(images)
+        step, count = self.severity_parameters(images)
         return sum((zoom(images, 1 + step * k) for k in range(count)), images) / (count + 1)

@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from zoo_builtin.shifts.corruptions.base import Corruption
-from zoo_builtin.shifts.filters import gaussian, through_pillow, uniform
+from zoo_builtin.shifts.filters import apply_with_pillow, gaussian_blur, uniform
 
 
 class Contrast(Corruption):
@@ -21,7 +21,7 @@ class Contrast(Corruption):
     }
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
-        return images.mean((2, 3), keepdim=True).lerp(images, self.setting(images))
+        return images.mean((2, 3), keepdim=True).lerp(images, self.severity_parameters(images))
 
 
 class ElasticTransform(Corruption):
@@ -55,20 +55,20 @@ class ElasticTransform(Corruption):
     }
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
-        stretch, smoothness, reach = self.setting(images)
+        stretch, smoothness, reach = self.severity_parameters(images)
         count, _, side, _ = images.shape
         # Grid coordinates run from -1 to 1, so a share of the side counts twice.
         anchors = images.new_tensor([[1, 1], [1, -1], [-1, -1]]) * 2 / 3
         moved = anchors + uniform(generator, count, 3, 2, low=-2 * reach, high=2 * reach)
         back = torch.linalg.inv(functional.pad(moved, (0, 1), value=1)) @ anchors
-        images = _sample(images, back.mT, 0)
+        images = _warp(images, back.mT, 0)
         noise = uniform(generator, count, 2, side, side, low=-1, high=1)
-        flow = 2 * stretch * gaussian(noise, smoothness * side, mirror=True, reach=3)
+        flow = 2 * stretch * gaussian_blur(noise, smoothness * side, mirror=True, truncate=3)
         same = torch.eye(2, 3, device=images.device).expand(count, -1, -1)
-        return _sample(images, same, flow.permute(0, 2, 3, 1))
+        return _warp(images, same, flow.permute(0, 2, 3, 1))
 
 
-def _sample(images: Tensor, affine: Tensor, flow: Tensor | int) -> Tensor:
+def _warp(images: Tensor, affine: Tensor, flow: Tensor | int) -> Tensor:
     grid = functional.affine_grid(affine, list(images.shape), align_corners=False) + flow
     return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
 
@@ -83,8 +83,8 @@ class Pixelate(Corruption):
     }
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
-        small, box = int(images.shape[-1] * self.setting(images)), Image.Resampling.BOX
-        return through_pillow(
+        small, box = int(images.shape[-1] * self.severity_parameters(images)), Image.Resampling.BOX
+        return apply_with_pillow(
             images, lambda one: one.resize((small, small), box).resize(one.size, box)
         )
 
@@ -96,7 +96,7 @@ class JpegCompression(Corruption):
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
         def compress(image: Image.Image) -> Image.Image:
-            image.save(file := BytesIO(), "JPEG", quality=self.setting(images))
+            image.save(file := BytesIO(), "JPEG", quality=self.severity_parameters(images))
             return Image.open(file)
 
-        return through_pillow(images, compress)
+        return apply_with_pillow(images, compress)

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Generator, Tensor
 
-from zoo_builtin.shifts.corruptions.base import Corruption, Severity, not_both
+from zoo_builtin.shifts.corruptions.base import Corruption, Severity, refuse_both
 from zoo_builtin.shifts.filters import normal, uniform
 
 
@@ -20,7 +20,7 @@ class GaussianNoise(Corruption):
     }
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
-        return images + self.setting(images) * normal(generator, *images.shape)
+        return images + self.severity_parameters(images) * normal(generator, *images.shape)
 
 
 class ShotNoise(Corruption):
@@ -34,15 +34,15 @@ class ShotNoise(Corruption):
     """The expected count at full brightness. With neither option, 3."""
 
     def __post_init__(self) -> None:
-        not_both(self.severity, photons=self.photons)
+        refuse_both(self.severity, photons=self.photons)
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
-        photons = self.setting(images) if self.severity else self.photons or 3
+        photons = self.severity_parameters(images) if self.severity else self.photons or 3
         if images.is_mps:  # It has no Poisson sampler.
             seed = int(torch.randint(2**62, (), generator=generator, device=images.device))
             return self.alter(images.cpu(), Generator().manual_seed(seed)).to(images)
         noisy = torch.poisson(images * photons, generator) / photons
-        return noisy if self.severity else _grey_as(images, noisy)
+        return noisy if self.severity else _keep_grey(images, noisy)
 
 
 class ImpulseNoise(Corruption):
@@ -60,16 +60,16 @@ class ImpulseNoise(Corruption):
     """The share of values that turn black or white. With neither option, 0.17."""
 
     def __post_init__(self) -> None:
-        not_both(self.severity, amount=self.amount)
+        refuse_both(self.severity, amount=self.amount)
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
-        amount = self.setting(images) if self.severity else self.amount or 0.17
+        amount = self.severity_parameters(images) if self.severity else self.amount or 0.17
         draw = uniform(generator, *images.shape)
         noisy = torch.where(draw < amount, (draw < amount / 2).to(images), images)
-        return noisy if self.severity else _grey_as(images, noisy)
+        return noisy if self.severity else _keep_grey(images, noisy)
 
 
-def _grey_as(images: Tensor, noisy: Tensor) -> Tensor:
+def _keep_grey(images: Tensor, noisy: Tensor) -> Tensor:
     """Keep grey images grey: EMNIST-DA adds its noise to a single channel."""
     is_grey = (images == images[:, :1]).flatten(1).all(1)
     return torch.where(is_grey[:, None, None, None], noisy[:, :1], noisy)

@@ -6,8 +6,8 @@ import torch
 from pydantic import PositiveFloat
 from torch import Generator, Tensor
 
-from zoo_builtin.shifts.corruptions.base import Corruption, Severity, not_both
-from zoo_builtin.shifts.filters import normal, plasma, smear, uniform, zoom
+from zoo_builtin.shifts.corruptions.base import Corruption, Severity, refuse_both
+from zoo_builtin.shifts.filters import motion_blur, normal, plasma, uniform, zoom
 
 
 class Snow(Corruption):
@@ -38,11 +38,11 @@ class Snow(Corruption):
     }
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
-        mean, deviation, size, threshold, radius, sigma, kept = self.setting(images)
+        mean, deviation, size, threshold, radius, sigma, kept = self.severity_parameters(images)
         count, _, side, _ = images.shape
         flakes = zoom(mean + deviation * normal(generator, count, 1, side, side), size)
         flakes = torch.where(flakes < threshold, 0, flakes.clamp_max(1))
-        flakes = smear(flakes, radius, sigma, uniform(generator, count, low=-135, high=-45))
+        flakes = motion_blur(flakes, radius, sigma, uniform(generator, count, low=-135, high=-45))
         grey = 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
         scene = kept * images + (1 - kept) * torch.maximum(images, 1.5 * grey + 0.5)
         return scene + flakes + flakes.flip(2, 3)
@@ -58,7 +58,7 @@ class Frost(Corruption):
     }
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
-        scene, cover = self.setting(images)
+        scene, cover = self.severity_parameters(images)
         count, _, side, _ = images.shape
         ice = uniform(generator, count, 1, 1, 1, low=0.2, high=0.55)
         ice = ice + 0.3 * plasma(generator, count, side, 1.3)
@@ -66,7 +66,7 @@ class Frost(Corruption):
         for _ in range(3):  # Needles, in three directions.
             seeds = (uniform(generator, count, 1, side, side) < 0.06 / length).to(images)
             degrees = uniform(generator, count, high=360)
-            ice = ice + 0.6 * length * smear(seeds, round(1.5 * length), length, degrees)
+            ice = ice + 0.6 * length * motion_blur(seeds, round(1.5 * length), length, degrees)
         tint = images.new_tensor([0.88, 1.0, 1.07]).view(3, 1, 1)
         return scene * images + cover * (ice * tint).clamp_max(1)
 
@@ -88,12 +88,12 @@ class Fog(Corruption):
     """Higher is smoother. Without a severity, 1.4."""
 
     def __post_init__(self) -> None:
-        not_both(self.severity, strength=self.strength, decay=self.decay)
+        refuse_both(self.severity, strength=self.strength, decay=self.decay)
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
         count, _, side, _ = images.shape
         if self.severity:
-            strength, decay = self.setting(images)
+            strength, decay = self.severity_parameters(images)
             veil = plasma(generator, count, side, decay)
         else:  # MNIST-C cuts its fog from a far larger fractal, so an image gets a smooth part.
             strength, across = self.strength or 3, max(256 // side, 1)
@@ -115,4 +115,4 @@ class Brightness(Corruption):
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
         value = images.amax(1, keepdim=True)
         colour = torch.where(value > 0, images / value, 1)
-        return colour * (value + self.setting(images)).clamp_max(1)
+        return colour * (value + self.severity_parameters(images)).clamp_max(1)
