@@ -97,3 +97,11 @@ def test_two_files_may_not_claim_one_name(zoo, mine):
     mine.with_name("copy.py").write_text(MINE)
     refused = zoo("list", "--plugin", mine, "--plugin", mine.with_name("copy.py"))
     assert refused.status == 2 and "my plugin.py already has one" in refused.err
+
+
+def test_a_runs_folder_never_imports_the_file(zoo, tiny, mine):
+    mine.write_text(MINE + "\nopen('imported', 'a').write('x')")
+    given = ["methods=scaled_cnn_logits2", "--out", "out", "--plugin", mine]
+    assert zoo("run", tiny, *given).status == zoo("report", "out").status == 0
+    assert zoo("run", "out/recipe.yaml", "--out", "out").status == 2
+    assert Path("imported").read_text() == "x"

@@ -68,10 +68,18 @@ def trouble(install, monkeypatch, tmp_path, one_thread, own_cache):
 
 @pytest.fixture
 def same_as_serial(zoo, tiny, run, monkeypatch, tmp_path):
-    """Runs on workers, then serially from an empty cache, and compares every prediction."""
+    """Runs on workers, then serially from an empty cache, and compares every prediction.
+
+    The holdout comes from a plugin file, which every worker must therefore load.
+    """
     from zoo.store import RunFolder
 
+    Path("mine.py").write_text(
+        "from zoo_builtin.shifts.seen_pairs import SeenPairs\nclass MyPairs(SeenPairs): pass"
+    )
+
     def compare(overrides, *flags):
+        overrides = [*overrides, "holdout=my_pairs", "--plugin", "mine.py"]
         finished = zoo("run", tiny, *overrides, "--out", "spread", "--device", "cpu", *flags)
         assert finished.status == 0, finished.err + finished.out
         monkeypatch.setenv("ZOO_CACHE", str(tmp_path / "another cache"))

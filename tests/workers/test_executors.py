@@ -7,8 +7,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from zoo.plugin_files import plugin_files
-
 GRID = ["shifts=[iid, stripe]", "seeds=[0, 1]", "train.epochs=1"]
 
 
@@ -69,10 +67,10 @@ def test_at_slurms_time_limit_a_training_goes_on_and_only_an_endless_cell_fails(
     monkeypatch.setattr("zoo.progress.silence", lambda: None)
     Path("slow.py").write_text(SLOW)
     flags = ["--executor", "slurm", "--resource", "cluster=debug", "--jobs", 1, "--out", "out"]
+    flags += ["--plugin", "slow.py"]
     usual = signal.signal(signal.SIGUSR2, as_submitit_does)
     try:
-        with plugin_files("slow.py"):
-            finished = zoo("run", tiny, "methods=[long_training, endless, static]", *flags)
+        finished = zoo("run", tiny, "methods=[long_training, endless, static]", *flags)
     finally:
         signal.signal(signal.SIGUSR2, usual)
     assert finished.err.count("reached its time limit") == 3 + 2
