@@ -76,3 +76,42 @@ def test_the_continual_recipes_have_every_row_of_table_2(name):
 
 def test_only_a_trained_backbone_may_skip_training(zoo, tiny):
     assert "heads stay random" in zoo("validate", tiny, "train.epochs=0").err
+
+
+OWN_HEADS = """
+import torch
+from zoo_builtin.backbones.cnn5_bn import Cnn5Bn
+
+class OwnHeads(Cnn5Bn):
+    trained: bool = True
+
+    def head(self, width, outputs):
+        head = torch.nn.Linear(width, outputs)
+        if self.trained and outputs in (47, 2):
+            head.load_state_dict({"weight": torch.eye(outputs, width), "bias": torch.ones(outputs)})
+        return head
+"""
+
+
+def test_a_backbone_whose_head_gives_trained_weights_may_skip_training(zoo, tiny, tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_HEADS)
+    command = ["run", tiny, "train.epochs=0", "backbone=own_heads", "--plugin", "mine.py"]
+    assert zoo(*command).status == 0
+    refused = zoo(*command, "backbone.trained=false")
+    assert refused.status == 2 and "heads stay random" in refused.err
+
+
+def test_pacs_tests_each_model_on_the_domains_that_it_lacked():
+    planned = plan(load(bundled()["pacs"]))
+    streams = {(cell.model.holdout, cell.shift) for cell in planned.cells}
+    for holdout, shift in streams:
+        is_named = shift.component.folder == holdout.component.domain
+        assert is_named == (holdout.name == "leave_domain_out")
+    assert len(streams) == 4 + 12 and len(planned.selections) == len(planned.models) == 24
+    assert all(trial.source_only for trial in planned.trials)
+
+
+def test_a_holdout_that_trains_on_every_shift_is_refused(tiny):
+    holdout = "holdout={use: single_domain, domain: bold}"
+    with pytest.raises(ZooError, match="trains on the images of every shift"):
+        check(plan(load(tiny, [holdout, "shifts={use: domain, folder: bold}"])))

@@ -105,10 +105,11 @@ def comparisons(results: Results) -> Iterator[Comparison]:
         reference = rows[rows["method"] == baseline]
         if reference.empty or (reference["status"] != "ok").any() or rows["method"].nunique() < 2:
             continue
-        against, names = hits_by_draw(results, reference), stream_names(results, rows)
+        against = hits_by_draw(results, reference.to_dict("records"))
+        names = stream_names(results, rows)
         gains, unfinished = [], []
         for method, own in rows.groupby("method", sort=False):
-            differences = subtract(hits_by_draw(results, own), against)
+            differences = subtract(hits_by_draw(results, own.to_dict("records")), against)
             if len(differences) == len(own) == len(against):
                 gains.append(_gain(own, differences, names, is_baseline=method == baseline))
             else:

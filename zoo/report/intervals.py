@@ -1,11 +1,13 @@
 """A method's difference from the baseline, with a 95% interval paired image by image."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from zoo.report.results import Results
+from zoo.report.results import Results, Row
 from zoo.report.settings import DRAW
 
 LEAST_HARM = 0.01
@@ -35,9 +37,9 @@ ByDraw = dict[tuple[object, ...], pd.Series]
 """For each holdout, shift, seed and repeat: a value for each image, indexed by its number."""
 
 
-def hits_by_draw(results: Results, rows: pd.DataFrame) -> ByDraw:
+def hits_by_draw(results: Results, rows: Iterable[Row]) -> ByDraw:
     """1 for each right answer in one method's finished rows, and else 0."""
-    finished = rows[rows["status"] == "ok"].to_dict("records")
+    finished = (row for row in rows if row["status"] == "ok")
     return {tuple(row[key] for key in DRAW): results.hits(row).astype(float) for row in finished}
 
 
@@ -59,15 +61,17 @@ def estimate(differences: ByDraw) -> Difference:
 
     The degrees of freedom are Satterthwaite's.
     """
-    index = pd.MultiIndex.from_tuples(differences, names=DRAW)
-    means = pd.Series([own.mean() for own in differences.values()], index)
-    residuals = pd.concat((own - own.mean()) / len(own) for own in differences.values())
-    by_image = residuals.groupby(level=0).sum() / len(differences)
+    values = [own.to_numpy() for own in differences.values()]
+    means = np.array([own.mean() for own in values])
+    residuals = np.concatenate([(own - own.mean()) / len(own) for own in values]) / len(values)
+    images = np.concatenate([own.index for own in differences.values()])
+    by_image = np.bincount(np.unique(images, return_inverse=True)[1], residuals)
     if len(by_image) < 2:
         return Difference(float(means.mean()), None)
-    parts = [(float(by_image.pow(2).sum()), len(by_image) - 1)]
-    has_seeds = index.get_level_values("seed").nunique() > 1
-    draws = means.groupby(level="seed" if has_seeds else "repeat").mean().to_numpy()
+    parts = [(float(np.square(by_image).sum()), len(by_image) - 1)]
+    seeds, repeats = np.array([draw[-2:] for draw in differences]).T
+    units = seeds if len(set(seeds)) > 1 else repeats
+    draws = np.array([means[units == unit].mean() for unit in np.unique(units)])
     if len(draws) > 1:
         parts.append((draws.var(ddof=1) / len(draws), len(draws) - 1))
     variance = sum(part for part, _ in parts)

@@ -94,6 +94,7 @@ def latex(sheets: Iterable[Sheet]) -> str:
 def _latex_float(caption: str, sheet: Sheet) -> list[str]:
     def text(cell: str) -> str:
         escaped = _one_line(cell).translate(str.maketrans(LATEX))
+        escaped = re.sub(r"(?<![\w-])-(?=\d)", "$-$", escaped)  # A minus sign, not a hyphen.
         return f"\\textbf{{{escaped}}}" if isinstance(cell, Bold) else escaped
 
     def stacked(header: str, width: int) -> str:

@@ -24,6 +24,9 @@ COLUMNS = [
     *("labelled", "selection", "selected"),
 ]
 
+Row = Mapping[Any, Any]
+"""One of a table's, by column."""
+
 
 @dataclass(frozen=True)
 class StoredRun:
@@ -82,7 +85,7 @@ class Results:
         """Write results.csv."""
         write_csv(self.public(), path)
 
-    def hits(self, row: Mapping[Any, Any]) -> pd.Series:
+    def hits(self, row: Row) -> pd.Series:
         """Whether each prediction of a finished row was right, in order, by image number."""
         folder = self.runs[row["run"]].folder
         predicted, labels = (folder.arrays(row["key"], kind) for kind in ("prediction/", "label/"))

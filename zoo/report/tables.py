@@ -117,6 +117,9 @@ def by_holdout(results: Results) -> Iterator[Table]:
         groups = rows.groupby(["holdout", "head"], sort=False)
         if groups.ngroups > 1:
             columns = {f"{holdout} {head}": part for (holdout, head), part in groups}
+            if rows["holdout"].nunique() == 1:
+                title += f", {rows['holdout'].iloc[0]}"
+                columns = {str(head): part for (_, head), part in groups}
             yield _table(results, f"{title}, {rows['shift'].iloc[0]}", columns)
 
 
@@ -124,12 +127,12 @@ def stream_names(results: Results, rows: pd.DataFrame) -> dict[tuple[object, ...
     """A short name for each holdout and shift of one setting."""
     streams = rows.drop_duplicates(STREAM)
     if streams["holdout"].nunique() == 1:
-        names = list(streams["shift"])
+        names = streams["shift"]
     elif streams["holdout"].is_unique:
-        names = list(streams["domain"])
+        names = streams["domain"]
     else:
         headers, _ = _short_headers(results, list(streams["shift"].unique()))
-        names = list(streams["domain"] + " → " + streams["shift"].map(headers))
+        names = streams["domain"] + " → " + streams["shift"].map(headers)
     return dict(zip(streams[STREAM].itertuples(index=False, name=None), names, strict=True))
 
 
@@ -177,29 +180,40 @@ def _table(
 def _scores(results: Results, rows: pd.DataFrame, value: str, unit: str) -> dict[str, Score]:
     """Each method's mean, and its spread over `unit`. A draw counts if all its streams finished."""
     cells = rows.set_index(["method", "seed", "repeat", *STREAM])[value].unstack(STREAM)
-    draws = cells.mean(axis=1, skipna=False)
-    baseline = baseline_of(rows)
-    scores = {}
-    for method, own in rows.groupby("method"):
-        means = draws[method]
-        done = means.dropna()
-        # Only a loss needs the stored predictions, for its interval.
-        harm = value == "accuracy" and baseline in draws
-        harm = harm and (means - draws[baseline]).mean() <= -LEAST_HARM
-        if harm:
-            reference = hits_by_draw(results, rows[rows["method"] == baseline])
-            differences = subtract(hits_by_draw(results, own), reference)
-            harm = bool(differences) and estimate(differences).is_worse
-        units = done.groupby(level=unit).mean()
-        scores[str(method)] = Score(
-            mean=float(done.mean()) if len(done) else None,
-            spread=float(units.std()) if len(units) > 1 else None,
-            finished=len(done),
-            planned=len(means),
-            failed=bool((own["status"] == "failed").any()),
-            harm=bool(harm),
+    draws = cells.mean(axis=1, skipna=False).unstack("method")
+    spreads = draws.groupby(level=unit).mean().std()
+    planned = cells.groupby(level="method").size()
+    failed = set(rows["method"][rows["status"] == "failed"])
+    harmful = _harmful(results, rows, draws) if value == "accuracy" else set()
+    return {
+        str(method): Score(
+            mean=float(own.mean()) if own.count() else None,
+            spread=float(spreads[method]) if pd.notna(spreads[method]) else None,
+            finished=int(own.count()),
+            planned=int(planned[method]),
+            failed=method in failed,
+            harm=method in harmful,
         )
-    return scores
+        for method, own in draws.items()
+    }
+
+
+def _harmful(results: Results, rows: pd.DataFrame, draws: pd.DataFrame) -> set[str]:
+    """The methods that are worse than the baseline. Only those below it need an interval."""
+    baseline = baseline_of(rows)
+    if baseline not in draws:
+        return set()
+    gains = draws.sub(draws[baseline], axis=0).mean()
+    below = list(gains.index[gains <= -LEAST_HARM])
+    if not below:
+        return set()
+    records = rows.to_dict("records")
+    reference, *others = (
+        hits_by_draw(results, (row for row in records if row["method"] == method))
+        for method in (baseline, *below)
+    )
+    differences = {m: subtract(own, reference) for m, own in zip(below, others, strict=True)}
+    return {method for method, own in differences.items() if own and estimate(own).is_worse}
 
 
 def _with_best(scores: dict[str, Score], ranked: set[str]) -> dict[str, Score]:
