@@ -328,18 +328,22 @@ def check_heads(
     recipe: Recipe, backbone: Choice[Backbone], outputs: Sequence[int], mistakes: Mistakes
 ) -> None:
     """Note each training of 0 epochs that would leave heads of these sizes random."""
-    component = backbone.component
     skipped = [training for training in recipe.trainings if training.component.epochs == 0]
-    if not skipped or type(component).finish is not Backbone.finish:
-        return
-    width = replace(component, pretrained=False).build(recipe.data.component.size).width
+    if skipped and _has_random_heads(backbone.component, recipe.data.component.size, outputs):
+        for training in skipped:
+            mistakes.add(training.where, f"With 0 epochs, {backbone.label}'s heads stay random.")
+
+
+def _has_random_heads(backbone: Backbone, size: int, outputs: Sequence[int]) -> bool:
+    """Whether `finish` leaves the heads alone, and `head` gives other weights each time."""
+    if type(backbone).finish is not Backbone.finish:
+        return not getattr(backbone, "keeps_heads", True)
+    width = replace(backbone, pretrained=False).build(size).width
     for count in outputs:
-        first, second = (component.head(width, count).parameters() for _ in range(2))
+        first, second = (backbone.head(width, count).parameters() for _ in range(2))
         if not all(one.equal(other) for one, other in zip(first, second, strict=True)):
-            for training in skipped:
-                mistakes.add(
-                    training.where, f"With 0 epochs, {backbone.label}'s heads stay random."
-                )
+            return True
+    return False
 
 
 def _check_pairs(recipe: Recipe, mistakes: Mistakes) -> None:

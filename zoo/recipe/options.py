@@ -23,6 +23,7 @@ from zoo import registry
 from zoo.contracts.backbone import Backbone
 from zoo.contracts.component import Component
 from zoo.contracts.dataset import Dataset
+from zoo.contracts.loader import Loader
 from zoo.contracts.method import Method
 from zoo.contracts.monitor import Monitor
 from zoo.contracts.shift import Holdout, Shift
@@ -38,6 +39,7 @@ GROUPS: dict[type, str] = {
     Shift: "shift",
     Method: "method",
     Monitor: "monitor",
+    Loader: "loader",
 }
 """The registry's kind for each contract."""
 

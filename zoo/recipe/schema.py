@@ -12,7 +12,6 @@ from zoo.contracts.training import Training
 from zoo.errors import ZooError
 from zoo.recipe.entries import LISTS
 from zoo.recipe.load import AXES, COMPONENTS, REQUIRED, SETTINGS
-from zoo.recipe.options import GROUPS
 from zoo.recipe.tuning import Rule
 
 Schema = dict[str, Any]
@@ -46,9 +45,9 @@ def recipe_schema() -> Schema:
                 if issubclass(kind, contract)
                 for form in _component_forms(entry, kind)
             ]
-            or [False]  # JSON Schema allows no empty `anyOf`.
+            or [{"not": {}}]  # JSON Schema allows no empty `anyOf`.
         }
-        for contract in GROUPS
+        for contract in COMPONENTS.values()
     }
     single = {key: {"$ref": f"#/$defs/{kind.__name__}"} for key, kind in COMPONENTS.items()}
     single |= {key: TypeAdapter(hint).json_schema() for key, (hint, _) in AXES.items()}

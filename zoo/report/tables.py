@@ -141,19 +141,20 @@ def _short_headers(results: Results, labels: list[str]) -> tuple[dict[str, str],
     known = {label: s for run in results.runs for label, s in run.manifest["shifts"].items()}
     shifts = {label: known[label] for label in labels}
     has_one_name = len({shift["name"] for shift in shifts.values()}) == 1
-    headers, notes = {}, {}
+    headers: dict[str, str] = {}
+    notes = []
     for label, shift in shifts.items():
         values, options = " ".join(map(str, shift["swept"].values())), " and ".join(shift["swept"])
         if values and has_one_name:
             headers[label] = values
-            notes[f"a column for each {options} of the shift {shift['name']}"] = None
+            notes.append(f"a column for each {options} of the shift {shift['name']}")
         else:
             headers[label] = f"{shift['name']} {values}".strip()
             if values:
-                notes[f"after a shift's name comes its {options}"] = None
+                notes.append(f"after a shift's name comes its {options}")
     if len(set(headers.values())) < len(labels):
         return {label: label for label in labels}, []
-    return headers, list(notes)
+    return headers, list(dict.fromkeys(notes))
 
 
 def _unused(header: str, columns: dict[str, pd.DataFrame]) -> str:
@@ -181,8 +182,8 @@ def _scores(results: Results, rows: pd.DataFrame, value: str, unit: str) -> dict
     """Each method's mean, and its spread over `unit`. A draw counts if all its streams finished."""
     cells = rows.set_index(["method", "seed", "repeat", *STREAM])[value].unstack(STREAM)
     draws = cells.mean(axis=1, skipna=False).unstack("method")
-    spreads = draws.groupby(level=unit).mean().std()
-    planned = cells.groupby(level="method").size()
+    spreads = draws.groupby(level=unit).mean().std().to_dict()
+    planned = cells.groupby(level="method").size().to_dict()
     failed = set(rows["method"][rows["status"] == "failed"])
     harmful = _harmful(results, rows, draws) if value == "accuracy" else set()
     return {
