@@ -41,6 +41,9 @@ def nested_parts(module: nn.Module, prefix: str = "") -> dict[str, nn.Module]:
 def nested_layers(body: nn.Module) -> dict[str, nn.Module]:
     """The trainable `nested_parts`, without the wrappers' names that all their paths share."""
     parts = {path: part for path, part in nested_parts(body).items() if has_parameters(part)}
-    while len({path.partition(".")[0] for path in parts}) == 1 and "." in min(parts):
+    while len(shared := {path.partition(".")[0] for path in parts}) == 1 and "." in min(parts):
+        body = body.get_submodule(name := shared.pop())
+        if isinstance(body, Stack) and name != "module":
+            break  # `features.3` says more than `3`.
         parts = {path.partition(".")[2]: part for path, part in parts.items()}
     return parts

@@ -25,8 +25,8 @@ Call = Callable[[str, nn.Module, tuple[Any, ...], dict[str, Any]], Any]
 """Answers for a part, given its path, the part itself and its arguments."""
 
 
-class Reached(Exception):
-    """Ends a forward pass early. Its argument is the tensor that the pass was run for."""
+class _Reached(Exception):
+    """Ends a forward pass at a block, and carries that block's input."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Stages:
         def call(path: str, part: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             nonlocal has_begun
             if path == after:
-                raise Reached(args[0])
+                raise _Reached(args[0])
             if path == first:
                 # A copy, since x may be cached and the block may overwrite its input.
                 layout = torch.contiguous_format if x.is_mps else visits[path].layout
@@ -83,7 +83,7 @@ class Stages:
         images = x if first is None else _blank(visits[""].output, x)
         try:
             return _with_stand_ins(body, set(visits), call)(images)
-        except Reached as reached:
+        except _Reached as reached:
             return reached.args[0]
 
     def modules(self, body: nn.Module) -> list[nn.Module]:

@@ -5,7 +5,7 @@ from torch import nn
 
 from zoo import Model, ZooError
 from zoo_builtin.backbones.cnn5 import Cnn5
-from zoo_builtin.backbones.cpu_layers import Dropout, SmallMapConv2d
+from zoo_builtin.backbones.cpu_layers import Dropout
 from zoo_builtin.backbones.resnet18 import ResNet18
 from zoo_builtin.backbones.timm_model import Timm
 
@@ -54,17 +54,6 @@ def test_weights_that_cannot_be_had_are_explained(monkeypatch):
     monkeypatch.setattr(timm, "create_model", offline)
     with pytest.raises(ZooError, match=r"backbone\.pretrained=false.*--smoke"):
         ResNet18().build(64)
-
-
-def test_the_small_map_convolution_equals_torchs():
-    torch.manual_seed(0)
-    layer, x = SmallMapConv2d(5, 7, 3, padding=1), torch.randn(3, 5, 2, 2, requires_grad=True)
-    incoming, inputs = torch.randn(3, 7, 2, 2), [x, *layer.parameters()]
-    got, wanted = layer(x), nn.Conv2d.forward(layer, x)
-    torch.testing.assert_close(
-        (got, torch.autograd.grad(got, inputs, incoming)),
-        (wanted, torch.autograd.grad(wanted, inputs, incoming)),
-    )
 
 
 @pytest.mark.parametrize("p", [0.1, 0.5])

@@ -78,6 +78,8 @@ def test_a_habit_survives_loading_adapting_saving_and_the_way_back(make):
     model = move_to(zoo.load(net, **PLAIN), torch.device("cpu"))
     torch.testing.assert_close(model(IMAGES)["class"].softmax(1), expected)
     torch.testing.assert_close(model(IMAGES[:1])["class"].softmax(1), expected[:1])
+    assert len(model.stages) >= 3
+    torch.testing.assert_close(model(model.features(IMAGES, 0, 2), 2), model(IMAGES))
 
     model.requires_grad_()(IMAGES)["class"][:, -1].sum().backward()
     torch.optim.SGD(model.parameters(), 0.1).step()

@@ -61,6 +61,8 @@ def test_a_classifier_has_its_own_preprocessing_labels_and_logits(make, photos):
     model = zoo.load("m.safetensors")
     assert_agrees(model, "folder", photos())
     assert len(model.stages) == 4 and model.outputs_for(["Cat"]) == [0]
+    images = torch.rand(3, 3, 32, 32)
+    torch.testing.assert_close(model(model.features(images, 0, 2), 2), model(images))
 
 
 def test_another_size_and_some_classes_go_back_into_a_folder(photos):

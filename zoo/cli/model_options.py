@@ -119,7 +119,7 @@ def _name_after_source(
     from zoo.data.folders import list_images
     from zoo.weights.class_names import apply_classes
 
-    _, collection = list_images(source, class_from=class_from)
+    _, collection = list_images(source, class_from=class_from, skip_unreadable=True)
     names = list(collection.classes["class"])
     if has_labels(collection) and (is_required or len(names) == len(model.classes["class"])):
         if len(names) != len(model.classes["class"]):

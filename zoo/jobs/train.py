@@ -27,6 +27,7 @@ from zoo.data.splits import Parts
 from zoo.data.tensor_files import weights_digest
 from zoo.device import find_device, seeded
 from zoo.errors import ZooError
+from zoo.fast_layers import use_plain_layers
 from zoo.identity import digest
 from zoo.jobs.preparation import parse_component
 from zoo.planner import ModelPlan
@@ -140,7 +141,7 @@ def train(
     trained = Models(data, parts, chosen_device).get(plan)
     _report(trained, parts.validation, counts, is_balanced=balance)
 
-    model = trained.model.cpu()
+    model = use_plain_layers(trained.model).cpu()
     if source is not None:
         model.backbone, model.shape = source.backbone, source.shape
         model.crop, model.crop_mode = source.crop, source.crop_mode

@@ -11,7 +11,12 @@ from zoo.contracts.backbone import Backbone, Network
 from zoo.contracts.batch import Labelled
 from zoo.contracts.model import Model
 from zoo.contracts.training import Training
+from zoo.data.features import FeatureCache
+from zoo.data.images import to_bytes
+from zoo.progress import Task
 from zoo.training.linear_probe import fit_linear_head
+
+CHUNK = 64
 
 
 class NewHeads(Backbone):
@@ -44,10 +49,17 @@ class FolderTraining(Training):
     """
 
     def initialise(self, model: Model, train: Labelled) -> None:
-        for name, head in model.heads.items() if self.probes else ():
+        if not self.probes:
+            return
+        cache, chunks = FeatureCache(model), []
+        with Task("Computing features", len(train)) as task:
+            for part in train.batch.split(CHUNK):
+                chunks.append(cache.features(to_bytes(part.images).cpu().contiguous().numpy()))
+                task.advance(len(part))
+        for name, head in model.heads.items():
             assert isinstance(head, nn.Linear)
             offsets = self._offsets(name, model.device)
-            fit_linear_head(head, train.batch.features, train.labels[name], offsets)
+            fit_linear_head(head, torch.cat(chunks), train.labels[name], offsets)
 
     def loss(self, model: Model, x: Tensor, labels: dict[str, Tensor]) -> Tensor:
         if not self.log_priors:

@@ -14,6 +14,7 @@ from zoo.data.decode import Decoded
 from zoo.data.splits import Parts
 from zoo.data.tensor_files import read_tensors, write_tensors
 from zoo.device import move_to, seeded
+from zoo.fast_layers import use_fast_layers
 from zoo.files import cache_folder, locked, write
 from zoo.identity import digest, identity, seed_from
 from zoo.planner import ModelPlan
@@ -35,7 +36,10 @@ def fetch_weights(data: Decoded, plans: Iterable[ModelPlan]) -> None:
 
 
 class Models:
-    """The models of one holdout and seed."""
+    """The models of one holdout and seed.
+
+    They have fast layers, which `use_plain_layers` must remove from any that a user gets.
+    """
 
     def __init__(self, data: Decoded, parts: Parts, device: torch.device) -> None:
         self.data, self.parts, self.device = data, parts, device
@@ -80,7 +84,7 @@ class Models:
         for phase in plan.phases:
             phase.extend(model)
         model.load_state_dict(weights)
-        return move_to(model, self.device).eval().requires_grad_(False)
+        return self._place(model).eval().requires_grad_(False)
 
     def _starting_point(self, plan: ModelPlan) -> Model:
         if plan.parent is None:
@@ -90,7 +94,12 @@ class Models:
             model = deepcopy(self.get(plan.parent).model).cpu()
         torch.manual_seed(seed_from(plan.seed, "extend", len(plan.phases)))
         plan.phases[-1].extend(model)
-        return move_to(model, self.device)
+        return self._place(model)
+
+    def _place(self, model: Model) -> Model:
+        """On the device. Fast layers put out channels-last maps, which not every body takes."""
+        model = move_to(model, self.device)
+        return use_fast_layers(model) if model.channels_last else model
 
     def _blank(self, plan: ModelPlan, *, pretrained: bool) -> Model:
         backbone = replace(plan.backbone, pretrained=pretrained)

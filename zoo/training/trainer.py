@@ -52,6 +52,8 @@ class Trainer:
             note(f"Resuming {title} after epoch {len(history)}")
         else:
             self.initialise()
+        if not self.phase.epochs:
+            return history
         steps = ceil(len(self.parts.train) / self.phase.batch_size)
         with Task(f"Training {title}", (self.phase.epochs - len(history)) * steps) as task:
             for epoch in range(len(history), self.phase.epochs):

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from zoo.errors import ZooError
-from zoo.stages import Reached
 
 LUMA = (0.299, 0.587, 0.114)
 """The weights of red, green and blue in grey, as Pillow and torchvision have them."""
@@ -47,8 +46,8 @@ class Wrapper(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         try:
             output = call(self.module, images, self.anatomy)
-        except Reached as reached:
-            return reached.args[0].flatten(1)
+        except _Features as features:
+            return features.args[0].flatten(1)
         scores = output_tensors(output, images.shape[0])[self.anatomy.output]
         if not self.anatomy.gives_probabilities:
             return scores
@@ -58,11 +57,15 @@ class Wrapper(nn.Module):
         return logits
 
 
+class _Features(Exception):
+    """Ends a forward pass at the classifier, and carries its input."""
+
+
 class _Exit(nn.Module):
     """Stands where the classifier stood, so that no softmax after it is applied to the features."""
 
     def forward(self, features: Tensor) -> Tensor:
-        raise Reached(features)
+        raise _Features(features)
 
 
 def make_body(module: nn.Module, anatomy: Anatomy) -> nn.Module:

@@ -39,10 +39,14 @@ class TransformersLoader(Loader):
                 loaded = _load_zero_shot(request, config)
             else:
                 loaded = _load_vision_model(request, config, is_classifier=is_classifier)
-            own_size = getattr(getattr(config, "vision_config", config), "image_size", None)
+            vision = getattr(config, "vision_config", config)
+            own_size, channels = (
+                getattr(vision, "image_size", None),
+                getattr(vision, "num_channels", 3),
+            )
             if isinstance(own_size, int):
                 loaded = replace(loaded, shape=(own_size, own_size))
-            return processors.with_preprocessing(loaded, location(request.name))
+            return processors.with_preprocessing(loaded, location(request.name), channels)
 
     def build(self, architecture: dict[str, Any], shape: tuple[int, int]) -> nn.Module:
         with _quietly("This model"):

@@ -22,14 +22,14 @@ LARGEST_CROP_ERROR = 0.02
 """As a share of the image's side. A processor that is further from every crop gets a warning."""
 
 
-def with_preprocessing(loaded: LoadedModel, place: str) -> LoadedModel:
+def with_preprocessing(loaded: LoadedModel, place: str, channels: int) -> LoadedModel:
     """The model with its processor's preprocessing. A folder may have been saved without one."""
     from transformers import AutoImageProcessor
 
     if Path(place).is_dir() and not any(Path(place).glob("*processor_config.json")):
         return loaded
     processor = AutoImageProcessor.from_pretrained(place, trust_remote_code=False)
-    settings = _read(processor)
+    settings = _read(processor, "L" if channels == 1 else "RGB")
     own = {"options": json.loads(processor.to_json_string()), "settings": settings}
     return replace(
         loaded, architecture={**(loaded.architecture or {}), "processor": own}, **settings
@@ -68,30 +68,27 @@ def save(folder: Path, own: dict[str, Any] | None, model: Model) -> None:
     (folder / FILE).write_text(json.dumps(options, indent=2), encoding="utf-8")
 
 
-def _read(processor: Any) -> dict[str, Any]:
-    """The fields of a `LoadedModel` that do what the processor does."""
+def _read(processor: Any, image_mode: str) -> dict[str, Any]:
+    """The fields of a `LoadedModel` that do what the processor does to RGB or grey images."""
 
-    def run(pixels: np.ndarray) -> np.ndarray:
-        image = Image.fromarray(pixels.astype(np.uint8))
+    def run(values: Any) -> np.ndarray:
+        pixels = np.broadcast_to(values, (RAMP_HEIGHT, RAMP_WIDTH, 3)).round().astype(np.uint8)
+        image = Image.fromarray(pixels).convert(image_mode)
         return processor(image, return_tensors="pt")["pixel_values"][0].double().numpy()
 
-    blank = np.zeros((RAMP_HEIGHT, RAMP_WIDTH, 3))
-    black, white, red = (run(blank + colour).mean((1, 2)) for colour in (0, 255, (255, 0, 0)))
-    is_bgr = bool(abs(red[2] - black[2]) > abs(red[0] - black[0]))
-    order = slice(None, None, -1 if is_bgr else 1)
+    black, white, red = (run(colour).mean((1, 2)) for colour in (0, 255, (255, 0, 0)))
+    is_bgr = bool(abs(red[-1] - black[-1]) > abs(red[0] - black[0]) + 0.5 * abs(white - black)[-1])
     # output = (x - mean) / std, which is -mean / std for black and (1 - mean) / std for white.
-    std = 1 / (white - black)[order]
-    mean = -black[order] * std
+    std = 1 / (white - black)
+    mean = -black * std
 
-    # Red rises from left to right and green from top to bottom, so their slopes in the output
-    # tell how much of the width and of the height was kept.
-    across, down = np.meshgrid(np.linspace(0, 255, RAMP_WIDTH), np.linspace(0, 255, RAMP_HEIGHT))
-    ramps = run(np.stack([across, down, down], 2).round())[order] * std[:, None, None]
-    height, width = ramps.shape[1:]
-    kept = [
-        np.polyfit(np.linspace(0, 1, len(line)), line, 1)[0]
-        for line in (ramps[0].mean(0), ramps[1].mean(1))
-    ]
+    # A ramp from black to white gets flatter by the share of the side that is kept.
+    across = run(255 * _centres(RAMP_WIDTH)[:, None])[0]
+    down = run(255 * _centres(RAMP_HEIGHT)[:, None, None])[0]
+    lines, (height, width) = (across.mean(0), down.mean(1)), down.shape
+    kept = [std[0] * np.polyfit(_centres(len(line)), line, 1)[0] for line in lines]
+    if is_bgr:
+        mean, std = mean[::-1], std[::-1]
     error, crop, mode = min(_crop_errors(processor, kept, height, width))
     if error > LARGEST_CROP_ERROR:
         Task.note(f"Warning: zoo only comes near the resizing of {type(processor).__name__}.")
@@ -105,6 +102,10 @@ def _read(processor: Any) -> dict[str, Any]:
         "interpolation": resample.name.lower(),
         "is_bgr": is_bgr,
     }
+
+
+def _centres(pixels: int) -> np.ndarray:
+    return (np.arange(pixels) + 0.5) / pixels
 
 
 def _crop_errors(
