@@ -66,7 +66,7 @@ class Cell:
     repeat: int
     shots: int
     usual_batch: int
-    """The recipe's batch size."""
+    """The recipe's batch size, which a shift may override."""
     method: Choice[Method]
     split: str
     images: int | None

@@ -40,7 +40,7 @@ def run(
     plugins: Plugins = None,
 ) -> None:
     """Run a recipe. Run it again, and it resumes."""
-    from zoo.jobs.run import checked_plan, executed
+    from zoo.jobs.run import checked_plan, execute
 
     plan = checked_plan(recipe, overrides or (), smoke=smoke)
     if dry_run:
@@ -57,7 +57,7 @@ def run(
     keep_freed_memory()
     resources = dict(map(_parse_resource, resource or ()))
     try:
-        with executed(plan, out, device, jobs, executor, resources) as folder:
+        with execute(plan, out, device, jobs, executor, resources) as folder:
             results = Results.read([folder])
             publish(results, folder.path)
     except KeyboardInterrupt:

@@ -39,7 +39,7 @@ def run(
     overrides = [overrides] if isinstance(overrides, str) else overrides
     with plugin_files(plugins):
         plan = checked_plan(recipe, overrides, smoke=smoke)
-        with executed(plan, out, device, jobs, executor, resources or {}) as folder:
+        with execute(plan, out, device, jobs, executor, resources or {}) as folder:
             results = Results.read([folder])
             publish(results, folder.path, summary=False)
     return results.public()
@@ -53,7 +53,7 @@ def checked_plan(recipe: str | Path, overrides: Sequence[str], *, smoke: bool) -
 
 
 @contextmanager
-def executed(
+def execute(
     plan: planner.Plan,
     out: str | Path | None,
     device: str | None,

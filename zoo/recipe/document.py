@@ -35,7 +35,7 @@ class Node:
     text: str | None = None
     """A scalar as it was typed, for options that want `007` and not 7."""
 
-    def holding(self, value: Any) -> "Node":
+    def with_value(self, value: Any) -> "Node":
         """A node at the same place with another value."""
         return replace(self, value=value, text=None)
 

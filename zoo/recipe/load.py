@@ -18,7 +18,7 @@ from zoo.recipe import document
 from zoo.recipe.document import Mistakes, Node
 from zoo.recipe.entries import check_labels, choices_of, placeholder, variants_of
 from zoo.recipe.model import Choice, Recipe, Tuning
-from zoo.recipe.options import GROUPS, build, checked, configure, given_options, resolve
+from zoo.recipe.options import GROUPS, build, configure, given_options, resolve, validate
 from zoo.recipe.overrides import override
 from zoo.recipe.resolved import resolved_text
 from zoo.recipe.sweeps import Variant, unfold
@@ -71,14 +71,14 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Recipe:
     variants = {key: variants_of(key, given[key], mistakes) for key in COMPONENTS if key in given}
     if len(variants.get("data", ())) > 1:
         mistakes.add(given["data"].where, "A recipe has one dataset. Run it once for each.")
-    trainings = _trainings(given.get("train", root.holding(None)), mistakes)
+    trainings = _trainings(given.get("train", root.with_value(None)), mistakes)
     axes = {key: _axis(key, given.get(key), mistakes) for key in AXES}
     settings = {
-        key: checked(hint, key, given[key], mistakes) if key in given else default
+        key: validate(hint, key, given[key], mistakes) if key in given else default
         for key, (hint, default) in SETTINGS.items()
     }
     methods = variants.get("methods", [])
-    tuning = read_tuning(given.get("tuning", root.holding(None)), methods, mistakes)
+    tuning = read_tuning(given.get("tuning", root.with_value(None)), methods, mistakes)
     if tuning and settings["split"] == "validation":
         mistakes.add(
             given["split"].where,
@@ -130,7 +130,7 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Recipe:
 
 
 def _check_keys(root: Node, mistakes: Mistakes) -> None:
-    advice = ""
+    advice = ""  # A misspelt key is one mistake: the key that it suggests is not also "missing".
     for key, node in root.value.items():
         if key not in KEYS:
             advice += (hint := suggestion(key, KEYS))
@@ -145,7 +145,7 @@ def _axis(key: str, node: Node | None, mistakes: Mistakes) -> list[int]:
     hint, default = AXES[key]
     if node is None:
         return [default]
-    values = (checked(hint, key, one, mistakes) for one, _ in variants_of(key, node, mistakes))
+    values = (validate(hint, key, one, mistakes) for one, _ in variants_of(key, node, mistakes))
     return list(dict.fromkeys(values))
 
 

@@ -99,7 +99,7 @@ def configure(
     values = {}
     for key, node in given.items():
         if key in hints:
-            values[key] = checked(hints[key], key, node, mistakes)
+            values[key] = validate(hints[key], key, node, mistakes)
         else:
             mistakes.add(node.where, f"'{title}' has no option '{key}'. {suggestion(key, hints)}")
     for field in fields(kind):
@@ -121,7 +121,7 @@ def option_types(kind: type) -> dict[str, Any]:
     return {field.name: hints[field.name] for field in fields(kind)}
 
 
-def checked(hint: Any, key: str, node: Node, mistakes: Mistakes) -> Any:
+def validate(hint: Any, key: str, node: Node, mistakes: Mistakes) -> Any:
     """A node's value as the annotation wants it."""
     before = mistakes.count
     value = _prepare(hint, node, mistakes)
@@ -147,18 +147,18 @@ def checked(hint: Any, key: str, node: Node, mistakes: Mistakes) -> Any:
 _adapter = cache(TypeAdapter[Any])
 
 
-def _forms(hint: Any) -> list[Any]:
+def _allowed_types(hint: Any) -> list[Any]:
     """The types that an annotation allows, without None and constraints."""
     if get_origin(hint) is Annotated:
-        return _forms(get_args(hint)[0])
+        return _allowed_types(get_args(hint)[0])
     if get_origin(hint) in (Union, UnionType):
-        return [form for part in get_args(hint) for form in _forms(part)]
+        return [form for part in get_args(hint) for form in _allowed_types(part)]
     return [] if hint is type(None) else [hint]
 
 
 def _prepare(hint: Any, node: Node, mistakes: Mistakes) -> Any:
     """Do what pydantic cannot: build nested components, anchor paths, forgive letter case."""
-    forms = _forms(hint)
+    forms = _allowed_types(hint)
     if node.value is None or len(forms) != 1:
         return node.plain()
     (form,) = forms
@@ -172,9 +172,10 @@ def _prepare(hint: Any, node: Node, mistakes: Mistakes) -> Any:
     if form is Path:
         try:
             return node.folder / Path(node.text).expanduser()
-        except RuntimeError:  # `~name` of no user.
+        except RuntimeError:  # `~name`, where no user has that name.
             return node.folder / node.text
     if get_origin(form) is Literal:
         return next((c for c in get_args(form) if str(c).lower() == node.text.lower()), node.value)
+    # pydantic would take `true` for the number 1. Given as text, it is refused.
     is_flag_for_number = isinstance(node.value, bool) and form is not bool
     return node.text if form is str or is_flag_for_number else node.value

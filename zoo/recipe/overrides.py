@@ -23,25 +23,28 @@ def override(recipe: Node, assignment: str, mistakes: Mistakes) -> Node:
 
 
 def _set(node: Node, path: list[str], value: Node) -> Node:
+    """The node with `value` at `path`. A path goes on into every choice of a sweep."""
     if not path:
         return value
     key, *rest = path
     if is_sweep(node) and key != "sweep" and isinstance(node.value["sweep"].value, list):
         choices = node.value["sweep"]
-        changed = choices.holding([_set(choice, path, value) for choice in choices.value])
-        return node.holding(node.value | {"sweep": changed})
+        changed = choices.with_value([_set(choice, path, value) for choice in choices.value])
+        return node.with_value(node.value | {"sweep": changed})
     if isinstance(node.value, list):
         labels = [_label(item) for item in node.value]
         picked = [key in (label, str(place)) for place, label in enumerate(labels)]
         if not any(picked):
             raise ZooError(f"The list has no entry '{key}'. {suggestion(key, labels)}")
         pairs = zip(node.value, picked, strict=True)
-        return node.holding([_set(item, rest, value) if pick else item for item, pick in pairs])
+        return node.with_value([_set(item, rest, value) if pick else item for item, pick in pairs])
     if isinstance(node.value, dict):
         children = node.value
     else:
         children = {} if node.value is None else {"use": node}
-    return node.holding(children | {key: _set(children.get(key, value.holding(None)), rest, value)})
+    return node.with_value(
+        children | {key: _set(children.get(key, value.with_value(None)), rest, value)}
+    )
 
 
 def _label(entry: Node) -> str:

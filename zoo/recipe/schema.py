@@ -51,26 +51,26 @@ def recipe_schema() -> Schema:
     }
     single = {key: {"$ref": f"#/$defs/{kind.__name__}"} for key, kind in COMPONENTS.items()}
     single |= {key: TypeAdapter(hint).json_schema() for key, (hint, _) in AXES.items()}
-    properties = {key: one if key == "data" else _sweepable(one) for key, one in single.items()}
+    properties = {key: one if key == "data" else _allow_sweep(one) for key, one in single.items()}
     for key in LISTS:
         properties[key] = {"anyOf": [{"type": "array", "items": properties[key]}, properties[key]]}
     properties |= {key: TypeAdapter(hint).json_schema() for key, (hint, _) in SETTINGS.items()}
-    properties["train"] = _closed(_sweepable_options(Training))
+    properties["train"] = _object_schema(_option_schemas(Training))
     tuning = {
         "rule": TypeAdapter(Rule).json_schema(),
         "shifts": properties["shifts"],
         "methods": TypeAdapter(list[str] | str).json_schema(),
     }
-    properties["tuning"] = {"anyOf": [_closed(tuning, "rule"), {"type": "null"}]}
+    properties["tuning"] = {"anyOf": [_object_schema(tuning, "rule"), {"type": "null"}]}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "zoo recipe",
-        **_closed(properties, *REQUIRED),
+        **_object_schema(properties, *REQUIRED),
         "$defs": definitions,
     }
 
 
-def _closed(properties: Schema, *required: str) -> Schema:
+def _object_schema(properties: Schema, *required: str) -> Schema:
     return {
         "type": "object",
         "properties": properties,
@@ -79,25 +79,28 @@ def _closed(properties: Schema, *required: str) -> Schema:
     }
 
 
-def _sweepable(schema: Schema) -> Schema:
-    forms = [schema, _closed({"sweep": {"type": "array", "items": schema, "minItems": 1}}, "sweep")]
+def _allow_sweep(schema: Schema) -> Schema:
+    forms = [
+        schema,
+        _object_schema({"sweep": {"type": "array", "items": schema, "minItems": 1}}, "sweep"),
+    ]
     return {"anyOf": forms} | {k: schema[k] for k in ("description", "default") if k in schema}
 
 
-def _sweepable_options(kind: type) -> Schema:
+def _option_schemas(kind: type) -> Schema:
     options = {}
     for name, schema in options_schema(kind).items():
         # A list of one may be written as its item.
         lists = [form for form in schema.get("anyOf", [schema]) if "items" in form]
-        items = [_sweepable(form["items"]) for form in lists]
-        options[name] = _sweepable(schema)
+        items = [_allow_sweep(form["items"]) for form in lists]
+        options[name] = _allow_sweep(schema)
         options[name]["anyOf"] += items + [{"type": "array", "items": item} for item in items]
     return options
 
 
 def _component_forms(entry: registry.Entry, kind: type) -> list[Schema]:
     name = {"enum": [entry.name, entry.qualified], "description": entry.summary()}
-    keys = {"use": _sweepable(name), "name": {"type": "string"}} | _sweepable_options(kind)
+    keys = {"use": _allow_sweep(name), "name": {"type": "string"}} | _option_schemas(kind)
     # Where `use` is swept, the other names in the sweep are other components'.
     keys["use"]["anyOf"][1]["properties"]["sweep"] = {"type": "array", "contains": name}
-    return [name, _closed(keys, "use")]
+    return [name, _object_schema(keys, "use")]

@@ -32,7 +32,7 @@ def unfold(node: Node, mistakes: Mistakes, option: str = "") -> list[Variant]:
             )
             return []
         return [
-            Variant(inner, ((option, _brief(inner)), *swept) if option else swept)
+            Variant(inner, ((option, _value_label(inner)), *swept) if option else swept)
             for choice in choices
             for inner, swept in unfold(choice, mistakes, option)
         ]
@@ -51,17 +51,17 @@ def unfold(node: Node, mistakes: Mistakes, option: str = "") -> list[Variant]:
     for chosen in product(*children):
         nodes = [variant.node for variant in chosen]
         value = dict(zip(node.value, nodes, strict=True)) if isinstance(node.value, dict) else nodes
-        variants.append(Variant(node.holding(value), sum((v.swept for v in chosen), ())))
+        variants.append(Variant(node.with_value(value), sum((v.swept for v in chosen), ())))
     return variants
 
 
-def _brief(node: Node) -> object:
+def _value_label(node: Node) -> object:
     """A swept value as a label shows it."""
     if isinstance(node.value, list):
-        return "+".join(str(_brief(item)) for item in node.value) or "none"
+        return "+".join(str(_value_label(item)) for item in node.value) or "none"
     if isinstance(node.value, dict):
         return "+".join(
-            str(_brief(child)) if key == "use" else f"{key}={_brief(child)}"
+            str(_value_label(child)) if key == "use" else f"{key}={_value_label(child)}"
             for key, child in node.value.items()
         )
     return str(node.value).lower() if isinstance(node.value, bool | None) else node.value

@@ -7,7 +7,7 @@ from zoo.errors import suggestion
 from zoo.recipe.document import Mistakes, Node
 from zoo.recipe.entries import check_labels, choices_of, placeholder, variants_of
 from zoo.recipe.model import Tuning
-from zoo.recipe.options import checked
+from zoo.recipe.options import validate
 from zoo.recipe.sweeps import Variant
 
 KEYS = ("rule", "shifts", "methods")
@@ -29,7 +29,7 @@ def read_tuning(section: Node, methods: list[Variant], mistakes: Mistakes) -> Tu
     for key, node in section.value.items():
         if key not in KEYS:
             mistakes.add(node.where, f"'tuning' has no key '{key}'. {suggestion(key, KEYS)}")
-    rule = checked(Rule, "rule", given.get("rule", section.holding(None)), mistakes)
+    rule = validate(Rule, "rule", given.get("rule", section.with_value(None)), mistakes)
     if rule == "source" and "shifts" not in given:
         mistakes.add(
             section.where,
@@ -54,7 +54,7 @@ def _tuned_names(wanted: Node | None, methods: list[Variant], mistakes: Mistakes
     swept = {entry.name.lower(): entry.name for entry in entries if entry.swept}
     names = set(swept.values())
     if wanted is not None:
-        listed = checked(list[str], "methods", wanted, mistakes) or []
+        listed = validate(list[str], "methods", wanted, mistakes) or []
         names = {swept[name.lower()] for name in listed if name.lower() in swept}
         for name in listed:
             if name.lower() not in swept:

@@ -12,7 +12,7 @@ from zoo.contracts.method import Outcome
 from zoo.progress import note
 from zoo.report.monitors import Observation
 from zoo.report.results import Results
-from zoo.report.settings import SETTING, grouped, like_with_like, marked, without
+from zoo.report.settings import SETTING, group_rows, like_with_like, per_holdout, row_label, without
 from zoo.report.streams import along_streams, colour
 
 Captioned = Iterator[tuple[str, Figure]]
@@ -42,7 +42,7 @@ def _against_shift_options(results: Results) -> Captioned:
     for (name, option), values in places.items():
         table = like_with_like(results.table[results.table["shift"].isin(list(values))])
         table = table.assign(x=table["shift"].map(values))
-        for title, rows in grouped(table, SETTING):
+        for title, rows in group_rows(table, SETTING):
             if rows["x"].nunique() > 1:
                 panels = {str(head): part for head, part in rows.groupby("head", sort=False)}
                 yield f"Accuracy against {option}: {name}, {title}", _curves(panels, option)
@@ -52,7 +52,7 @@ def _against_shots(results: Results) -> Captioned:
     """The methods that had labels, with the baseline for reference."""
     table = like_with_like(results.table[results.table["head"] == "class"])
     table = table.assign(x=table["shots"])[table["shots"] > 0]
-    for title, rows in grouped(table, without("shots")):
+    for title, rows in group_rows(table, without("shots")):
         if rows["x"].nunique() > 1:
             levels = {f"{level}-level shifts": part for level, part in rows.groupby("level")}
             panels = (levels if len(levels) > 1 else {}) | {"all shifts": rows}
@@ -69,7 +69,7 @@ def _curves(panels: dict[str, pd.DataFrame], axis: str) -> Figure:
             # A point with an unfinished cell is left out, not averaged over the rest.
             curve = 100 * own.groupby("x")["accuracy"].agg(lambda cells: cells.mean(skipna=False))
             is_baseline = bool((own["baseline"] == method).any())
-            (lines[marked(own)],) = axes.plot(
+            (lines[row_label(own)],) = axes.plot(
                 curve.index,
                 curve,
                 color="black" if is_baseline else colour(place),
@@ -94,13 +94,13 @@ def _curves(panels: dict[str, pd.DataFrame], axis: str) -> Figure:
 def _by_methods(results: Results) -> Captioned:
     """What each method draws from its first seed and repeat, at the setting's first shots."""
     table = results.table[(results.table["head"] == "class") & (results.table["status"] == "ok")]
-    for title, rows in grouped(table, _of_holdout("shots", "continual")):
+    for title, rows in group_rows(table, per_holdout(without("shots", "continual"))):
         for method, own in rows.groupby("method", sort=False):
             own = own[own["shots"] == own["shots"].iloc[0]].drop_duplicates("shift")
             first = own.iloc[0]
             described = results.runs[first["run"]].manifest["methods"]
             use = described[f"{method} {first['selected']}".strip()]["use"]
-            yield from _by_plugin("method", use, _outcomes(results, own), marked(own), title)
+            yield from _by_plugin("method", use, _outcomes(results, own), row_label(own), title)
 
 
 def _by_monitors(observed: Sequence[Observation]) -> Captioned:
@@ -123,11 +123,6 @@ def _by_plugin(
     except Exception as error:  # A plugin's drawing must not cost the user the report.
         note(f"No figures from '{label}': {error}")
         return []
-
-
-def _of_holdout(*pooled: str) -> list[str]:
-    """The keys of a setting, but for these, with each of a protocol's holdouts by itself."""
-    return ["holdout" if key == "protocol" else key for key in without(*pooled)]
 
 
 def _outcomes(results: Results, rows: pd.DataFrame) -> Sequence[Outcome]:

@@ -14,9 +14,9 @@ from zoo.report.settings import (
     STREAM,
     baseline_of,
     explain_marks,
-    grouped,
+    group_rows,
     like_with_like,
-    marked,
+    row_label,
 )
 from zoo.report.tables import HARM_LEGEND, stream_names
 
@@ -100,7 +100,7 @@ class Comparison:
 def comparisons(results: Results) -> Iterator[Comparison]:
     """One for each setting that has a finished baseline and another method."""
     table = like_with_like(results.table[results.table["head"] == "class"])
-    for title, rows in grouped(table, SETTING):
+    for title, rows in group_rows(table, SETTING):
         baseline = baseline_of(rows)
         reference = rows[rows["method"] == baseline]
         if reference.empty or (reference["status"] != "ok").any() or rows["method"].nunique() < 2:
@@ -115,7 +115,7 @@ def comparisons(results: Results) -> Iterator[Comparison]:
             else:
                 unfinished.append(str(method))
         gains.sort(key=lambda gain: (gain.oracle, -gain.overall.mean))
-        yield Comparison(title, marked(reference), len(names), gains, unfinished)
+        yield Comparison(title, row_label(reference), len(names), gains, unfinished)
 
 
 def _gain(
@@ -132,7 +132,7 @@ def _gain(
     worst = min(means, key=lambda name: means[name])
     losses = (streams[name] for name, mean in means.items() if mean <= -LEAST_HARM)
     return Gain(
-        method=marked(rows),
+        method=row_label(rows),
         accuracy=rows["accuracy"].mean(),
         overall=estimate(differences),
         worst=estimate(streams[worst]),

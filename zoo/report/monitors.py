@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from zoo.contracts.monitor import Report
 from zoo.report.results import Results
-from zoo.report.settings import STREAM, grouped, like_with_like, marked, without
+from zoo.report.settings import STREAM, group_rows, like_with_like, row_label, without
 from zoo.report.tables import stream_names
 
 
@@ -30,7 +30,7 @@ def observations(results: Results) -> Iterator[Observation]:
     table = results.table[(results.table["head"] == "class") & (results.table["status"] == "ok")]
     watched = [place for place, run in enumerate(results.runs) if run.manifest["monitors"]]
     table = like_with_like(table[table["run"].isin(watched)])
-    for title, rows in grouped(table, without("shots", "continual")):
+    for title, rows in group_rows(table, without("shots", "continual")):
         names = stream_names(results, rows)
         reference = [*rows["method"][rows["method"] == rows["baseline"]], *rows["method"]][0]
         for (*stream, method), own in rows.groupby([*STREAM, "method"], sort=False):
@@ -41,7 +41,7 @@ def observations(results: Results) -> Iterator[Observation]:
                     monitor=monitor["label"],
                     use=monitor["use"],
                     setting=title,
-                    method=marked(own),
+                    method=row_label(own),
                     is_reference=method == reference,
                     shift=names[tuple(stream)],
                     level=row["level"] if isinstance(row["level"], str) else None,

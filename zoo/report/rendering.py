@@ -25,7 +25,11 @@ def render(template: str, **values: Any) -> bytes:
 
 
 def drawn(figures: Iterable[tuple[str, Figure]]) -> list[tuple[str, bytes]]:
-    """Each figure's caption and PNG. Give a generator, so that its text is not read as maths."""
+    """Each figure's caption and PNG.
+
+    Give a generator. The figures are then built under these settings, in which a `$` in
+    a user's label is not read as maths.
+    """
     pictures = []
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}), catch_warnings():
         filterwarnings("ignore", "Glyph .* missing")  # Of a label in a script that the font lacks.

@@ -51,7 +51,12 @@ def without(*keys: str) -> list[str]:
     return [key for key in SETTING if key not in keys]
 
 
-def grouped(table: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[str, pd.DataFrame]]:
+def per_holdout(keys: Sequence[str]) -> list[str]:
+    """The keys, changed so that each of a protocol's holdouts is a group of its own."""
+    return ["holdout" if key == "protocol" else key for key in keys]
+
+
+def group_rows(table: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[str, pd.DataFrame]]:
     """The groups of rows that agree on `keys`, each with a title."""
     varies = {key: table[key].nunique() > 1 for key in keys}
     for values, rows in table.groupby(list(keys), sort=False):
@@ -76,7 +81,7 @@ def _words(key: str, value: object, varies: bool) -> str:
     return str(value)
 
 
-def marked(rows: pd.DataFrame) -> str:
+def row_label(rows: pd.DataFrame) -> str:
     """One method's label, with the rule that selected its options and its privileges."""
     marks = [rule for rule in rows["selection"].unique() if rule != "none"]
     marks += [mark for mark in ("oracle", "offline") if rows[mark].any()]

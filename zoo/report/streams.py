@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from zoo.report.results import Results
-from zoo.report.settings import SETTING, STREAM, grouped, like_with_like, marked
+from zoo.report.settings import SETTING, STREAM, group_rows, like_with_like, row_label
 from zoo.report.tables import stream_names
 
 MAX_POINTS = 20
@@ -27,7 +27,7 @@ def colour(place: int) -> tuple[float, float, float, float]:
 def along_streams(results: Results) -> Iterator[tuple[str, Figure]]:
     """For each setting, a panel for each shift, from its first seed and repeat."""
     table = results.table[(results.table["head"] == "class") & (results.table["status"] == "ok")]
-    for title, rows in list(grouped(like_with_like(table), SETTING))[:MAX_FIGURES]:
+    for title, rows in list(group_rows(like_with_like(table), SETTING))[:MAX_FIGURES]:
         shifts = list(rows.groupby(STREAM, sort=False))[:MAX_PANELS]
         names = stream_names(results, rows)
         across, down = min(len(shifts), PANELS_ACROSS), ceil(len(shifts) / PANELS_ACROSS)
@@ -38,7 +38,7 @@ def along_streams(results: Results) -> Iterator[tuple[str, Figure]]:
             first = (own[["seed", "repeat"]] == own[["seed", "repeat"]].iloc[0]).all(axis=1)
             for row in own[first].to_dict("records"):
                 is_baseline = row["method"] == row["baseline"]
-                (lines[marked(pd.DataFrame([row]))],) = axes.plot(
+                (lines[row_label(pd.DataFrame([row]))],) = axes.plot(
                     *_curve(results.hits(row).to_numpy()),
                     "--" if is_baseline else "-",
                     color="black" if is_baseline else colour(methods.index(row["method"])),

@@ -14,9 +14,10 @@ from zoo.report.settings import (
     baseline_of,
     contenders,
     explain_marks,
-    grouped,
+    group_rows,
     like_with_like,
-    marked,
+    per_holdout,
+    row_label,
     without,
 )
 
@@ -80,8 +81,7 @@ def by_shift(results: Results, head: str, value: str = "accuracy") -> Iterator[T
     table = like_with_like(results.table[results.table["head"] == head])
     if value != "accuracy":
         table = table[table[value].notna()]
-    keys = ["holdout" if key == "protocol" else key for key in SETTING]
-    for title, rows in grouped(table, keys):
+    for title, rows in group_rows(table, per_holdout(SETTING)):
         labels = list(rows["shift"].unique())
         if value == "accuracy" and len(labels) == 1 and rows["domain"].iloc[0]:
             continue  # It is a column of `by_domain`.
@@ -99,7 +99,7 @@ def by_shift(results: Results, head: str, value: str = "accuracy") -> Iterator[T
 def by_domain(results: Results, head: str) -> Iterator[Table]:
     """For each holdout that sweeps its `domain`, methods against those domains, and their mean."""
     table = results.table[(results.table["head"] == head) & (results.table["domain"] != "")]
-    for title, rows in grouped(like_with_like(table), [*SETTING, "shift_use"]):
+    for title, rows in group_rows(like_with_like(table), [*SETTING, "shift_use"]):
         columns = {str(domain): part for domain, part in rows.groupby("domain", sort=False)}
         note = "a column for each domain of the holdout"
         if len(rows.drop_duplicates(STREAM)) > len(columns):
@@ -112,7 +112,7 @@ def by_domain(results: Results, head: str) -> Iterator[Table]:
 def by_holdout(results: Results) -> Iterator[Table]:
     """For each setting's first shift, methods against holdouts and heads."""
     table = like_with_like(results.table[results.table["domain"] == ""])
-    for title, rows in grouped(table, without("protocol", "continual")):
+    for title, rows in group_rows(table, without("protocol", "continual")):
         rows = rows[rows["shift"] == rows["shift"].iloc[0]]
         groups = rows.groupby(["holdout", "head"], sort=False)
         if groups.ngroups > 1:
@@ -174,7 +174,9 @@ def _table(
     ranked = contenders(rows)
     scored = [_with_best(_scores(results, part, value, unit), ranked) for part in columns.values()]
     methods = rows.groupby("method", sort=False)
-    body = {marked(own): [column.get(str(method)) for column in scored] for method, own in methods}
+    body = {
+        row_label(own): [column.get(str(method)) for column in scored] for method, own in methods
+    }
     return Table(title, list(columns), body, f"{unit}s", notes)
 
 

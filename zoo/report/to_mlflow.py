@@ -15,7 +15,7 @@ from zoo.identity import digest
 from zoo.progress import Task
 from zoo.registry import DISTRIBUTION
 from zoo.report.results import CELL, Results
-from zoo.report.settings import marked
+from zoo.report.settings import row_label
 
 PARAMETERS = [*CELL, "split", "smoke", "oracle", "offline", "labelled", "selection", "selected"]
 COSTS = ["n", "seconds", "memory_mb"]
@@ -97,7 +97,7 @@ class MlflowLog:
 
         heads = rows.to_dict("records")
         first, now = heads[0], int(time.time() * 1000)
-        run = self._create(f"{marked(rows)} on {first['shift']}", report, cell, parent)
+        run = self._create(f"{row_label(rows)} on {first['shift']}", report, cell, parent)
         self._client.log_batch(
             run,
             metrics=[Metric(name, value, now, 0) for name, value in _metrics(heads).items()],

@@ -26,11 +26,11 @@ from zoo.engine.calibration import Calibrations
 from zoo.engine.session import Session
 from zoo.identity import seed_from
 from zoo.planner import Cell, ModelPlan
-from zoo.runner.memory import Peak
+from zoo.runner.memory import PeakMemory
 from zoo.store import Result, report_arrays
 from zoo.training.models import Models
 
-SOURCE_IMAGES = 2000
+MAX_SOURCE_IMAGES = 2000
 """At most this many clean images measure what a fit made the model forget."""
 
 
@@ -62,7 +62,8 @@ class Episode:
     @cached_property
     def source(self) -> Split:
         """Unshifted images of the classes that the model was trained on."""
-        return draw(self._clean, None, "source").take(np.arange(len(self._clean))[:SOURCE_IMAGES])
+        first = np.arange(min(len(self._clean), MAX_SOURCE_IMAGES))
+        return draw(self._clean, None, "source").take(first)
 
     def support(self, shots: int) -> Split:
         """Shifted images from the training part."""
@@ -131,7 +132,7 @@ def play(cell: Cell, episode: Episode, models: Models) -> Iterator[Played]:
         shared=episode.shared[cell.model.key, cell.shots],
     )
     with seeded(seed_from(cell.model.seed, cell.repeat, "method"), models.device):
-        with Peak(models.device) as peak:
+        with PeakMemory(models.device) as peak:
             began = time.perf_counter()
             session = Session(method, source.model, calibration, target)
             predictions = _predict(

@@ -9,27 +9,29 @@ from typing import Self
 
 import torch
 
-SECONDS_BETWEEN_LOOKS = 0.02
-_COUNTS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+SECONDS_BETWEEN_SAMPLES = 0.02
+_MALLINFO_FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 
 
 class _Heap(ctypes.Structure):
     """glibc's `struct mallinfo2`."""
 
-    _fields_ = [(name, ctypes.c_size_t) for name in _COUNTS.split()]
+    _fields_ = [(name, ctypes.c_size_t) for name in _MALLINFO_FIELDS.split()]
 
 
 @cache
-def _gauge(kind: str) -> Callable[[], int] | None:
+def _allocation_reader(kind: str) -> Callable[[], int] | None:
+    """A function that gives the bytes allocated now, where the platform has one."""
     if kind == "mps":
         return torch.mps.current_allocated_memory
     if platform.libc_ver()[0] != "glibc" or not hasattr(libc := ctypes.CDLL(None), "mallinfo2"):
         return None
     libc.mallinfo2.restype = _Heap
+    # Blocks in use on the heap, plus the large ones that are mapped by themselves.
     return lambda: (heap := libc.mallinfo2()).uordblks + heap.hblkhd
 
 
-class Peak:
+class PeakMemory:
     """Exact on CUDA. Elsewhere it is sampled, and on a CPU without glibc it is unknown."""
 
     def __init__(self, device: torch.device) -> None:
@@ -41,15 +43,15 @@ class Peak:
         if self._device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(self._device)
             self._before = torch.cuda.memory_allocated(self._device)
-        elif gauge := _gauge(self._device.type):
-            self._before, self.bytes = gauge(), 0
-            self._sampler = Thread(target=self._sample, args=(gauge,), daemon=True)
+        elif read_bytes := _allocation_reader(self._device.type):
+            self._before, self.bytes = read_bytes(), 0
+            self._sampler = Thread(target=self._sample, args=(read_bytes,), daemon=True)
             self._sampler.start()
         return self
 
-    def _sample(self, gauge: Callable[[], int]) -> None:
-        while not self._done.wait(SECONDS_BETWEEN_LOOKS):
-            self.bytes = max(self.bytes or 0, gauge() - self._before)
+    def _sample(self, read_bytes: Callable[[], int]) -> None:
+        while not self._done.wait(SECONDS_BETWEEN_SAMPLES):
+            self.bytes = max(self.bytes or 0, read_bytes() - self._before)
 
     def __exit__(self, *error: object) -> None:
         self._done.set()

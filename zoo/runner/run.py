@@ -56,7 +56,7 @@ class Run:
         mistakes.raise_any()
         fetch_weights(self.data, plan.models)
         if device.type == "cuda":
-            torch.cuda.set_device(device)  # Triton launches on the current one.
+            torch.cuda.set_device(device)  # Triton launches its kernels on the current device.
         self._models: dict[object, Models] = {}
         self._reported: set[tuple[str, str]] = set()
 
@@ -128,7 +128,7 @@ class Run:
     def compute(self, cells: Iterable[Cell], folder: RunFolder) -> None:
         """Run these cells, and store each as it ends."""
         for (holdout, backbone, seed), family in groupby(cells, lambda cell: cell.family):
-            # Training comes first, so that the cells' time remaining is the cells' alone.
+            # Train first. Otherwise training would distort the progress bar's time remaining.
             trained = [cell for cell in family if self.train(cell.model, [cell], folder)]
             title = f"Running {len(trained)} cells of {backbone} on {holdout.label}, seed {seed}"
             with Task(title, len(trained)) as task:
