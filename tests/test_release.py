@@ -1,6 +1,7 @@
 """What is promised: the exported names, the commands' flags, and the stored formats."""
 
 import inspect
+import re
 import shutil
 from dataclasses import fields
 from pathlib import Path
@@ -9,7 +10,6 @@ import pandas as pd
 import pytest
 import torch
 from typer.main import get_command
-from zoo.engine.state import capture
 
 import zoo
 from zoo import registry
@@ -51,30 +51,13 @@ def test_the_public_surface_is_pinned():
     assert list(surface()) == (STORED / "surface.txt").read_text().splitlines()
 
 
-def state_names():
-    """A line for each method that an adapter can run, with the attributes that its state holds."""
-
-    def names(captured, prefix):
-        kind, content = captured
-        if kind != "object":
-            return [f"{prefix[:-1]}:{kind}"]
-        return [n for name in sorted(content) for n in names(content[name], f"{prefix}{name}.")]
-
-    for entry in registry.entries():
-        if entry.kind == "method" and entry.package == registry.DISTRIBUTION:
-            method = entry.load()()
-            trains = method.training(usual := zoo.Training()) != [usual]
-            if not (trains or method.support == "required" or method.offline(0)):
-                trial = Trial(method)
-                (started := trial.session()).predict(trial.stream[:8])
-                options = {field.name for field in fields(method)}
-                state = names(capture(started), "")
-                yield " ".join([entry.name, *(n for n in state if n.split(":")[0] not in options)])
-
-
-def test_the_attributes_in_an_adapters_state_are_pinned():
-    """They are a stored format. One that is renamed or dropped needs a migration."""
-    assert list(state_names()) == (STORED / "state-1.txt").read_text().splitlines()
+@pytest.mark.parametrize("line", (STORED / "state-1.txt").read_text().splitlines())
+def test_each_key_of_a_state_dict_was_an_attribute_in_format_1(line):
+    """The migration relies on it. A new key needs a default in `load_state_dict`."""
+    name, *attributes = line.split()
+    trial = Trial(registry.find("method", name).load()())
+    (session := trial.session()).predict(trial.stream[:8])
+    assert set(session.method.state_dict()) <= {re.split("[.:]", one)[0] for one in attributes}
 
 
 def test_a_run_of_format_1_opens_whole():

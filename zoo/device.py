@@ -92,9 +92,10 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def move_to(module: M, device: torch.device) -> M:
-    """The module, moved to the device in the layout that is quickest there."""
-    layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
-    return module.to(device, memory_format=layout)  # type: ignore[call-overload]
+    """The module, moved to the device in the layout that is quickest there, if it can take that."""
+    if device.type == "mps" or not getattr(module, "channels_last", True):
+        return module.to(device)
+    return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def describe(device: torch.device) -> str:

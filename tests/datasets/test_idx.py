@@ -103,7 +103,4 @@ def test_emnist_da_folders_load_as_they_are_and_shifted_ones_are_never_trained_o
     folder = RunFolder(Path("out"))
     shades = [folder.samples(shift["samples"]) for shift in folder.manifest()["shifts"].values()]
     assert [set(np.unique(images)) for images in shades] == [{0, 2}, {200, 202}, {10}]
-    assert (
-        "Choose from: fog."
-        in zoo("run", tiny, *data, "shifts={use: domain, folder: x}").err
-    )
+    assert "Choose from: fog." in zoo("run", tiny, *data, "shifts={use: domain, folder: x}").err

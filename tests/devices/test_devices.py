@@ -55,7 +55,9 @@ def test_shifts(entry, device):
     data = sample(device)
     held = data.labels["class"] == CLASSES - 1
     stream = draw(
-        replace(data.take(~held), reserved=data.take(held)), parse_component(Shift, entry, ""), 0
+        replace(data.take(~held), reserved=data.take(held)),
+        parse_component(Shift, entry, "").for_smoke(),
+        0,
     )
     assert stream._images.read(np.arange(4)).device.type == device
 

@@ -9,10 +9,11 @@ from unittest import SkipTest
 import torch
 
 from zoo import registry
-from zoo.checking import backbones, datasets, methods, monitors, shifts
+from zoo.checking import backbones, datasets, loaders, methods, monitors, shifts
 from zoo.contracts.backbone import Backbone
 from zoo.contracts.component import Component
 from zoo.contracts.dataset import Dataset
+from zoo.contracts.loader import Loader
 from zoo.contracts.method import Method
 from zoo.contracts.monitor import Monitor
 from zoo.contracts.shift import Holdout, Shift
@@ -27,6 +28,7 @@ SUITES: dict[type[Component], list[Callable[[Any], None]]] = {
     Holdout: shifts.HOLDOUT_CHECKS,
     Backbone: backbones.CHECKS,
     Dataset: datasets.CHECKS,
+    Loader: loaders.CHECKS,
 }
 
 

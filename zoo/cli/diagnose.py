@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from zoo.cli import model_options as given
-from zoo.cli.arguments import Device
+from zoo.cli.arguments import Device, Plugins
 from zoo.files import writable
 from zoo.terminal import printable, say
 
@@ -37,16 +37,37 @@ def diagnose(
     crop: given.Crop = None,
     mean: given.Mean = None,
     std: given.Std = None,
+    class_from: given.ClassFrom = None,
+    template: given.Template = None,
+    weights_key: given.WeightsKey = None,
+    plugins: Plugins = None,
 ) -> None:
     """Find out whether the data shifted, and where in the network."""
     from zoo.jobs.diagnose import MONITOR
     from zoo.jobs.diagnose import diagnose as job
 
-    page = out and writable(out, model, weights, classes, source, target)
+    page = out and writable(out, given.file_of(model), weights, classes, source, target)
     loaded = given.open_model(
-        model, weights, classes, source, size=size, crop=crop, mean=mean, std=std
+        model,
+        weights,
+        classes,
+        source,
+        size=size,
+        crop=crop,
+        mean=mean,
+        std=std,
+        class_from=class_from,
+        template=template,
+        weights_key=weights_key,
     )
-    found = job(loaded, source, target, device=device, skip_unreadable=skip_unreadable)
+    found = job(
+        loaded,
+        source,
+        target,
+        device=device,
+        skip_unreadable=skip_unreadable,
+        class_from=class_from,
+    )
     public = {name: value for name, value in vars(found).items() if not name.startswith("_")}
     print(json.dumps(public, indent=2) if as_json else printable(_described(found)))
     if page:

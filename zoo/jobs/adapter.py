@@ -11,8 +11,9 @@ from torch import Tensor
 from zoo.contracts.batch import Batch
 from zoo.contracts.method import Method, Target
 from zoo.contracts.model import Logits, Model
-from zoo.data.decode import as_shown
+from zoo.contracts.resize import Resize
 from zoo.data.images import GivenPixels, Images, to_bytes
+from zoo.data.reading import as_shown
 from zoo.data.tensor_files import weights_digest
 from zoo.device import seeded
 from zoo.engine.session import Session
@@ -20,7 +21,8 @@ from zoo.engine.state_file import read_state, write_state
 from zoo.engine.steps import adapts_online
 from zoo.errors import ZooError
 from zoo.identity import digest
-from zoo.jobs.preparation import SourceFolder, frozen_copy, parse_component, refuse_unfit
+from zoo.jobs.preparation import frozen_copy, parse_component, refuse_unfit
+from zoo.jobs.source import SourceFolder, SourceSample
 
 
 class Adapter:
@@ -29,6 +31,7 @@ class Adapter:
     `source` holds the images that the model was trained on. Some methods need none.
     """
 
+    @torch.inference_mode(False)
     def __init__(
         self,
         model: Model,
@@ -37,17 +40,20 @@ class Adapter:
         method: str | Method = "auto",
         device: str | None = None,
         skip_unreadable: bool = False,
+        class_from: str | None = None,
     ) -> None:
         self._options = options = parse_component(Method, method, "method")
-        refuse_unfit(options, model)
+        refuse_unfit(options, model, source)
         if not adapts_online(options):
             raise ZooError("This method needs labels, or the whole target. Use zoo.adapt.")
-        if source is None and options.needs_source:
-            raise ZooError("This method needs `source`, the folder that the model was trained on.")
         self._source = frozen_copy(model, device)
         self._device = self._source.model.device
-        folder = source and SourceFolder(source, model, skip_unreadable=skip_unreadable)
-        self._calibration = folder.calibration(options, self._source) if folder else {}
+        self._calibration: dict[str, Tensor] = {}
+        if source is not None:
+            folder = SourceFolder(
+                source, model, skip_unreadable=skip_unreadable, class_from=class_from
+            )
+            self._calibration = SourceSample(folder, self._source).calibration(options)
         self._owner = digest(weights_digest(model), type(options).__qualname__)
         self.reset()
 
@@ -93,7 +99,7 @@ class Adapter:
         if not len(images):
             raise ZooError("The batch is empty.")
         if not isinstance(images, Tensor):
-            shown = np.stack([as_shown(image, model.size, model.crop) for image in images])
+            shown = np.stack([as_shown(image, Resize.of(model)) for image in images])
             return torch.from_numpy(shown).to(model.device)
         if images.shape[1:] != (3, model.size, model.size):
             raise ZooError(

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import torch
 
 from zoo import registry
 from zoo.contracts.model import Model
 from zoo.contracts.monitor import Monitor
-from zoo.data.folders import Sample, list_images, subsample
+from zoo.data.folders import Sample, open_folder, subsample
 from zoo.data.images import to_bytes
-from zoo.device import seeded
 from zoo.errors import ZooError
-from zoo.jobs.preparation import SourceFolder, frozen_copy, parse_component
+from zoo.jobs.preparation import frozen_copy, parse_component
+from zoo.jobs.source import SourceFolder, SourceSample
 from zoo.progress import note
 
 MONITOR = f"{registry.DISTRIBUTION}:shift_test"
@@ -46,6 +47,7 @@ class Diagnosis:
     _shown: np.ndarray = field(repr=False, compare=False)
 
 
+@torch.inference_mode(False)
 def diagnose(
     model: Model,
     source: str | Path,
@@ -53,25 +55,22 @@ def diagnose(
     *,
     device: str | None = None,
     skip_unreadable: bool = False,
+    class_from: str | None = None,
 ) -> Diagnosis:
     """Test at the 1% level whether the target's images differ from the source's."""
-    options = parse_component(Monitor, MONITOR, "")
-    dataset, collection = list_images(target, labels=False, skip_unreadable=skip_unreadable)
+    monitor = parse_component(Monitor, MONITOR, "")
+    reading = {"skip_unreadable": skip_unreadable, "class_from": class_from}
+    folder = SourceFolder(source, model, **reading)
+    dataset, collection = open_folder(target, "Target", labels=False, **reading)
     if len(collection) < 2:
         raise ZooError(f"{target} has one image. A test needs more: 50 are enough.")
-    folder, fixed = (
-        SourceFolder(source, model, skip_unreadable=skip_unreadable),
-        frozen_copy(model, device),
-    )
+    folder.refuse_as_target(collection)
     most = min(max(TARGET_PIXELS // model.size**2, FEWEST_IMAGES), MOST_IMAGES)
     if len(collection) > most:
         note(f"Testing a sample of {most:,} of the {len(collection):,} images")
-    sample = Sample.of(dataset, collection, subsample(np.arange(len(collection)), most), fixed)
-    calibration = folder.calibration(options, fixed)
-    with seeded(0, fixed.model.device):
-        monitor = options.begin(fixed.model, calibration)
-        monitor.observe(sample.batch, sample.batch.logits)
-        report = monitor.report()
+    frozen = frozen_copy(model, device)
+    sample = Sample.of(dataset, collection, subsample(np.arange(len(collection)), most), frozen)
+    report = SourceSample(folder, frozen).report(monitor, sample)
     assert (
         report.level and report.p_value and report.recommended and report.image_scores is not None
     )

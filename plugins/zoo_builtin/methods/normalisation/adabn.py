@@ -20,6 +20,10 @@ class Adabn(MapsSurprise):
     support = "optional"
     calibration_options = ("activations", "source_images")
 
+    @property
+    def needs_source(self) -> bool:
+        return False  # It serves only the surprise map of a recipe's report.
+
     def offline(self, shots: int) -> bool:
         return shots == 0
 

@@ -24,6 +24,10 @@ class TauNorm(Method):
     tau: NonNegativeFloat | None = None
     """The power. By default each head takes the best of 0, 0.1, ... 2 on validation data."""
 
+    @property
+    def needs_source(self) -> bool:
+        return self.tau is None
+
     def check(self, model: Model) -> None:
         require_linear_heads(model)
 
@@ -42,7 +46,8 @@ class TauNorm(Method):
 
     def start(self) -> None:
         for name, head in self.model.heads.items():
-            _normalise(classifier(head), classifier(head).weight, self.calibration[name])
+            tau = self.calibration[name] if self.calibration else self.tau or 0
+            _normalise(classifier(head), classifier(head).weight, tau)
 
     def predict(self, batch: Batch) -> Logits:
         return self.model.classify(batch.features)

@@ -1,0 +1,97 @@
+"""The folder that a user's model was trained on, and what methods and monitors read from it."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from zoo.contracts.dataset import Collection
+from zoo.contracts.method import Method, Source
+from zoo.contracts.model import Model
+from zoo.contracts.monitor import Monitor, Report
+from zoo.data.activations import Activations
+from zoo.data.decode import has_labels
+from zoo.data.folders import (
+    Sample,
+    open_folder,
+    rank_in_class,
+    same_images,
+    subsample,
+    train_and_validation,
+    unknown_classes,
+)
+from zoo.data.tensor_files import weights_digest
+from zoo.engine.calibration import Calibrations
+from zoo.engine.monitoring import cached_report
+from zoo.errors import ZooError
+from zoo.files import cache_folder
+from zoo.identity import digest
+from zoo.progress import note
+
+SOURCE_PIXELS = 2**24
+"""It reads as many source images as have this many pixels, within the next two bounds."""
+FEWEST_IMAGES = 500
+MOST_IMAGES = 4000
+
+
+class SourceFolder:
+    """Listed and checked, but not yet read. `options` are those of `open_folder`."""
+
+    def __init__(self, path: str | Path, model: Model, **options: Any) -> None:
+        self.path = path
+        self.dataset, self.collection = open_folder(path, "Source", model, **options)
+        self.train, self.validation = train_and_validation(self.collection)
+        unknown = unknown_classes(model, self.collection.classes)
+        if len(unknown) == len(self.collection.classes["class"]):
+            problem = "none of the model's classes" if has_labels(self.collection) else "no labels"
+            note(f"The source has {problem}, so the model's own answers stand for them.")
+        elif unknown:
+            raise ZooError(
+                f"{path} has classes that the model lacks: {', '.join(unknown[:8])}. "
+                "The source is the images that the model was trained on."
+            )
+
+    def refuse_as_target(self, target: Collection) -> None:
+        """Raise if these are the source's own images, among which no shift can show."""
+        if same_images(self.collection, target):
+            raise ZooError(
+                f"The source and the target are the same images ({self.path}). --source takes "
+                "those that the model was trained on, and --target those that it meets now."
+            )
+
+
+class SourceSample:
+    """A sample of the folder, as one frozen model meets it. It is decoded on first use."""
+
+    def __init__(self, folder: SourceFolder, activations: Activations) -> None:
+        self._folder, self._activations = folder, activations
+        self._calibrations = Calibrations(activations.model, lambda: self._located)
+
+    def calibration(self, component: Method | Monitor) -> dict[str, Tensor]:
+        """What the component reads from the model and from these images. Cached."""
+        return self._calibrations.of(component)
+
+    def report(self, monitor: Monitor, target: Sample) -> Report:
+        """What the monitor finds in the target. Cached."""
+        return cached_report(monitor, self._calibrations, target.batch, target.fingerprint)
+
+    @cached_property
+    def _located(self) -> tuple[Source, Path]:
+        folder, model = self._folder, self._activations.model
+        most = min(max(SOURCE_PIXELS // model.size**2, FEWEST_IMAGES), MOST_IMAGES)
+        # No class may be left out, or it would pass for a new one.
+        firsts = folder.train[rank_in_class(folder.collection.labels["class"][folder.train]) < 2]
+        kept = subsample(np.union1d(subsample(folder.train, most), firsts), len(folder.train))
+        train, validation = (
+            Sample.of(folder.dataset, folder.collection, positions, self._activations)
+            for positions in (kept, subsample(folder.validation, most // 4))
+        )
+        # Equal weights may run in other code, so the model's answer for one image counts too.
+        answer = model(validation.batch[:1].images)["class"].round(decimals=3).tolist()
+        key = digest(
+            weights_digest(model), answer, model.classes, train.fingerprint, validation.fingerprint
+        )
+        source = Source(train.labelled(model), validation.labelled(model))
+        return source, cache_folder("models", key)
