@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 from PIL import Image
@@ -75,3 +78,39 @@ def test_every_job_takes_a_plain_module(own):
     assert list(zoo.predict(again, own.fog)) == list(zoo.predict(found.model, own.fog))
     with pytest.raises(zoo.ZooError, match="written in Python"):
         zoo.load("a.safetensors")
+
+
+def test_a_source_that_is_the_target_is_refused(own):
+    shutil.copytree(own.source, "copy")
+    for job in (zoo.adapt, zoo.diagnose):
+        with pytest.raises(zoo.ZooError, match="the same images"):
+            job(zoo.load(own.model), own.source, "copy")
+
+
+@pytest.mark.parametrize("method", ["adabn", "tent", "{use: tau_norm, tau: 1}"])
+def test_no_source_is_asked_for_where_none_is_needed(own, method):
+    found = zoo.adapt(zoo.load(own.model), target=own.fog, method=method)
+    assert method.startswith("{") or found.after > found.before + 0.2
+    with pytest.raises(zoo.ZooError, match="--source"):
+        zoo.adapt(zoo.load(own.model), target=own.fog, method="eata")
+
+
+def test_familiar_images_in_one_folder_are_not_learned_as_a_class(own):
+    Path("field/shelf").mkdir(parents=True)
+    for path in own.clean.rglob("*.png"):
+        shutil.copy(path, "field/shelf")
+    with pytest.raises(zoo.ZooError, match=r"--no-labels.*--class-from outer"):
+        zoo.adapt(zoo.load(own.model), own.source, "field")
+    found = zoo.adapt(zoo.load(own.model), own.source, "field", class_from="outer")
+    assert found.new_classes == ["shelf"]
+
+
+def test_a_second_diagnosis_makes_no_second_pass(own, monkeypatch):
+    model, passed, features = zoo.load(own.model), [], zoo.Model.features
+    first = zoo.diagnose(model, own.source, own.flat_fog)
+    monkeypatch.setattr(
+        zoo.Model,
+        "features",
+        lambda self, x, *rest: passed.append(len(x)) or features(self, x, *rest),
+    )
+    assert zoo.diagnose(model, own.source, own.flat_fog) == first and sum(passed) <= 4
