@@ -53,7 +53,8 @@ def test_nothing_beside_the_weights_is_imported_or_run(is_zip, monkeypatch):
 
 def test_a_pickled_module_gives_its_weights():
     network = resnet()
-    assert_gives(network, {"model": network})
+    network.fc.weight.is_exempt_from_decay = True
+    assert_gives(network, ({"model": network}, "epoch 3"))
 
 
 def test_the_weights_of_a_loss_are_not_the_models():

@@ -122,7 +122,7 @@ def test_some_classes_are_kept_by_name_and_go_back_to_their_own_places():
     torch.testing.assert_close(own[:, [3, 1]], some(IMAGES)["class"].softmax(1))
     for names, message in {
         "bx": "no class 'x'",
-        "bb": "twice",
+        "bb": "once",
         "b": "two",
         "bacx": "place",
     }.items():

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 import zoo
+from zoo.data.tensor_files import weights_digest
 from zoo.weights.file import FORMAT
 
 IMAGES = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -115,3 +116,18 @@ def test_a_newer_format_is_refused():
     save_file(stored, "new.safetensors", {"zoo": json.dumps({"format": FORMAT + 1})})
     with pytest.raises(zoo.ZooError, match="newer zoo"):
         zoo.load("new.safetensors")
+
+
+def stored_module():
+    layers = [nn.Conv2d(3, 4, 3, 2), nn.BatchNorm2d(4), nn.ReLU(), nn.AdaptiveAvgPool2d(1)]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(4, 2))
+
+
+def test_a_modules_file_of_format_1_opens_with_the_digest_that_adapters_stored():
+    path = Path(__file__).parents[1] / "stored/module-1.safetensors"
+    model = zoo.load(stored_module(), weights=path)
+    assert model(IMAGES)["class"][0].tolist() == pytest.approx([0.1699, 0.06954], abs=1e-5)
+    zoo.save_native(model, "native.pt")
+    given = {"size": 32, "mean": [0.5] * 3, "std": [0.25] * 3}
+    again = zoo.load(stored_module(), weights="native.pt", **given)
+    assert weights_digest(model)[:16] == weights_digest(again)[:16] == "e7fef1287cead962"

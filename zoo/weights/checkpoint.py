@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from zipfile import ZipFile, is_zipfile
 
 import torch
 from safetensors.torch import load_file
@@ -76,23 +75,14 @@ def _read(path: Path) -> object:
     if not path.is_file():
         raise ZooError(f"{path} is no file.")
     try:
-        if path.suffix.lower() == ".safetensors":
-            return load_file(path)
-        if not _is_torchscript(path):
-            return read_pickle(path)
+        return load_file(path) if path.suffix.lower() == ".safetensors" else read_pickle(path)
     except Exception as error:  # A damaged pickle shows as almost any error.
-        raise ZooError(f"{path} is truncated, or is no file of weights.") from error
-    raise ZooError(
-        f"{path} is TorchScript, which is code, and zoo runs none from a file. If you trust it, "
-        "save its weights with torch.save(torch.jit.load(path).state_dict(), other_path)."
-    )
-
-
-def _is_torchscript(path: Path) -> bool:
-    if not is_zipfile(path):
-        return False
-    with ZipFile(path) as archive:
-        return any(name.endswith("/constants.pkl") for name in archive.namelist())
+        if "TorchScript" not in str(error):
+            raise ZooError(f"{path} is truncated, or is no file of weights.") from error
+        raise ZooError(
+            f"{path} is TorchScript, which is code, and zoo runs none from a file. If you trust "
+            "it, save its weights: torch.save(torch.jit.load(path).state_dict(), other_path)."
+        ) from error
 
 
 def _flatten(value: object, name: str, around: tuple[int, ...]) -> Iterator[tuple[str, Tensor]]:
@@ -101,6 +91,8 @@ def _flatten(value: object, name: str, around: tuple[int, ...]) -> Iterator[tupl
         yield name, value.detach()
     elif id(value) not in around and len(around) < DEEPEST_NESTING:
         children = value.contents() if isinstance(value, Inert) else value
+        if isinstance(children, list | tuple):
+            children = dict(enumerate(children))
         for key, child in children.items() if isinstance(children, Mapping) else ():
             path = f"{name}.{key}" if name else str(key)
             yield from _flatten(child, path, (*around, id(value)))

@@ -19,17 +19,16 @@ def is_unnamed(model: Model) -> bool:
 
 def apply_classes(model: Model, names: Sequence[str]) -> None:
     """Keep the outputs that have these names, in this order; or else give the outputs these."""
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ZooError(f"--classes names '{repeated[0]}' twice.")
     own, outputs = model.classes["class"], model.outputs_for(names)
-    is_whole = len(names) == len(own)
-    if is_whole and (None in outputs or is_unnamed(model)):
+    is_reordering = None not in outputs and len(set(outputs)) == len(own) and not is_unnamed(model)
+    if len(names) == len(own) and not is_reordering:
         moved = [n for place, n in enumerate(names) if outputs[place] not in (None, place)]
-        if moved and not is_unnamed(model):
+        # Another wording of ImageNet's classes moves a few, such as the two cranes.
+        if 2 * len(moved) >= len(names) - outputs.count(None) > 0 and not is_unnamed(model):
             raise ZooError(
-                f"--classes puts '{moved[0]}' in another place than the model does, and also has "
-                f"'{names[outputs.index(None)]}', which the model lacks. Keep the model's order to "
-                "rename its classes, or its names to reorder them."
+                f"--classes puts '{moved[0]}' in another place than the model does, but is no "
+                "reordering of its classes. Keep the model's order to rename them, or its names to "
+                "reorder them."
             )
         name_outputs(model, names)
     elif None in outputs and is_unnamed(model):
@@ -52,10 +51,16 @@ def apply_classes(model: Model, names: Sequence[str]) -> None:
 
 def name_outputs(model: Model, names: Sequence[str]) -> None:
     """Give every output a new name."""
-    new = dict(zip(model.classes["class"], names, strict=True))
-    model.classes["class"], model.aliases = list(names), {}
+    new = dict(zip(model.classes["class"], distinct(names), strict=True))
+    model.classes["class"], model.aliases = distinct(names), {}
     if isinstance(model.backbone, External) and (own := model.backbone.origin.classes):
         update_origin(model, classes=[new.get(name, name) for name in own])
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """The names, with its output's number after any that is repeated."""
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} {place}" for place, name in enumerate(names)]
 
 
 def _keep_outputs(model: Model, outputs: list[int]) -> None:

@@ -1,6 +1,5 @@
 """Open any kind of MODEL."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from zoo.errors import ZooError
 from zoo.progress import note
 from zoo.weights.body import Wrapper, prepare, private_copy
 from zoo.weights.checkpoint import Checkpoint
-from zoo.weights.class_names import apply_classes
+from zoo.weights.class_names import apply_classes, distinct
 from zoo.weights.external import External, from_loaded, update_origin
 from zoo.weights.file import is_model_file, needs_module, read
 from zoo.weights.fitting import fit_checkpoint
@@ -193,9 +192,7 @@ def _describe(model: Model, loaded: LoadedModel) -> None:
     if len(names) == 1:  # One logit.
         names = ["0", "1"] if names == ["LABEL_0"] else [f"not {names[0]}", names[0]]
     if len(names) == len(model.classes["class"]):
-        counts = Counter(names)
-        unique = [n if counts[n] == 1 else f"{n} {place}" for place, n in enumerate(names)]
-        model.classes["class"], model.aliases = unique, dict(loaded.aliases)
+        model.classes["class"], model.aliases = distinct(names), dict(loaded.aliases)
     update_origin(model, classes=list(model.classes["class"]))
 
 

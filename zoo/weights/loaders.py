@@ -1,6 +1,7 @@
 """Find the loader of a MODEL."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 from pathlib import Path
 
 from zoo import registry
@@ -23,7 +24,10 @@ def loader_of(model: str) -> tuple[str, Loader]:
         asked.append(loader)
     if Path(model).expanduser().is_dir():
         raise ZooError(f"{model} is a folder, but has no config.json that a loader knows.")
-    close = [name for loader in asked for name in loader.close_names(model)]
+    # `zoo train --backbone` takes both, so a backbone's name may have been meant.
+    backbones = [entry.name for entry in registry.entries() if entry.kind == "backbone"]
+    known = [name for loader in asked for name in loader.close_names(model)] + backbones
+    close = get_close_matches(model.lower(), [name for name in known if name != model], n=1)
     advice = f"Did you mean '{close[0]}'?" if close else "`zoo list loaders` shows the kinds."
     raise ZooError(f"'{model}' is no file, and no model that zoo knows. {advice}")
 

@@ -38,7 +38,7 @@ def native_path(model: Model, path: str | Path, *inputs: str | Path | None) -> P
         raise ZooError(f"{path} is an input, which zoo never overwrites. Name another folder.")
     if path.is_file() or (any(path.glob("*")) and not (path / "config.json").is_file()):
         raise ZooError(f"This model's native form is a folder, and {path} holds something else.")
-    writable(path.with_name(f"{path.name}.draft"))
+    writable(path.absolute().parent / "draft")
     return path
 
 

@@ -2,10 +2,12 @@
 
 import pickle
 from collections import OrderedDict
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, BinaryIO
+from warnings import catch_warnings
 
 import torch
 
@@ -16,13 +18,13 @@ TENSOR_BUILDERS = ("_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_paramet
 class Inert:
     """Takes the place of any other class or function, and only keeps what the pickle gives it."""
 
+    items: dict[object, object]
+    state: object
+
     def __new__(cls, *args: object, **kwargs: object) -> "Inert":
         inert = super().__new__(cls)
         inert.items, inert.state = {}, None
         return inert
-
-    items: dict[object, object]
-    state: object
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         pass
@@ -55,6 +57,10 @@ class _Unpickler(pickle.Unpickler):
         # Fresh objects, so that a pickle which sets their attributes changes nothing of ours.
         if module == "torch._utils" and name in TENSOR_BUILDERS:
             return partial(getattr(torch._utils, name))
+        if (module, name) == ("torch._utils", "_rebuild_parameter_with_state"):
+            return lambda tensor, *attributes: tensor
+        if (module, name) == ("torch._tensor", "_rebuild_from_type_v2"):
+            return lambda build, subclass, arguments, attributes: build(*arguments)
         if (module, name) == ("collections", "OrderedDict"):
             return OrderedDict
         if module in ("builtins", "__builtin__") and name == "set":
@@ -69,10 +75,13 @@ def _load(file: BinaryIO, **options: Any) -> object:
 
 
 def read_pickle(path: Path) -> object:
-    """A `torch.save` file, with `Inert` objects for all but tensors and Python's plain values.
+    """A `torch.save` file, with `Inert` objects for the classes that torch does not trust.
 
-    torch's `weights_only` refuses a whole file for one class that it does not know, such as a
-    trainer's settings. The caller rules out TorchScript, which `torch.load` would run.
+    torch's `weights_only` refuses a whole file for one such class, be it only a trainer's settings.
+    It is still tried first, since it also refuses TorchScript, which the second call would run.
     """
-    inert_pickle = SimpleNamespace(__name__=__name__, Unpickler=_Unpickler, load=_load)
-    return torch.load(path, map_location="cpu", pickle_module=inert_pickle, weights_only=False)
+    with catch_warnings(action="ignore"):
+        with suppress(pickle.UnpicklingError):
+            return torch.load(path, map_location="cpu", weights_only=True)
+        inert_pickle = SimpleNamespace(__name__=__name__, Unpickler=_Unpickler, load=_load)
+        return torch.load(path, map_location="cpu", pickle_module=inert_pickle, weights_only=False)

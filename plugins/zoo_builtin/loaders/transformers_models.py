@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from zoo import LoadedModel, Loader, Model, ModelRequest, ZooError
+from zoo import LoadedModel, Loader, Model, ModelRequest, Task, ZooError
 from zoo_builtin.loaders import transformers_processors as processors
 from zoo_builtin.loaders import zero_shot
 from zoo_builtin.loaders.hub import config_of, first_line, location
@@ -78,6 +78,8 @@ def _load_vision_model(request: ModelRequest, config: Any, *, is_classifier: boo
         module, missing = _from_pretrained(auto, request.name, config)
         if is_classifier and missing:
             raise ZooError(f"The weights of {request.name} lack '{min(missing)}'.")
+        if untrained := [key for key in missing if "classifier" not in key]:
+            Task.note(f"The weights of {request.name} lack '{min(untrained)}', so it is untrained.")
     else:
         module = auto.from_config(config, trust_remote_code=False)
     names = [str(config.id2label[place]) for place in range(config.num_labels)]

@@ -56,8 +56,8 @@ def prompts(names: Sequence[str], template: str | None) -> list[str]:
     template = TEMPLATE if template is None else template
     if "{}" not in template:
         raise ZooError(f"The template needs {{}} where the class goes, as in '{TEMPLATE}'")
-    if len(names) < 2:
-        raise ZooError("A zero-shot model needs two classes or more.")
+    if len(set(names)) < max(len(names), 2):
+        raise ZooError("A zero-shot model needs two classes or more, each named once.")
     ids = [name.partition(" ")[0] for name in names]
     synsets = imagenet_synsets() if any(re.fullmatch(r"n\d{8}", id_) for id_ in ids) else {}
     words = (
