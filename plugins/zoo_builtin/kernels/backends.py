@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable
+from contextlib import nullcontext
 from threading import Event
 from typing import Literal, TypeVar
 
@@ -23,6 +24,12 @@ def fastest(x: Tensor) -> Backend:
     return "triton" if x.is_cuda and x.dtype == torch.float32 else "reference"
 
 
+def is_autocast(x: Tensor) -> bool:
+    """Whether autocast is on for this tensor's device."""
+    device = x.device.type
+    return torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+
+
 def at_least_float32(x: Tensor) -> Tensor:
     """Half precision as float32, and wider types as they are."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
@@ -34,7 +41,7 @@ def dispatch(operation: Callable[[Backend], T], x: Tensor, backend: Backend | No
     Triton needs a C compiler and Python's headers at first use. After its first failure,
     the references take its place for the rest of the process.
     """
-    with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):
+    with torch.autocast(x.device.type, enabled=False) if is_autocast(x) else nullcontext():
         chosen = backend or fastest(x)
         if backend or chosen != "triton":
             return operation(chosen)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from zoo_builtin.kernels import hebb_reference
-from zoo_builtin.kernels.backends import Backend, at_least_float32, dispatch
+from zoo_builtin.kernels.backends import Backend, at_least_float32, dispatch, is_autocast
 
 
 def hebb_scan(
@@ -42,7 +42,7 @@ def hebb_scan(
     Under autocast, the scan and its results are float32.
     """
     matrices = [weight, delta, eta, a, b, c, d, e]
-    if not x.is_meta and torch.is_autocast_enabled(x.device.type):
+    if is_autocast(x):
         x, *matrices = map(at_least_float32, (x, *matrices))
     if x.dim() != 2 or any(m.shape != (len(weight), x.shape[1]) for m in matrices):
         raise ValueError("x must be (steps, inputs), and the other tensors (outputs, inputs)")
