@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from zoo.fast_layers import use_fast_layers, use_plain_layers, winograd
+from zoo.fast_layers import convolution, use_fast_layers, use_plain_layers, winograd
 
 TOLERANCE = {"atol": 5e-5, "rtol": 1e-5}
 
@@ -13,12 +13,18 @@ TOLERANCE = {"atol": 5e-5, "rtol": 1e-5}
 def layers(stride=1, *, frozen=True):
     """A fast convolution, and a plain one with the same weights."""
     torch.manual_seed(0)
-    plain = nn.Conv2d(64, 72, 3, stride, padding=1).requires_grad_(not frozen)
+    plain = nn.Conv2d(6, 7, 3, stride, padding=1).requires_grad_(not frozen)
     return use_fast_layers(deepcopy(plain)), plain
 
 
 def maps(height=8, width=8, count=16):
-    return torch.randn(count, height, width, 64).permute(0, 3, 1, 2)
+    return torch.randn(count, height, width, 6).permute(0, 3, 1, 2)
+
+
+@pytest.fixture(autouse=True, params=[6, 7], ids=["both_axes", "one_axis"])
+def few_channels_are_enough(request, monkeypatch):
+    monkeypatch.setattr(convolution, "MIN_CHANNELS", 6)
+    monkeypatch.setattr(convolution, "MIN_CHANNELS_FOR_BOTH_AXES", request.param)
 
 
 @pytest.fixture
@@ -29,7 +35,7 @@ def winograd_calls(monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize("chunk", [50_000, 2**22])
+@pytest.mark.parametrize("chunk", [400, 2**22])
 @pytest.mark.parametrize(
     ("height", "width", "stride"),
     [(2, 2, 1), (4, 4, 1), (3, 2, 1), (7, 7, 1), (5, 14, 1), (16, 16, 1), (4, 4, 2)],
@@ -37,7 +43,7 @@ def winograd_calls(monkeypatch):
 def test_outputs_and_gradients_match_torchs(
     height, width, stride, chunk, monkeypatch, winograd_calls
 ):
-    monkeypatch.setattr(winograd, "MAX_TRANSFORMED_VALUES", chunk)
+    monkeypatch.setattr(winograd, "MAX_VALUES", chunk)
     fast, plain = layers(stride)
     x = maps(height, width, 23).requires_grad_()
     found, expected = fast(x), plain(x)
@@ -49,7 +55,7 @@ def test_outputs_and_gradients_match_torchs(
 
 
 def test_a_trainable_layer_on_a_small_map_has_torchs_gradients():
-    x, incoming = maps(2, 2).requires_grad_(), torch.randn(16, 72, 2, 2)
+    x, incoming = maps(2, 2).requires_grad_(), torch.randn(16, 7, 2, 2)
     results = [
         (layer(x), torch.autograd.grad(layer(x), [x, *layer.parameters()], incoming))
         for layer in layers(frozen=False)
@@ -154,3 +160,18 @@ def test_plain_layers_come_back_without_a_trace():
     fast, plain = layers()
     fast(maps())
     assert type(use_plain_layers(fast)) is nn.Conv2d and vars(fast).keys() == vars(plain).keys()
+
+
+def test_pooling_first_changes_no_bit_and_gives_way_to_hooks():
+    plain = nn.Sequential(nn.BatchNorm2d(6), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1))
+    fast, x = use_fast_layers(deepcopy(plain)), maps().requires_grad_()
+    assert type(fast) is not nn.Sequential
+    results = [
+        (stem(x), torch.autograd.grad(stem(x).sin().sum(), [x, *stem.parameters()]))
+        for stem in (fast, plain)
+    ]
+    torch.testing.assert_close(*results, atol=0, rtol=0)
+    seen = []
+    fast[1].register_forward_hook(lambda _, inputs, output: seen.append(output.shape))
+    fast(x)
+    assert seen == [x.shape] and type(use_plain_layers(fast)) is nn.Sequential

@@ -2,52 +2,36 @@
 
 from functools import cached_property
 from math import ceil
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from zoo.fast_layers.winograd import FOUR_PIXELS_STRIDED, TILED, TWO_PIXELS, Algorithm, Winograd
-
-M = TypeVar("M", bound=nn.Module)
+from zoo.fast_layers import winograd
+from zoo.fast_layers.winograd import Algorithm, Winograd
 
 MIN_CHANNELS = 64
 """With fewer, Winograd's transforms cost as much as they save."""
+MIN_CHANNELS_FOR_BOTH_AXES = 128
+"""With fewer, transforming the second axis does too."""
 MIN_TILES = 16
 """With fewer in a batch, reading the transformed weights costs as much as they save."""
-
-
-def use_fast_layers(model: M) -> M:
-    """Make the model's 3 x 3 convolutions on the CPU `FastConv2d`s, in place."""
-    for layer in model.modules():
-        if type(layer) is nn.Conv2d and layer.kernel_size == (3, 3) and layer.weight.is_cpu:
-            layer.__class__ = FastConv2d
-            vars(layer)["_cache"] = _WeightCache({})  # Made now, for its copies to share.
-    return model
-
-
-def use_plain_layers(model: M) -> M:
-    """Undo `use_fast_layers`, in place."""
-    for layer in model.modules():
-        if type(layer) is FastConv2d:
-            vars(layer).pop("_cache", None)
-            layer.__class__ = nn.Conv2d  # type: ignore[assignment]
-    return model
 
 
 class FastConv2d(nn.Conv2d):
     """Uses Winograd's algorithm while its weights are frozen, and skips a 2 x 2 map's padding."""
 
     @cached_property
-    def _cache(self) -> "_WeightCache":
-        return _WeightCache({})
+    def weight_cache(self) -> "WeightCache":
+        """Its transformed weights."""
+        return WeightCache({})
 
     def forward(self, input: Tensor) -> Tensor:
         if not self._is_ordinary(input):
             return super().forward(input)
         algorithm = self._algorithm(input)
-        if algorithm and (winograd := self._cache.get(self.weight, algorithm)):
-            output = winograd(input)
+        if algorithm and (convolve := self.weight_cache.get(self.weight, algorithm)):
+            output = convolve(input)
             return output if self.bias is None else output + self.bias[:, None, None]
         if self.stride == (1, 1) and input.shape[2:] == (2, 2):
             return self._without_padding(input)
@@ -77,13 +61,16 @@ class FastConv2d(nn.Conv2d):
             or min(self.weight.shape[:2]) < MIN_CHANNELS
         ):
             return None
-        count, _, height, width = x.shape
-        if self.stride != (1, 1):
-            return FOUR_PIXELS_STRIDED if (self.stride, height, width) == ((2, 2), 4, 4) else None
-        if height == width == 2:
-            return TWO_PIXELS
+        count, channels, height, width = x.shape
+        if (self.stride, height, width) == ((2, 2), 4, 4):
+            return winograd.FOUR_PIXELS_STRIDED
+        if (self.stride, height, width) == ((1, 1), 2, 2):
+            return winograd.TWO_PIXELS
         tiles = count * ceil(height / 4) * ceil(width / 4)
-        return TILED if min(height, width) >= 2 and tiles >= MIN_TILES else None
+        if self.stride != (1, 1) or min(height, width) < 2 or tiles < MIN_TILES:
+            return None
+        is_wide = channels >= MIN_CHANNELS_FOR_BOTH_AXES
+        return winograd.TILED if is_wide else winograd.TILED_ON_ONE_AXIS
 
     def _without_padding(self, x: Tensor) -> Tensor:
         """Each output of a 2 x 2 map is a linear layer of the four taps that are not on padding."""
@@ -93,7 +80,7 @@ class FastConv2d(nn.Conv2d):
         return torch.stack(corners, 1).unflatten(1, (2, 2)).permute(0, 3, 1, 2)
 
 
-class _WeightCache:
+class WeightCache:
     """A layer's transformed weights. Every cell copies the model, so equal copies share them."""
 
     def __init__(self, shared: dict[Algorithm, Winograd]) -> None:

@@ -1,23 +1,23 @@
 """Padded 3 x 3 convolutions with fewer multiplications (Lavin and Gray, 2016).
 
-Along one axis, a tile of the output is y = A' ((G w) * (B x)). In two dimensions the matrices act
-on both axes, and each elementwise product becomes a matrix product over the channels.
+Along one axis, a tile of the output is y = A' ((G w) * (B x)). With the matrices on both axes, each
+product becomes a matrix product over the channels; with them on one, a convolution along the other.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from math import ceil
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import conv2d, embedding_bag
 
 LinearMap = Callable[[Tensor], Tensor]
 
-MAX_TRANSFORMED_VALUES = 2**22
-"""A batch is convolved in chunks of about this size, to bound memory."""
+MAX_VALUES = 2**22
+"""A batch is convolved in chunks of at most this many input values, to bound memory."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,16 @@ class Algorithm:
     outputs: np.ndarray
     """A."""
     stride: int = 1
+    on_both_axes: bool = True
+
+    def along_axis(self, length: int, *, outputs: bool) -> np.ndarray:
+        """A or B for each tile of an axis, as (tiles, products, length). Padding has no column."""
+        tile = self.outputs.shape[1]
+        matrix, pad, step = (
+            (self.outputs, 0, tile) if outputs else (self.inputs, 1, tile * self.stride)
+        )
+        tiles = [np.pad(matrix, [(0, 0), (start, length)]) for start in range(0, length, step)]
+        return np.array([columns[:, pad : pad + length] for columns in tiles], np.float32)
 
 
 def _toom_cook(*points: float) -> Algorithm:
@@ -47,6 +57,8 @@ def _toom_cook(*points: float) -> Algorithm:
 
 TILED = _toom_cook(0, 0.625, -0.625, 1.5, -1.5)
 """36 products for a 4 x 4 tile, in place of 144. These points keep rounding errors small."""
+TILED_ON_ONE_AXIS = replace(TILED, on_both_axes=False)
+"""72 in place of 144, with half the memory traffic, which bounds a layer of few channels."""
 TWO_PIXELS = Algorithm(
     inputs=np.array([[0, 1, 1], [0, 0, 1], [0, 1, 0]]),
     weights=np.array([[0, 1, 0], [0, -1, 1], [1, -1, 0]]),
@@ -70,82 +82,80 @@ class Winograd:
 
     @cached_property
     def _transformed(self) -> Tensor:
-        """G w G', as (products, in, out)."""
-        along = self.algorithm.weights
-        taps = self.weight.permute(3, 2, 1, 0).reshape(9, -1)
-        transformed = taps.new_tensor(np.kron(along, along)) @ taps
-        return transformed.unflatten(1, (self.weight.shape[1], -1))
+        """G w G' as (products, in, out), or on one axis G w as (products, taps, in, out)."""
+        g, taps = self.algorithm.weights, self.weight.permute(2, 3, 1, 0).contiguous()
+        if self.algorithm.on_both_axes:
+            g, taps = np.kron(g, g), taps.flatten(0, 1)
+        return torch.tensordot(taps.new_tensor(g), taps, 1)
 
     @cached_property
-    def _transposed(self) -> Tensor:
-        return self._transformed.mT.contiguous()  # `bmm` takes a quarter longer on a view.
+    def _product(self) -> LinearMap:
+        return _product_map(self._transformed)
+
+    @cached_property
+    def _transposed_product(self) -> LinearMap:
+        weights = self._transformed.mT
+        return _product_map(weights if self.algorithm.on_both_axes else weights.flip(1))
 
     def __call__(self, x: Tensor) -> Tensor:
-        count, channels, height, width = x.shape
-        tiles = ceil(height / 4) * ceil(width / 4)
-        step = max(MAX_TRANSFORMED_VALUES // (tiles * len(self._transformed) * channels), 1)
-        if count > step:
-            return torch.cat([self(chunk) for chunk in x.split(step)])
-        maps = (partial(self._convolve, (count, height, width), t) for t in (False, True))
-        rows = _Linear.apply(x.permute(0, 2, 3, 1).reshape(count * height, -1), *maps)
-        stride = self.algorithm.stride
-        return rows.view(count, height // stride, width // stride, -1).permute(0, 3, 1, 2)
-
-    def _convolve(self, shape: tuple[int, int, int], transposed: bool, x: Tensor) -> Tensor:
-        """The convolution of (N * H, W * C) rows, or its transpose, in which A and B swap."""
-        first, last = _transforms(self.algorithm, *shape)[:: -1 if transposed else 1]
-        weights = self._transposed if transposed else self._transformed
-        x = first.columns(first.rows(x).view(-1, weights.shape[1]))
-        x = x.view(len(weights), -1, weights.shape[1]).bmm(weights).flatten(0, 1)
-        return last.rows_back(last.columns_back(x).view(-1, last.width * weights.shape[2]))
-
-
-class _Transform:
-    """B or A on every tile of (N, H, W) maps, along one axis at a time, and its transpose."""
-
-    def __init__(self, matrix: np.ndarray, pad: int, step: int, shape: tuple[int, ...]) -> None:
-        count, height, self.width = shape
-        self.rows, self.rows_back = _tile_maps(matrix, pad, step, count, height)
-        lines = len(matrix) * count * ceil(height / step)
-        self.columns, self.columns_back = _tile_maps(matrix, pad, step, lines, self.width)
-
-
-@lru_cache(32)
-def _transforms(algorithm: Algorithm, count: int, height: int, width: int) -> list[_Transform]:
-    stride, tile = algorithm.stride, algorithm.outputs.shape[1]
-    return [
-        _Transform(algorithm.inputs, 1, tile * stride, (count, height, width)),
-        _Transform(algorithm.outputs, 0, tile, (count, height // stride, width // stride)),
-    ]
-
-
-def _tile_maps(matrix: np.ndarray, pad: int, step: int, lines: int, length: int) -> list[LinearMap]:
-    """The sparse map from (lines, length) vectors to (products, lines, tiles), and its transpose.
-
-    `embedding_bag` is a sparse matrix product, and a third faster than `torch.sparse.mm`.
-    """
-    from scipy.sparse import csr_array
-
-    tiles = ceil(length / step)
-    product, tile, offset = np.nonzero(matrix[:, None].repeat(tiles, 1))
-    pixel = tile * step + offset - pad
-    line, inside = np.arange(lines)[:, None], (pixel >= 0) & (pixel < length)
-    rows = (product[inside] * lines + line) * tiles + tile[inside]
-    columns = line * length + pixel[inside]
-    values = np.tile(matrix[product, offset][inside].astype(np.float32), lines)
-    shape = (len(matrix) * lines * tiles, lines * length)
-    sparse = csr_array((values, np.array([rows.ravel(), columns.ravel()], np.int32)), shape)
-    return [
-        partial(
-            torch.nn.functional.embedding_bag,
-            torch.from_numpy(m.indices),
-            offsets=torch.from_numpy(m.indptr),
-            per_sample_weights=torch.from_numpy(m.data),
-            mode="sum",
-            include_last_offset=True,
+        count, _, height, width = x.shape
+        chunk = max(MAX_VALUES // x[0].numel(), 1)
+        if count > chunk:
+            return torch.cat([self(part) for part in x.split(chunk)])
+        output_shape = (count, height // self.algorithm.stride, width // self.algorithm.stride)
+        b, b_transposed = _transform(self.algorithm, (count, height, width), outputs=False)
+        a, a_transposed = _transform(self.algorithm, output_shape, outputs=True)
+        pixels = _Linear.apply(
+            x.permute(0, 2, 3, 1).flatten(0, 2),
+            lambda rows: a_transposed(self._product(b(rows))),
+            lambda rows: b_transposed(self._transposed_product(a(rows))),
         )
-        for m in (sparse, sparse.T.tocsr())
-    ]
+        return pixels.view(*output_shape, -1).permute(0, 3, 1, 2)
+
+
+def _product_map(weights: Tensor) -> LinearMap:
+    """What multiplies transformed maps by these transformed weights."""
+    if weights.dim() == 3:
+        return partial(torch.bmm, mat2=weights.contiguous())  # On a view it takes a quarter longer.
+    kernel = weights.permute(0, 3, 2, 1).flatten(0, 1)[..., None]
+    kernel = kernel.contiguous(memory_format=torch.channels_last)
+    convolve = partial(conv2d, weight=kernel, padding=(1, 0), groups=len(weights))
+    return lambda x: convolve(x.unflatten(0, (1, -1)).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
+@lru_cache(128)
+def _transform(
+    algorithm: Algorithm, shape: tuple[int, int, int], *, outputs: bool
+) -> tuple[LinearMap, LinearMap]:
+    """B or A for a batch of maps whose (N, H, W) pixels are rows, and its transpose.
+
+    It gives (products, tiles, C); on one axis, (W, tiles, products * C).
+    """
+    from scipy import sparse
+
+    count, *sides = shape
+    down, across = (algorithm.along_axis(side, outputs=outputs) for side in sides)
+    if not algorithm.on_both_axes:
+        across = np.eye(sides[1], dtype=np.float32)[:, None]
+    image = sparse.kron(down.reshape(-1, sides[0]), across.reshape(-1, sides[1]), "csr")
+    batch = sparse.kron(sparse.eye(count, dtype=np.float32), image, "csr")
+    rows = np.arange(batch.shape[0]).reshape(-1, down.shape[1], *across.shape[:2])
+    if algorithm.on_both_axes:
+        rows = rows.transpose(1, 3, 0, 2).reshape(len(algorithm.inputs) ** 2, -1)
+    else:
+        rows = rows.transpose(2, 0, 1, 3)
+    matrix, leading = batch[rows.ravel()], rows.shape[:2]
+    transposed, size = matrix.T.tocsr(), rows.size
+    return (
+        lambda x: _sparse_product(matrix, x).view(*leading, -1),
+        lambda x: _sparse_product(transposed, x.reshape(size, -1)),
+    )
+
+
+def _sparse_product(matrix: Any, x: Tensor) -> Tensor:
+    """`matrix @ x` for a SciPy CSR matrix. `torch.sparse.mm` takes half as long again."""
+    columns, starts, values = map(torch.from_numpy, (matrix.indices, matrix.indptr, matrix.data))
+    return embedding_bag(columns, x, starts[:-1], mode="sum", per_sample_weights=values)
 
 
 class _Linear(torch.autograd.Function):
