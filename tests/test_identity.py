@@ -1,6 +1,6 @@
 import ast
 
-from zoo.identity import _tree_digest
+from zoo.identity import LARGE_FILE_BYTES, _tree_digest, identity
 
 CODE = """
 class Scale:
@@ -24,3 +24,11 @@ def test_only_what_runs_changes_the_hash():
     assert hashed(f'"""A module."""{documented}') == hashed(CODE)
     edits = [CODE.replace("= 0", f"= {value}") for value in ("0.0", "False", "None", "''", "[]")]
     assert len({hashed(code) for code in (CODE, *edits)}) == 6
+
+
+def test_a_large_file_stands_for_its_content_even_after_it_is_replaced(tmp_path):
+    paths = [tmp_path / name for name in ("first", "same", "other")]
+    for path, byte in zip(paths, (b"a", b"a", b"b"), strict=True):
+        path.write_bytes(byte * (LARGE_FILE_BYTES + 1))
+    first, same, other = map(identity, paths)
+    assert first == same != other == identity(paths[2].replace(paths[0]))

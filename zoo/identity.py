@@ -12,6 +12,7 @@ from zoo.sources import syntax, with_imports
 
 CORE_REVISION = 1
 """Raise this when a change to the core alters trained models or predictions."""
+LARGE_FILE_BYTES = 2**23
 
 
 def digest(*parts: object) -> str:
@@ -63,6 +64,20 @@ def _does_nothing(node: object) -> bool:
     return is_bare_constant or isinstance(node, ast.Pass)
 
 
+def _file_digest(path: Path) -> str:
+    """A hash of its content. A run asks many times for that of a large model file."""
+    stat = path.stat()
+    # A small file can be rewritten within one tick of the file system's clock, so it is reread.
+    hash_file = _hash_file if stat.st_size > LARGE_FILE_BYTES else _hash_file.__wrapped__
+    return hash_file(path, stat.st_ino, stat.st_size, stat.st_ctime_ns, stat.st_mtime_ns)
+
+
+@cache
+def _hash_file(path: Path, *version: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def identity(value: object, *, code: bool = True) -> object:
     """A component's class and options as JSON-like values, a file standing for its content."""
     if isinstance(value, Component):
@@ -70,10 +85,7 @@ def identity(value: object, *, code: bool = True) -> object:
         options = {f.name: identity(getattr(value, f.name), code=code) for f in fields(value)}
         return [kind.__qualname__, code_version(kind) if code else None, options]
     if isinstance(value, Path):
-        if not value.is_file():
-            return None
-        with value.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return _file_digest(value) if value.is_file() else None
     if isinstance(value, list | tuple):
         return [identity(item, code=code) for item in value]
     if isinstance(value, dict):

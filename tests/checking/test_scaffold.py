@@ -30,12 +30,14 @@ def test_each_kind_builds_a_wheel_that_is_listed_runs_and_passes_its_tests(
             == listed["recipe", f"my_{kind}_demo"]
             == f"shiftzoo-my-{kind}"
         )
-        smaller = ["train.epochs=1", "data.size=12", *["data.per_pair=6"] * (kind != "dataset")]
+        smaller = ["train.epochs=1", "data.size=12"]
+        if kind != "dataset":
+            smaller.append("data.per_pair=6")
         assert zoo("run", f"my_{kind}_demo", *smaller).status == 0
     monkeypatch.setenv("PYTHONPATH", str(site))
     tests = [f"my-{kind}/tests" for kind in KINDS]
     found = subprocess.run([sys.executable, "-m", "pytest", *tests], capture_output=True, text=True)
-    assert found.returncode == 0 and "19 passed, 1 skipped" in found.stdout, found.stdout
+    assert found.returncode == 0 and "28 passed, 2 skipped" in found.stdout, found.stdout
 
 
 @pytest.mark.parametrize("name", ["tent", "1st", "a b", "taken"])
