@@ -93,19 +93,17 @@ def test_a_pipe_is_named_and_not_waited_for_and_further_frames_are_named(capsys)
     assert "pipe.png: empty" in err and "first frame" in err
 
 
-def test_large_images_are_not_all_decoded_at_once(monkeypatch):
+def test_large_images_are_decoded_on_few_threads(monkeypatch):
     Image.new("RGB", (10, 10)).save(file := BytesIO(), "png")
-    busy, counts = set(), []
+    threads = set()
 
     def to_pixels(image, resize):
-        busy.add(threading.get_ident())
+        threads.add(threading.get_ident())
         time.sleep(0.002)
-        counts.append(len(busy))
-        busy.remove(threading.get_ident())
 
     monkeypatch.setattr(reading, "_to_pixels", to_pixels)
     monkeypatch.setattr(reading, "_count_cores", lambda: 16)
-    monkeypatch.setattr(reading, "MOST_PIXELS_AT_ONCE", 250)
+    monkeypatch.setattr(reading, "LARGE_PIXELS", 99)
     collection = Collection(
         read=lambda place: Image.open(BytesIO(file.getvalue())),
         fingerprint="",
@@ -113,4 +111,4 @@ def test_large_images_are_not_all_decoded_at_once(monkeypatch):
         classes={},
     )
     assert [place for place, _ in reading.Reader(collection, Resize(8, 8))] == list(range(50))
-    assert max(counts) <= 2
+    assert 0 < len(threads) <= 3

@@ -4,10 +4,10 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from threading import Condition, Lock
+from threading import Lock
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -20,9 +20,11 @@ from zoo.progress import note
 
 MOST_PIXELS = 120 * 10**6
 """Of one image."""
-MOST_PIXELS_AT_ONCE = 64 * 10**6
-"""Of all that the threads are decoding, at 4 to 12 bytes each. A larger image is decoded alone."""
 MOST_THREADS = 32
+LARGE_PIXELS = 4 * 10**6
+LARGE_THREADS = 3
+"""Images above `LARGE_PIXELS` are decoded on these few threads alone. A limit on how many run at
+once would not bound the memory: the allocator keeps what each thread has freed for that thread."""
 IMAGES_A_TASK = 8
 LEAST_READ_AHEAD = 128
 """In images: two batches, so that the model never waits for a decoder that is quick enough."""
@@ -116,8 +118,7 @@ class Reader:
         self.unreadable: dict[int, str] = {}
         """The reason for each image so far that could not be read."""
         self._with_frames: list[int] = []
-        self._pixels_in_use = 0
-        self._room = Condition()
+        self._large_pool = ThreadPoolExecutor(min(_count_cores(), LARGE_THREADS))
 
     def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
         places, threads = range(len(self.collection)), min(_count_cores(), MOST_THREADS)
@@ -146,29 +147,22 @@ class Reader:
         for place in places:
             try:
                 image = _draft(self.collection.read(place), self.resize)
-                with self._reserve(image.width * image.height):
-                    images.append((place, _to_pixels(image, self.resize)))
-                    # The second frame of a phone's JPEG (MPO) is only a preview.
-                    if image.format != "MPO" and getattr(image, "is_animated", False):
-                        self._with_frames.append(place)
-                    del image  # Frees its pixels before another thread takes their room.
+                if image.width * image.height > LARGE_PIXELS:
+                    pixels = self._large_pool.submit(self._decode, place, image).result()
+                else:
+                    pixels = self._decode(place, image)
+                images.append((place, pixels))
+                del image  # Its pixels are not kept while the next one is opened.
             except Exception as error:  # Each decoder has errors of its own.
                 self.unreadable[place] = _reason(error)
         return images
 
-    @contextmanager
-    def _reserve(self, pixels: int) -> Iterator[None]:
-        """Wait until these pixels fit beside those that other threads are decoding."""
-        pixels = min(pixels, MOST_PIXELS_AT_ONCE)
-        with self._room:
-            self._room.wait_for(lambda: self._pixels_in_use + pixels <= MOST_PIXELS_AT_ONCE)
-            self._pixels_in_use += pixels
-        try:
-            yield
-        finally:
-            with self._room:
-                self._pixels_in_use -= pixels
-                self._room.notify_all()
+    def _decode(self, place: int, image: Image.Image) -> np.ndarray:
+        pixels = _to_pixels(image, self.resize)
+        # The second frame of a phone's JPEG (MPO) is only a preview.
+        if image.format != "MPO" and getattr(image, "is_animated", False):
+            self._with_frames.append(place)
+        return pixels
 
 
 def report_unreadable(data: Collection, reasons: dict[int, str], refusal: str | None) -> None:
