@@ -35,6 +35,7 @@ CASES = [(64, (160, 120), 1536), (224, (500, 375), 256)]
 """The model's input size, the files' size, and how many there are."""
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
+SUFFIXES = (".jpg", ".jpeg", ".png")
 TARGET = 0.9
 
 
@@ -43,7 +44,7 @@ def write_photos(folder, archive, shape, count):
     rng = np.random.default_rng(0)
     if archive:
         files = ZipFile(archive)
-        names = [name for name in files.namelist() if name.lower().endswith((".jpg", ".png"))]
+        names = [name for name in files.namelist() if name.lower().endswith(SUFFIXES)]
         images = (Image.open(files.open(name)).convert("RGB") for name in cycle(names))
     else:
         images = (
