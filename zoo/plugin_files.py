@@ -90,7 +90,7 @@ def _entries(module: ModuleType, path: Path) -> list[registry.Entry]:
         if not isinstance(member, type) or member.__module__ != module.__name__:
             continue
         # An abstract class with no subclass is a mistake, which `Entry.load` names.
-        is_base = inspect.isabstract(member) and type.__subclasses__(member)
+        is_base = inspect.isabstract(member) and bool(type.__subclasses__(member))
         if (kind := _kind_of(member)) and not is_base and not attribute.startswith("_"):
             name = WORD_BOUNDARY.sub("_", attribute).lower()
             point = EntryPoint(name, f"{module.__name__}:{attribute}", f"zoo.{kind}s")

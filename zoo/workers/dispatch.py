@@ -67,6 +67,7 @@ def _group_into_tasks(cells: list[Cell], workers: int) -> Iterator[tuple[str, ..
 
 def _run_all(tasks: Iterable[WorkerTask], folder: RunFolder, pool: Pool, title: str) -> None:
     queue, running, deaths = deque(tasks), dict[WorkerTask, Job](), Counter[str]()
+    retried: tuple[type[BaseException], ...] = (TimeLimit, *pool.deaths)
     with Task(title, len(queue)) as bar:
         while queue or running:
             while queue and len(running) < pool.size:
@@ -76,7 +77,7 @@ def _run_all(tasks: Iterable[WorkerTask], folder: RunFolder, pool: Pool, title: 
             for task in [task for task, job in running.items() if job.done()]:
                 try:
                     running.pop(task).result()
-                except (TimeLimit, *pool.deaths) as death:
+                except retried as death:
                     if rest := _cells_to_retry(task, death, deaths, folder):
                         queue.appendleft(replace(task, cells=rest))
                         continue
