@@ -16,7 +16,7 @@ from torch.nn.functional import conv2d, embedding_bag
 
 LinearMap = Callable[[Tensor], Tensor]
 
-MAX_VALUES = 2**22
+MAX_VALUES = 2**20
 """A batch is convolved in chunks of at most this many input values, to bound memory."""
 
 
@@ -35,10 +35,8 @@ class Algorithm:
 
     def along_axis(self, length: int, *, outputs: bool) -> np.ndarray:
         """A or B for each tile of an axis, as (tiles, products, length). Padding has no column."""
-        tile = self.outputs.shape[1]
-        matrix, pad, step = (
-            (self.outputs, 0, tile) if outputs else (self.inputs, 1, tile * self.stride)
-        )
+        matrix, pad, stride = (self.outputs, 0, 1) if outputs else (self.inputs, 1, self.stride)
+        step = self.outputs.shape[1] * stride
         tiles = [np.pad(matrix, [(0, 0), (start, length)]) for start in range(0, length, step)]
         return np.array([columns[:, pad : pad + length] for columns in tiles], np.float32)
 
@@ -49,10 +47,9 @@ def _toom_cook(*points: float) -> Algorithm:
     inputs = [*(np.r_[np.poly(roots)[::-1], 0] for roots in others), np.poly(points)[::-1]]
     divisors = (np.array(points)[:, None] - others).prod(1, keepdims=True)
     weights, outputs = (np.vander(points, n, increasing=True) for n in (3, len(points) - 1))
-    at_infinity = np.eye(3)[-1:], np.eye(len(points) - 1)[-1:]
-    return Algorithm(
-        np.array(inputs), np.r_[weights / divisors, at_infinity[0]], np.r_[outputs, at_infinity[1]]
-    )
+    # At infinity, a polynomial's value is its leading coefficient.
+    weights, outputs = (np.r_[m, np.eye(m.shape[1])[-1:]] for m in (weights / divisors, outputs))
+    return Algorithm(np.array(inputs), weights, outputs)
 
 
 TILED = _toom_cook(0, 0.625, -0.625, 1.5, -1.5)

@@ -8,6 +8,7 @@ from zoo.contracts.model import Model
 from zoo.device import find_device
 from zoo.engine.steps import implements
 from zoo.errors import ZooError, suggestion
+from zoo.fast_layers import use_plain_layers
 from zoo.planner import Cell, Plan
 from zoo.plugin_files import plugin_files
 from zoo.runner.cell import Episode, play
@@ -50,7 +51,7 @@ def _replay(folder: RunFolder, where: Mapping[str, str | int], device: str | Non
             model = played.session.export()
     else:
         model = models.get(cell.model.after(1)).model
-    return deepcopy(model).cpu().eval().requires_grad_(False)
+    return use_plain_layers(deepcopy(model)).cpu().eval().requires_grad_(False)
 
 
 def _winner(cell: Cell, plan: Plan, folder: RunFolder) -> Cell:
