@@ -41,7 +41,7 @@ def test_triton_matches_the_reference(size, triton_device):
 
 
 def test_triton_compiles_for_sm_90(compile_for_sm_90):
-    types = {"sharpness": "fp32", "rows": "i32", "units": "i32"}
+    types = {"inverse_tau": "fp32", "rows": "i32", "units": "i32"}
     ptx = compile_for_sm_90("bins_triton", "count_kernel", types, {"ROWS": 8, "UNITS": 32})
     assert ".target sm_90" in ptx
 

@@ -1,4 +1,8 @@
-"""Soft binning as the feature-restoration paper writes it."""
+"""Soft binning, as in Eastwood et al.'s bottom-up feature restoration (2022).
+
+With u = (x - low) / width, a sample's membership of bin j is
+softmax_j((j u - the sum of the edges below bin j) / tau).
+"""
 
 import torch
 from torch import Tensor

@@ -12,16 +12,16 @@ from torch import Tensor
 from zoo_builtin.kernels import bins_reference
 
 BINS = tl.constexpr(bins_reference.BINS)
-MOST_SHARES = 512
+MAX_CHUNKS = 512
 
 
 def counts(x: Tensor, low: Tensor, width: Tensor, tau: float) -> Tensor:
     """(units, BINS) counts."""
     rows, units = x.shape
-    shares = min(triton.cdiv(rows, 64), MOST_SHARES)
-    partial = x.new_empty(shares, units, bins_reference.BINS)
+    chunks = min(triton.cdiv(rows, 64), MAX_CHUNKS)
+    partial = x.new_empty(chunks, units, bins_reference.BINS)
     with torch.cuda.device_of(x):
-        count_kernel[(shares, triton.cdiv(units, 32))](
+        count_kernel[(chunks, triton.cdiv(units, 32))](
             x, low, width, partial, 1 / tau, rows, units, ROWS=8, UNITS=32
         )
     return partial.sum(0)
@@ -29,23 +29,23 @@ def counts(x: Tensor, low: Tensor, width: Tensor, tau: float) -> Tensor:
 
 @triton.jit(do_not_specialize=["rows", "units"])
 def count_kernel(
-    x, low, width, partial, sharpness, rows, units, ROWS: tl.constexpr, UNITS: tl.constexpr
+    x, low, width, partial, inverse_tau, rows, units, ROWS: tl.constexpr, UNITS: tl.constexpr
 ):
-    share, unit = tl.program_id(0), tl.program_id(1) * UNITS + tl.arange(0, UNITS)
+    chunk, unit = tl.program_id(0), tl.program_id(1) * UNITS + tl.arange(0, UNITS)
     bins = tl.arange(0, 16)
     j = bins.to(tl.float32)[None, None, :]
     start = tl.load(low + unit, mask=unit < units, other=0.0)
     scale = 1.0 / tl.load(width + unit, mask=unit < units, other=1.0)
     total = tl.zeros((UNITS, 16), tl.float32)
-    for first in range(share * ROWS, rows, tl.num_programs(0) * ROWS):
+    for first in range(chunk * ROWS, rows, tl.num_programs(0) * ROWS):
         row = first + tl.arange(0, ROWS)
         inside = (row < rows)[:, None] & (unit < units)[None, :]
         values = tl.load(x + row.to(tl.int64)[:, None] * units + unit[None, :], inside, 0.0)
         u = ((values - start[None, :]) * scale[None, :])[:, :, None]
         nearest = tl.minimum(tl.maximum(tl.floor(8 * u) + 1, 0.0), BINS - 1.0)
-        logit = (j - nearest) * (u - (j + nearest - 1) / 16) * sharpness
+        logit = (j - nearest) * (u - (j + nearest - 1) / 16) * inverse_tau
         weight = tl.exp(tl.where(j < BINS, logit, -1e30))
         member = weight / tl.sum(weight, 2)[:, :, None]
         total += tl.sum(tl.where(inside[:, :, None], member, 0.0), 0)
     kept = (unit < units)[:, None] & (bins < BINS)[None, :]
-    tl.store(partial + (share * units + unit)[:, None] * BINS + bins[None, :], total, kept)
+    tl.store(partial + (chunk * units + unit)[:, None] * BINS + bins[None, :], total, kept)

@@ -1,9 +1,9 @@
-"""The Hebbian scan as the paper writes it (equations 4 and 5)."""
+"""The Hebbian scan: equations 4 and 5 of "Learning to adapt to semantic shift"."""
 
 import torch
 from torch import Tensor
 
-TINY = 1e-12
+MIN_NORM = 1e-12
 """A row is never divided by a smaller norm."""
 
 
@@ -20,6 +20,6 @@ def scan(
             delta = torch.where(reset, 0, delta)
         post = (weight @ pre)[:, None]
         delta = eta * (a * pre * post + b * pre + c * post - d * weight) + e * delta
-        weight = torch.nn.functional.normalize(weight + delta, dim=1, eps=TINY)
+        weight = torch.nn.functional.normalize(weight + delta, dim=1, eps=MIN_NORM)
         outputs.append(weight @ pre)
     return torch.stack(outputs), weight, delta
