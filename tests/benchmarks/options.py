@@ -11,6 +11,7 @@ import torch
 from surprise import milliseconds
 from zoo import Model, Training
 from zoo.device import describe, find_device, keep_freed_memory, move_to
+from zoo.fast_layers import use_fast_layers
 from zoo_builtin.backbones.resnet18 import ResNet18
 
 
@@ -22,7 +23,7 @@ def main(device=None, size=64):
     labels = {"class": torch.arange(64, device=device) % 2}
     for precision, compiled in (("float32", False), ("bfloat16", False), ("auto", True)):
         backbone = ResNet18(pretrained=False, precision=precision)
-        model = move_to(Model(backbone, size, {"class": "ab"}), device)
+        model = use_fast_layers(move_to(Model(backbone, size, {"class": "ab"}), device))
         loss = torch.compile(Training().loss) if compiled else Training().loss
 
         def step(loss=loss, model=model):
@@ -32,7 +33,7 @@ def main(device=None, size=64):
         step()
         first = time.perf_counter() - began
         (usual,) = milliseconds(step, rounds=3)
-        title = precision + ", compiled" * compiled
+        title = f"{precision}, compiled" if compiled else precision
         print(f"{title}: {usual:.0f} ms a step; the first took {first:.0f} s")
 
 

@@ -22,9 +22,10 @@ from zoo.data.decode import decode
 from zoo.data.images import Images, Pixels
 from zoo.data.splits import draw
 from zoo.device import keep_freed_memory
-from zoo.jobs.preparation import SourceFolder, frozen_copy
+from zoo.jobs.preparation import frozen_copy
+from zoo.jobs.source import SourceFolder, SourceSample
 from zoo_builtin.datasets.pair_folders import PairFolders
-from zoo_builtin.methods.shift_test import ShiftTest
+from zoo_builtin.monitors.shift_test import ShiftTestMonitor
 from zoo_builtin.shifts.corruptions.blur import DefocusBlur, MotionBlur
 from zoo_builtin.shifts.corruptions.noise import GaussianNoise, ImpulseNoise
 from zoo_builtin.shifts.corruptions.weather import Fog
@@ -54,18 +55,16 @@ def main(folder, archive, seed=0):
     write_folder(source, folder / "source", len(source))
     model = zoo.train(folder / "source", epochs=3, flip=True)
 
-    fixed, options = frozen_copy(model, None), ShiftTest(map_images=0)
-    calibration = SourceFolder(folder / "source", model, skip_unreadable=False).calibration(
-        options, fixed
-    )
+    frozen, monitor = frozen_copy(model, None), ShiftTestMonitor(map_images=0)
+    calibration = SourceSample(SourceFolder(folder / "source", model), frozen).calibration(monitor)
 
     def level(split, count=200, shift=None):
         target = draw(
             split.take(rng.permutation(len(split))[:count]), shift, int(rng.integers(2**30))
         )
-        test = replace(options).begin(fixed.model, calibration)
-        test.fit(zoo.Target(stream=unlabelled(target, fixed)))
-        return test.arrays()["level"].item()
+        test, images = replace(monitor).begin(frozen.model, calibration), unlabelled(target, frozen)
+        test.observe(images, images.logits)
+        return test.report().level
 
     for count, trials in ((50, 60), (200, 37), (1000, 2), (5000, 1)):
         print(
