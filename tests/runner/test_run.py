@@ -28,6 +28,9 @@ class Vandal(Method):
             tensor.zero_()
         return batch.logits
 
+class Peeks(Crash):
+    oracle = True
+
 class FewShot(Method):
     support = "required"
 
@@ -46,7 +49,7 @@ class FewShot(Method):
 @pytest.fixture
 def probes(install):
     names = {"crash": "Crash", "diverge": "Diverge", "vandal": "Vandal", "few": "FewShot"}
-    install("probes", PROBES, methods=names)
+    install("probes", PROBES, methods=names | {"peeks": "Peeks"})
 
 
 def stored(out, prefix):
@@ -187,6 +190,10 @@ def test_every_method_gets_the_same_support_set_from_outside_the_stream(run, pro
         (["methods=few"], "needs labelled images"),
         (["methods=few", "shots=50"], "50 shots are more than"),
         (["holdout={use: unseen_pairs, min_images: 6}"], "Too few pairs"),
+        (
+            ["methods=peeks", "holdout={use: leave_domain_out, test: 1}", "shifts=domain"],
+            "'domain' does not suit",
+        ),
     ],
 )
 def test_what_the_data_cannot_give_is_refused_before_training(

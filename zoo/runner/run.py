@@ -65,12 +65,15 @@ class Run:
         recipe, parts = self.plan.recipe, self.parts[holdout]
         cells = [c for c in self.plan.cells + self.plan.trials if c.model.holdout is holdout]
         shots = max((cell.shots for cell in cells if cell.has_support), default=0)
+        has_oracle = any(method.component.oracle for method in recipe.methods)
         for cell in {(cell.shift, cell.split): cell for cell in reversed(cells)}.values():
             episode, shift = Episode(parts, cell), cell.shift
             try:
                 len(episode.stream)
                 if shots:
                     episode.support(shots)
+                if has_oracle:
+                    len(episode.validation)
             except ZooError as error:
                 data = "the source's validation images" if cell.source_only else "this data"
                 mistakes.add(shift.where, f"'{shift.name}' does not suit {data}. {error}")
