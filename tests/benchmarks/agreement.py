@@ -18,10 +18,18 @@ import zoo
 IMAGES = 100
 COMPARED_LOGITS = 4
 SHAPES = [(500, 375), (333, 500), (640, 427), (300, 300)]
-ZERO_SHOT_CLASSES = (
-    "fish, dog, cassette player, chain saw, church, French horn, garbage truck, gas pump, "
-    "golf ball, parachute"
-).split(", ")
+ZERO_SHOT_CLASSES = [
+    "fish",
+    "dog",
+    "cassette player",
+    "chain saw",
+    "church",
+    "French horn",
+    "garbage truck",
+    "gas pump",
+    "golf ball",
+    "parachute",
+]
 
 
 def write_jpegs(source, folder):

@@ -114,3 +114,22 @@ def test_a_second_diagnosis_makes_no_second_pass(own, monkeypatch):
         lambda self, x, *rest: passed.append(len(x)) or features(self, x, *rest),
     )
     assert zoo.diagnose(model, own.source, own.flat_fog) == first and sum(passed) <= 4
+
+
+def test_auto_without_a_source_corrects_a_strong_change_and_nothing_else(own, batches):
+    model = zoo.load(own.model)
+    found = zoo.adapt(model, target=own.fog)
+    assert found.after > found.before + 0.2 and "With no source" in found.explanation
+    for target in (own.clean, own.rings):
+        kept = zoo.adapt(model, target=target, labels=False)
+        torch.testing.assert_close(kept.model.state_dict(), model.state_dict(), rtol=0, atol=0)
+        assert "unchanged" in kept.explanation
+    with pytest.raises(zoo.ZooError, match="give --source"):
+        zoo.adapt(model, target=own.new)
+    first, second = zoo.Adapter(model), zoo.Adapter(model)
+    first(batches[0])
+    first.save("state.pt")
+    second.load("state.pt")
+    torch.testing.assert_close(first(batches[1]), second(batches[1]), rtol=0, atol=0)
+    with pytest.raises(zoo.ZooError, match="with no source"):
+        zoo.Adapter(model, own.source).load("state.pt")

@@ -61,7 +61,7 @@ def diagnose(
     monitor = parse_component(Monitor, MONITOR, "")
     reading = {"skip_unreadable": skip_unreadable, "class_from": class_from}
     folder = SourceFolder(source, model, **reading)
-    dataset, collection = open_folder(target, "Target", labels=False, **reading)
+    dataset, collection = open_folder(target, "Target", None, labels=False, **reading)
     if len(collection) < 2:
         raise ZooError(f"{target} has one image. A test needs more: 50 are enough.")
     folder.refuse_as_target(collection)

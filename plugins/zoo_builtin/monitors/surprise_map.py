@@ -48,7 +48,7 @@ class SurpriseMap(SurpriseOptions, Monitor):
     """Map each unit's surprise at the stream's first images."""
 
     citation = "Eastwood, Mason and Williams, Unit-level surprise in neural networks, 2021"
-    calibration_options = ("activations", "source_images")
+    calibration_options: ClassVar[tuple[str, ...]] = ("activations", "source_images")
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
         sample = source.train.batch[: self.source_images]

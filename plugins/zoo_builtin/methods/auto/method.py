@@ -9,8 +9,9 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from zoo import Batch, Logits, Method, Model, Source, Target
+from zoo import Batch, Logits, Method, Model, Source, Target, ZooError
 from zoo_builtin.methods.auto.segments import Piece, Segmenter
+from zoo_builtin.methods.auto.source_free import SourceFree
 from zoo_builtin.methods.few_shot.surprise_plus.method import SurprisePlus
 from zoo_builtin.methods.label_shift.mix_filter import MixFilter, MixFiltering, calibrate_filter
 from zoo_builtin.nn.moments import restore_moments
@@ -49,6 +50,10 @@ class Auto(MixFiltering):
     source_images: PositiveInt = 3000
     """At most this many training images describe the source."""
 
+    @property
+    def needs_source(self) -> bool:
+        return False
+
     def for_smoke(self) -> Self:
         return replace(self, source_images=256)
 
@@ -57,7 +62,10 @@ class Auto(MixFiltering):
 
     def start(self) -> None:
         self.delegate: Method | None = None
-        """The method that does the work instead, if there is a support set."""
+        """The method that does the work instead, if there is a support set or no source."""
+        if not self.calibration:
+            self.delegate = SourceFree(images=self.images).begin(self.model)
+            return
         self.summary = SourceSummary.restore(self.calibration)
         self.segmenter = Segmenter(self.summary.statistics)
         self.filter, self.corrected = MixFilter(self, self.calibration), deepcopy(self.model)
@@ -70,8 +78,9 @@ class Auto(MixFiltering):
         self.verdicts = Counter[str]()
 
     def fit(self, target: Target) -> None:
-        if target.support is not None:
+        if target.support is not None and self.delegate is None:
             self.delegate = SurprisePlus().begin(self.model, self.calibration)
+        if self.delegate:
             self.delegate.fit(target)
 
     def predict(self, batch: Batch) -> Logits:
@@ -144,6 +153,8 @@ class Auto(MixFiltering):
         return f"It found that {', '.join(found)} of the images." if found else ""
 
     def state_dict(self) -> dict[str, Any]:
+        if isinstance(self.delegate, SourceFree):
+            return {"source_free": self.delegate.state_dict()}
         return {
             "regime": {"points": torch.tensor(self.segmenter.points)},
             "experts": self.filter.state_dict(),
@@ -156,6 +167,12 @@ class Auto(MixFiltering):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if ("source_free" in state) != isinstance(self.delegate, SourceFree):
+            had = "no source" if "source_free" in state else "a source"
+            raise ZooError(f"The state is that of an adapter with {had}. Make this one likewise.")
+        if self.delegate:
+            self.delegate.load_state_dict(state["source_free"])
+            return
         self.segmenter.points = state["regime"]["points"].cpu().numpy()
         self.filter.load_state_dict(state["experts"])
         self.corrected.load_state_dict(state["corrected"])

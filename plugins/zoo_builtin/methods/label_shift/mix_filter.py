@@ -92,8 +92,6 @@ class MixFilter:
         source's. Classes that the source lacks keep their probabilities.
         """
         options, posteriors, shifted = self.options, {}, {}
-        numbers = (options.concentration, options.hazard, options.onset, options.maturity)
-        settings = (options.memory, *numbers, max(penalty, LEAST_PENALTY), options.look_ahead)
         for head, log_p in self.statistics.log_probabilities(logits).items():
             prior = self.expected[head].cpu().double().numpy()
             if head not in self.experts:
@@ -102,7 +100,16 @@ class MixFilter:
             known, scores = self.source_mix[head].cpu() > 0, log_p.cpu().double()
             likelihoods = _among(known, scores).numpy() / prior
             mixed, shifted[head] = forward_backward(
-                likelihoods, prior, *self.experts[head], *settings
+                likelihoods,
+                prior,
+                *self.experts[head],
+                memory=options.memory,
+                concentration=options.concentration,
+                hazard=options.hazard,
+                onset=options.onset,
+                maturity=options.maturity,
+                penalty=max(penalty, LEAST_PENALTY),
+                look_ahead=options.look_ahead,
             )
             others = scores.exp() * ~known
             p = torch.from_numpy(mixed) * (scores.exp() * known).sum(1, keepdim=True) + others
