@@ -191,7 +191,12 @@ def test_every_method_gets_the_same_support_set_from_outside_the_stream(run, pro
         (["methods=few", "shots=50"], "50 shots are more than"),
         (["holdout={use: unseen_pairs, min_images: 6}"], "Too few pairs"),
         (
-            ["methods=peeks", "holdout={use: leave_domain_out, test: 1}", "shifts=domain"],
+            [
+                "methods=peeks",
+                "data.per_pair=10",
+                "holdout={use: leave_domain_out, test: 1}",
+                "shifts=domain",
+            ],
             "'domain' does not suit",
         ),
     ],
