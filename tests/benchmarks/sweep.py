@@ -4,7 +4,7 @@ python tests/benchmarks/sweep.py products.zip TEST_TIME_ADAPTATION [MODEL]
 
 Both get the same ResNet-18, PNG files of fogged products, batches and cores. zoo's time is that of
 `zoo.run`, with its report. The peer's is that of building each method once and of its loop, which
-resets the method for each ordering. Neither includes imports.
+resets the method for each ordering. Neither includes importing torch and timm.
 
 MODEL is a saved source model of the `robustness` recipe. Without it, one is trained.
 """

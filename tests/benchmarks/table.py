@@ -23,9 +23,10 @@ from torch.nn.functional import cross_entropy
 
 from zoo import planner
 from zoo.device import describe, find_device, keep_freed_memory
+from zoo.fast_layers import use_plain_layers
 from zoo.recipe.bundled import locate
 from zoo.recipe.load import load
-from zoo.runner.cell import Episode, run_cell
+from zoo.runner.cell import Episode, _calibrations, run_cell
 from zoo.runner.run import Run
 from zoo.store import RunFolder
 from zoo.training.models import Models
@@ -126,8 +127,8 @@ def main(root, out):
     print(describe(run.device))
     parts, last = next(iter(run.parts.values())), plan.cells[-1]
     models = Models(run.data, parts, run.device)
-    source = models.get(last.model).model
-    stored = models.calibration(last.model, last.method.component)
+    source = use_plain_layers(deepcopy(models.get(last.model).model))
+    stored = _calibrations(models, last.model).of(last.method.component)
     seconds, scores = defaultdict(float), defaultdict(list)
     with folder.claimed():
         run.begin(folder)
