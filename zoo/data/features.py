@@ -12,7 +12,7 @@ from torch import Tensor
 
 from zoo.contracts.model import Model
 from zoo.data.images import Pixels, to_float
-from zoo.data.tensor_files import weights_digest
+from zoo.data.tensor_files import tensors_checksum
 from zoo.errors import ZooError
 from zoo.files import cache_folder
 from zoo.identity import digest
@@ -51,8 +51,8 @@ class FeatureCache:
         # code, its normalisation, its precision and the device.
         probe = np.random.default_rng(0).integers(0, 256, (1, model.size, model.size, 3), np.uint8)
         self._example = self._compute(probe)
-        parts = (weights_digest(model.body), str(self._example.dtype), self._example.shape)
-        self._prefix = digest(*parts, _to_bytes(self._example)[0].hex()).encode()
+        weights = tensors_checksum(model.body.state_dict())  # A quarter of SHA-256's time.
+        self._prefix = digest(weights, _to_bytes(self._example)[0].hex()).encode()
 
     @torch.no_grad()
     def features(self, pixels: np.ndarray) -> Tensor:

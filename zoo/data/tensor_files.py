@@ -22,7 +22,7 @@ def read_tensors(path: Path) -> dict[str, Tensor] | None:
     except (FileNotFoundError, SafetensorError):
         return None
     written = tensors.pop(CHECKSUM, None)
-    return tensors if written is not None and int(written) == _checksum(tensors) else None
+    return tensors if written is not None and int(written) == tensors_checksum(tensors) else None
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
@@ -31,10 +31,11 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
         name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
     }
-    write(path, save(plain | {CHECKSUM: torch.tensor(_checksum(plain))}))
+    write(path, save(plain | {CHECKSUM: torch.tensor(tensors_checksum(plain))}))
 
 
-def _checksum(tensors: Mapping[str, Tensor]) -> int:
+def tensors_checksum(tensors: Mapping[str, Tensor]) -> int:
+    """A CRC-32 of the tensors' names, shapes, types and values."""
     checksum = 0
     for name, tensor in sorted(tensors.items()):
         checksum = crc32(f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode(), checksum)
