@@ -41,7 +41,8 @@ class FastConv2d(nn.Conv2d):
         """Whether this is a padded convolution of channels-last maps, which nothing is tracing."""
         return (
             type(x) is Tensor
-            and not (torch.jit.is_tracing() or torch._C._are_functorch_transforms_active())
+            and not torch.jit.is_tracing()  # type: ignore[attr-defined]
+            and not torch._C._are_functorch_transforms_active()
             and (self.padding, self.dilation, self.groups) == ((1, 1), (1, 1), 1)
             and self.padding_mode == "zeros"
             and x.is_cpu
