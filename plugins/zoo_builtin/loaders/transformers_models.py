@@ -20,6 +20,7 @@ from zoo_builtin.loaders.imagenet import aliases_of
 
 NAMES_CODE = ("_", "auto_map", "attn_implementation", "experts_implementation", "quantization")
 """The beginnings of the keys by which a configuration could have code fetched or imported."""
+INSTALL = "pip install 'shiftzoo[transformers]'"
 LABEL_KEYS = ("id2label", "label2id")
 
 
@@ -193,7 +194,7 @@ def _resample_positions(module: Any, shape: tuple[int, int]) -> None:
 def _quietly(name: str) -> Iterator[None]:
     """Without transformers' reports and bars, and with its errors as zoo's."""
     if not find_spec("transformers"):
-        raise ZooError(f"{name} needs an extra: pip install 'shiftzoo[transformers]'")
+        raise ZooError(f"{name} needs an extra: {INSTALL}")
     from transformers.utils import logging
 
     verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -203,6 +204,10 @@ def _quietly(name: str) -> Iterator[None]:
         yield
     except ZooError:
         raise
+    except ImportError as error:
+        raise ZooError(
+            f"{name} needs more than is installed. Try: {INSTALL}\n{first_line(error)}"
+        ) from error
     except Exception as error:  # Its errors, and the hub's, have no common class.
         if isinstance(error, OSError) and error.errno:  # Such as a full disk.
             raise
