@@ -119,7 +119,10 @@ def a_saved_state_resumes(method: Method) -> None:
     for session in (unbroken, resumed):
         torch.manual_seed(0)
         endings.append(trial.logits(session, rest))
-    require(alike(endings[0], endings[1]), "It goes on differently from its `state_dict`, which lacks something.")
+    require(
+        alike(endings[0], endings[1]),
+        "It goes on differently from its `state_dict`, which lacks something.",
+    )
 
 
 def _require_finite(logits: Logits) -> None:
