@@ -7,7 +7,7 @@ from torch import nn
 
 from zoo.fast_layers import convolution, use_fast_layers, use_plain_layers, winograd
 
-TOLERANCE = {"atol": 5e-5, "rtol": 1e-5}
+TOLERANCE = {"atol": 3e-5, "rtol": 0}
 
 
 def layers(stride=1, *, frozen=True):

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from zoo.cli import model_options as given
-from zoo.cli.arguments import Device
+from zoo.cli.arguments import Device, Plugins
 from zoo.errors import ZooError
 from zoo.files import is_stream, replacing, writable
 from zoo.terminal import inert, printable
@@ -31,6 +31,7 @@ def predict(
     std: given.Std = None,
     template: given.Template = None,
     weights_key: given.WeightsKey = None,
+    plugins: Plugins = None,
 ) -> None:
     """Write each image's class and confidence."""
     from zoo.jobs.predict import predict as job

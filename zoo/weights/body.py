@@ -100,7 +100,8 @@ def output_tensors(output: Any, images: int) -> dict[str, Tensor]:
     if isinstance(output, Tensor):
         named = {"": output}
     elif isinstance(output, tuple | list):
-        named = dict(zip(getattr(output, "_fields", range(len(output))), output, strict=True))
+        names = getattr(output, "_fields", map(str, range(len(output))))
+        named = dict(zip(names, output, strict=True))
     else:
         named = dict(output if isinstance(output, Mapping) else getattr(output, "__dict__", {}))
     vectors = {}

@@ -62,8 +62,8 @@ def save_native(model: Model, path: str | Path) -> None:
             loader = loader_named(str(origin.loader))
             loader.write_folder(Path(draft), state, origin.architecture or {}, model)
             path.mkdir(exist_ok=True)
-            for file in Path(draft).iterdir():
-                shutil.move(file, path / file.name)
+            for written in Path(draft).iterdir():
+                shutil.move(written, path / written.name)
     elif path.suffix.lower() == ".safetensors":
         write(path, serialise(state))
     else:

@@ -10,7 +10,8 @@ def imagenet_synsets() -> dict[str, str]:
     """Each class's WordNet id and its words, in order: `n01440764` is `tench, Tinca tinca`."""
     from timm.data.imagenet_info import ImageNetInfo
 
-    return dict(ImageNetInfo().label_descriptions(as_dict=True))
+    info = ImageNetInfo()
+    return dict(zip(info.label_names(), info.label_descriptions(), strict=True))
 
 
 def aliases_of(names: Sequence[str]) -> dict[str, str]:
