@@ -85,7 +85,7 @@ def test_flextune_reuses_single_layer_fits_and_keeps_the_best(plain, seen_by, mo
         ).predict(data.batch)
         right[name] = sum((logits[head].argmax(1) == data.labels[head]).sum() for head in logits)
     alone = fitted(Flextune(epochs=9), plain, support=data, validation=data)
-    monkeypatch.delattr(FewShot, "descend")
+    monkeypatch.delattr(FewShot, "run_epochs")
     reusing = fitted(Flextune(epochs=9), plain, support=data, validation=data, shared=shared)
     assert right[reusing.choice] == max(right.values()) > min(right.values())
     torch.testing.assert_close(

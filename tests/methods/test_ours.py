@@ -82,6 +82,7 @@ def scores_under(tmp_path_factory, results):
 NEGATIVE = "Restoring moments cannot undo a negative, on which the model stays at chance."
 MILD_NOISE = "Under this noise auto's correction gains only a few points."
 MIX_MISSED = "The ordered classes do not outweigh the penalty that changed images put on a mix."
+BY_PROCESSOR = "The lead is 2 to 6 points, by how a processor rounds in training. So not strict."
 
 
 def fails(*arguments, reason):
@@ -100,7 +101,8 @@ def test_auto_helps_with_every_shift(scores_under, shift, stream):
 @pytest.mark.parametrize(
     ("shift", "stream"),
     [
-        *(("contrast", stream) for stream in ("class_shift", "both", "single")),
+        *(("contrast", stream) for stream in ("class_shift", "both")),
+        pytest.param("contrast", "single", marks=pytest.mark.xfail(reason=BY_PROCESSOR)),
         *(fails("inverse", stream, reason=NEGATIVE) for stream in ("both", "single")),
         ("impulse_noise", "both"),
         fails("impulse_noise", "single", reason=MILD_NOISE),

@@ -38,6 +38,7 @@ class Bench:
 
     def __init__(self, model: Model, device: str, precision: str) -> None:
         parts, model = _parts(device), move_to(deepcopy(model), torch.device(device))
+        model.reset_state()  # What a recurrent model remembers of training is on the CPU.
         model.backbone = replace(model.backbone, precision=precision)  # type: ignore[arg-type]
         self.source, rng = Activations(model), np.random.default_rng(0)
         self.data = Source(*(labelled(s, self.source) for s in (parts.train, parts.validation)))

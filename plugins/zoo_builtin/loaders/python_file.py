@@ -14,6 +14,7 @@ class PythonFileLoader(Loader):
     """What a function or class of yours returns when called with no arguments: net.py:build."""
 
     runs_code = True
+    example_name = f"{Path(__file__).parent / 'examples' / 'net.py'}:build"
 
     def recognises(self, name: str) -> bool:
         return name.endswith(".py") or name.rpartition(":")[0].endswith(".py")

@@ -28,6 +28,7 @@ class TransformersLoader(Loader):
     """A transformers model, such as microsoft/resnet-50, or a save_pretrained folder."""
 
     citation = "Wolf et al., Transformers: state-of-the-art natural language processing, 2020"
+    example_name = str(Path(__file__).parent / "examples" / "vit")
 
     def recognises(self, name: str) -> bool:
         return "model_type" in config_of(name)

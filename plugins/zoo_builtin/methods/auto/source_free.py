@@ -83,8 +83,6 @@ class SourceFree(Method):
             self.corrected, self.model, self.moments, images, images.new_ones(1)
         )
         old, new = _information(before), _information(after["class"])
-        if _confidence(after["class"]) < _confidence(before):
-            return False
         return bool(new > LEAST_INFORMATION_RATIO * old and new > old + LEAST_INFORMATION_GAIN)
 
     def export(self) -> Model:
@@ -120,10 +118,6 @@ def _stored_moments(norm: BatchNorm) -> Tensor:
     """Its running mean and mean square, as `class_moments` would give them for a single class."""
     assert norm.running_mean is not None and norm.running_var is not None
     return torch.stack([norm.running_mean, norm.running_var + norm.running_mean.square()])[:, None]
-
-
-def _confidence(logits: Tensor) -> Tensor:
-    return logits.softmax(1).amax(1).mean()
 
 
 def _information(logits: Tensor) -> Tensor:

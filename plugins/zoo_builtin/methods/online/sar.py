@@ -44,10 +44,10 @@ class Sar(Online):
             return logits
         gradients = torch.autograd.grad(first, self.trained, materialize_grads=True)
         # Sharpness-aware: step with the gradient at theta + radius * g / |g|.
-        scale = self.radius / (parameters_to_vector(gradients).norm() + 1e-12)
+        length = parameters_to_vector(gradients).norm() + 1e-12
         unperturbed = [parameter.data for parameter in self.trained]
         for parameter, gradient in zip(self.trained, gradients, strict=True):
-            parameter.data = parameter.data + scale * gradient
+            parameter.data = parameter.data + self.radius * gradient / length
 
         losses = {}
         for head, scores in self.forward(images).items():

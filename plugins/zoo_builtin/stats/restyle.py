@@ -1,0 +1,49 @@
+"""Make source images look like the target's, so that a question has a labelled answer.
+
+It imitates blur, noise, and changes of contrast and colour. It cannot imitate a sketch.
+"""
+
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+TOLERANCE = 1.25
+"""Powers within this ratio count as equal, as other content alone moves them that far."""
+OPPONENT = ((3**-0.5,) * 3, (2**-0.5, -(2**-0.5), 0.0), (6**-0.5, 6**-0.5, -2 * 6**-0.5))
+"""An orthonormal basis of colours: grey, red against green, and yellow against blue."""
+
+
+class Style(NamedTuple):
+    """How a set of images looks, in opponent colours."""
+
+    mean: Tensor
+    """(3, 1, 1): the mean colour."""
+    power: Tensor
+    """(3, H, W // 2 + 1): the mean power spectrum."""
+
+    @classmethod
+    def of(cls, images: Tensor) -> Self:
+        """Of (N, 3, H, W) images in [0, 1]."""
+        x = _opponent(images.float().cpu())
+        mean = x.mean((0, 2, 3))[:, None, None]
+        return cls(mean, torch.fft.rfft2(x - mean, norm="ortho").abs().square().mean(0))
+
+
+def restyle(images: Tensor, source: Style, target: Style) -> Tensor:
+    """The images, with the target's mean colour and power spectrum.
+
+    At each frequency, with powers Ps and Pt, they are scaled by sqrt(min(1, Pt / Ps)), and get
+    Gaussian noise of power max(0, Pt - Ps).
+    """
+    x = _opponent(images.float().cpu()) - source.mean
+    gain = (TOLERANCE * (target.power + 1e-9) / (source.power + 1e-9)).clamp_max(1).sqrt()
+    amplitude = (target.power - TOLERANCE * source.power).clamp_min(0).sqrt()
+    noise = torch.randn(x.shape, generator=torch.Generator().manual_seed(0))
+    spectrum = gain * torch.fft.rfft2(x) + amplitude * torch.fft.rfft2(noise)
+    x = torch.fft.irfft2(spectrum, x.shape[2:]) + target.mean
+    return torch.einsum("oc,nohw->nchw", torch.tensor(OPPONENT), x).clamp(0, 1).to(images)
+
+
+def _opponent(images: Tensor) -> Tensor:
+    return torch.einsum("oc,nchw->nohw", torch.tensor(OPPONENT), images)
