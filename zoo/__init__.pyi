@@ -21,6 +21,7 @@ from .contracts.shift import Partition as Partition
 from .contracts.shift import Shift as Shift
 from .contracts.split import Split as Split
 from .contracts.training import Training as Training
+from .data.scenes import find_scenes as find_scenes
 from .errors import ZooError as ZooError
 from .files import cache_folder as cache_folder
 from .files import read_text as read_text
@@ -29,7 +30,10 @@ from .jobs.adapt import adapt as adapt
 from .jobs.adapter import Adapter as Adapter
 from .jobs.diagnose import Diagnosis as Diagnosis
 from .jobs.diagnose import diagnose as diagnose
+from .jobs.evaluate import Evaluation as Evaluation
+from .jobs.evaluate import evaluate as evaluate
 from .jobs.from_run import from_run as from_run
+from .jobs.label import label as label
 from .jobs.predict import Prediction as Prediction
 from .jobs.predict import predict as predict
 from .jobs.run import run as run

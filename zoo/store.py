@@ -43,14 +43,25 @@ class Result:
     explanation: str = ""
 
 
-def report_arrays(report: Report, monitor: int) -> dict[str, np.ndarray]:
-    """A monitor's report as arrays to save with a cell, which `RunFolder.report` reads."""
+def report_arrays(report: Report, prefix: str = "") -> dict[str, np.ndarray]:
+    """A monitor's report as arrays to save."""
     findings = vars(report).copy()
     arrays = {f"arrays/{name}": array for name, array in findings.pop("arrays").items()}
-    if (scores := findings.pop("image_scores")) is not None:
-        arrays["image_scores"] = scores
-    arrays["findings"] = json.dumps(findings, default=float)
-    return {f"monitor/{monitor}/{name}": np.asarray(array) for name, array in arrays.items()}
+    arrays |= {name: own for name, own in findings.items() if isinstance(own, np.ndarray)}
+    plain = {name: own for name, own in findings.items() if name not in arrays}
+    arrays["findings"] = json.dumps(plain, default=float)
+    return {prefix + name: np.asarray(array) for name, array in arrays.items()}
+
+
+def report_from(stored: Mapping[str, np.ndarray]) -> Report:
+    """The inverse of `report_arrays`."""
+    fields, arrays = json.loads(stored["findings"].item()), {}
+    for name in stored:
+        if name.startswith("arrays/"):
+            arrays[name.removeprefix("arrays/")] = stored[name]
+        elif name != "findings":
+            fields[name] = stored[name]
+    return Report(**fields, arrays=arrays)
 
 
 class RunFolder:
@@ -142,12 +153,7 @@ class RunFolder:
 
     def report(self, key: str, monitor: int) -> Report:
         """What the monitor at this place in the recipe made of a finished cell."""
-        prefix = f"monitor/{monitor}/"
-        return Report(
-            **json.loads(self.arrays(key, f"{prefix}findings")[""].item()),
-            image_scores=self.arrays(key, f"{prefix}image_scores").get(""),
-            arrays=self.arrays(key, f"{prefix}arrays/"),
-        )
+        return report_from(self.arrays(key, f"monitor/{monitor}/"))
 
     def save_failure(self, key: str, message: str, details: str) -> None:
         """Store why a cell failed. The next run tries it again."""

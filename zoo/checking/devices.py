@@ -87,11 +87,13 @@ def _with_rounding_noise(trial: Trial, seed: int) -> Trial:
 
 
 def compare_monitor(monitor: Monitor, device: str, precision: str) -> Difference:
-    """The larger of its scores' relative error, and its surprise shares' mean difference."""
+    """The largest of its scores' relative error, its surprise shares' mean difference, and half
+    its estimate's difference: one image that changes sides moves an estimate by a point.
+    """
     expected = MonitorTrial(monitor).observed().report()
     found = MonitorTrial(monitor, device, precision).observed().report()
     require(found.level == expected.level, f"It finds '{found.level}', not '{expected.level}'.")
-    gaps = [0.0]
+    gaps = [abs((found.accuracy or 0) - (expected.accuracy or 0)) / 2]
     if found.image_scores is not None and expected.image_scores is not None:
         gaps.append(
             _relative(torch.tensor(found.image_scores), torch.tensor(expected.image_scores))

@@ -1,6 +1,7 @@
 """What every monitor must do."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 from torch import Tensor
@@ -51,9 +52,13 @@ def it_changes_nothing(monitor: Monitor) -> None:
 def _require_sound(report: Report) -> None:
     require(isinstance(report, Report) and report.explanation, "It gives no explained `Report`.")
     require(report.p_value is None or 0 <= report.p_value <= 1, "Its p-value is no probability.")
-    if (scores := report.image_scores) is not None:
-        is_sound = scores.shape == (STREAM,) and np.isfinite(scores).all()
-        require(is_sound, "Its `image_scores` are not one finite number for each image.")
+    for name in ("image_scores", "correctness", "unfamiliar"):
+        if (values := getattr(report, name)) is not None:
+            is_sound = values.shape == (STREAM,) and np.isfinite(values).all()
+            require(is_sound, f"Its `{name}` are not one finite number for each image.")
+    ends = [x for x in (0, report.low, report.accuracy, report.high, 1) if x is not None]
+    is_ordered = all(a <= b for a, b in pairwise(ends))
+    require(is_ordered, "Its accuracy does not lie within its interval, between 0 and 1.")
     are_arrays = all(isinstance(array, np.ndarray) for array in report.arrays.values())
     require(are_arrays, "Some of its `arrays` are not NumPy's.")
 

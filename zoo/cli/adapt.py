@@ -1,7 +1,9 @@
 """`zoo adapt`."""
 
-from pathlib import Path
-from typing import Annotated
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,22 +12,29 @@ from zoo.cli.arguments import Device, ModelOut, Onnx, Plugins
 from zoo.cli.model_out import Destination, Native
 from zoo.terminal import printable, say
 
+if TYPE_CHECKING:
+    from zoo.jobs.adapt import Adaptation
+
 
 def adapt(
     model: given.ModelName,
     *,
-    source: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR", help="The images that the model was trained on, if you have them."
-        ),
-    ] = None,
+    source: given.OptionalSource = None,
     target: given.TargetFolder,
     out: ModelOut,
-    method: Annotated[str, typer.Option(help="A name, or {use: name, option: value}.")] = "auto",
-    no_labels: Annotated[
-        bool, typer.Option("--no-labels", help="The target's subfolders are not classes.")
+    method: Annotated[
+        str | None,
+        typer.Option(
+            help="A name, or {use: name, option: value}, which is obeyed whatever it does. "
+            "By default zoo chooses, and keeps the model unless a gain shows."
+        ),
+    ] = None,
+    labels: given.Labels = None,
+    no_labels: given.NoLabels = False,
+    forget: Annotated[
+        bool, typer.Option("--forget", help="Let the classes go that the labels leave out.")
     ] = False,
+    as_json: given.Json = False,
     onnx: Onnx = False,
     device: Device = None,
     skip_unreadable: given.Skip = False,
@@ -41,11 +50,20 @@ def adapt(
     native: Native = None,
     plugins: Plugins = None,
 ) -> None:
-    """Adapt a model to a folder, with its labels if it has any."""
+    """Adapt a model to a folder, with any labels that it has, and check that it helped."""
     from zoo.jobs.adapt import adapt as job
 
+    chosen = given.choose_labels(labels, no_labels)
     destination = Destination(
-        out, given.file_of(model), weights, classes, source, target, onnx=onnx, native=native
+        out,
+        given.file_of(model),
+        weights,
+        classes,
+        source,
+        target,
+        labels,
+        onnx=onnx,
+        native=native,
     )
     loaded = given.open_model(
         model,
@@ -66,20 +84,41 @@ def adapt(
         source,
         target,
         method=method,
-        labels=not no_labels,
+        labels=chosen,
+        forget=forget,
         device=device,
         skip_unreadable=skip_unreadable,
         class_from=class_from,
     )
-    if found.explanation:
-        print(printable(found.explanation))
-    if found.before is None or found.after is None:
-        print("Accuracy was not measured: that needs two labelled images of some class.")
-    else:
-        print(
-            f"Accuracy on {found.held_out:,} held-out images: "
-            f"{found.before:.1%} before, {found.after:.1%} after."
+    facts = {name: value for name, value in vars(found).items() if name != "model"}
+    print(json.dumps(facts, indent=2) if as_json else printable(_described(found)))
+    for warning in found.warnings:
+        say(f"Warning: {warning}", style="yellow")
+    destination.write(found.model, quiet=as_json)
+
+
+def _described(found: Adaptation) -> str:
+    def figures(before: str, after: str) -> str:
+        (a, b), (c, d) = found.intervals[before], found.intervals[after]
+        return (
+            f"{getattr(found, before):.1%} before, {getattr(found, after):.1%} after "
+            f"(90% intervals {a:.0%} to {b:.0%}, and {c:.0%} to {d:.0%})."
         )
-        if found.after < found.before:
-            say("Warning: adapting did harm on these images. Keep the original.", style="yellow")
-    destination.write(found.model)
+
+    title = {
+        "labels": f"Accuracy on {found.held_out:,} held-out images",
+        "labels and estimate": f"Accuracy, estimated with {found.held_out:,} held-out labels",
+        "estimate": "Accuracy, estimated and not measured",
+    }[found.basis]
+    lines = [found.explanation] if found.explanation else []
+    if found.verdict == "kept":
+        lines.append(f"Verdict: kept. The model is written unchanged, as {found.reason}.")
+    else:
+        lines.append("Verdict: adapted.")
+    lines.append(f"{title}: {figures('before', 'after')}")
+    if found.source_before is None:
+        lines.append("What it does to source images is unknown: that needs --source.")
+    else:
+        lines.append(f"On held-out source images: {figures('source_before', 'source_after')}")
+    lines.append(f"Mean confidence on the target: {found.confidence:.1%}.")
+    return "\n".join(lines)

@@ -12,7 +12,9 @@ from zoo.cli import (
     check,
     copy,
     diagnose,
+    evaluate,
     export,
+    label,
     listing,
     new_plugin,
     predict,
@@ -27,7 +29,14 @@ from zoo.registry import DISTRIBUTION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 PANELS: dict[str, list[Callable[..., None]]] = {
-    "Your model and images": [train.train, diagnose.diagnose, adapt.adapt, predict.predict],
+    "Your model and images": [
+        train.train,
+        evaluate.evaluate,
+        diagnose.diagnose,
+        label.label,
+        adapt.adapt,
+        predict.predict,
+    ],
     "Recipes": [run.run, report.report, export.export, copy.copy, validate.validate, schema.schema],
     "Components": [listing.listing, show.show, new_plugin.new_plugin, check.check, cache.cache],
 }

@@ -24,7 +24,7 @@ def diagnose(
     model: given.ModelName,
     source: given.SourceFolder,
     target: given.TargetFolder,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the finding as JSON.")] = False,
+    as_json: given.Json = False,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FILE.html", help="Also write a page with the map and the images."),
@@ -43,8 +43,8 @@ def diagnose(
     plugins: Plugins = None,
 ) -> None:
     """Find out whether the data shifted, and where in the network."""
-    from zoo.jobs.diagnose import MONITOR
     from zoo.jobs.diagnose import diagnose as job
+    from zoo.jobs.inspection import SHIFT_TEST
 
     page = out and writable(out, given.file_of(model), weights, classes, source, target)
     loaded = given.open_model(
@@ -73,13 +73,19 @@ def diagnose(
     if page:
         from zoo.report.diagnosis import write_diagnosis
 
-        write_diagnosis(page, public, MONITOR, found._arrays, found._shown)
+        write_diagnosis(page, public, SHIFT_TEST, found._arrays, found._shown, found._compared)
         say(f"Page: {page}")
 
 
 def _described(found: Diagnosis) -> str:
+    from zoo.scoring.intervals import Interval
+
     verdict = f"Shifted, at a {found.level} level" if found.shifted else "Not shifted"
     lines = [f"{verdict} (p = {found.p_value:.3f}, {found.images:,} images).", found.explanation]
+    if found.estimated_accuracy:
+        lines.append(f"Estimated accuracy: {Interval(**found.estimated_accuracy)}.")
+    if found.source_accuracy:
+        lines.append(f"On held-out source images: {Interval(**found.source_accuracy)}.")
     layers = list(found.surprise.items())
     if len(layers) > MOST_LAYERS:
         layers = [layers[n * (len(layers) - 1) // (MOST_LAYERS - 1)] for n in range(MOST_LAYERS)]
@@ -89,11 +95,4 @@ def _described(found: Diagnosis) -> str:
         f"  {name:{width}}  {share:4.0%} {'#' * round(BAR_WIDTH * share)}" for name, share in layers
     ]
     lines += ["", "Most surprising images:", *(f"  {path}" for path in found.most_surprising[:5])]
-    advice = {
-        "none": "Keep the model as it is.",
-        "low": "Run `zoo adapt`, which needs no labels.",
-        "high": "Run `zoo adapt`, with a few labelled images of any new class.",
-    }
-    return "\n".join(
-        [*lines, "", f"Recommended method: {found.recommended}. {advice[found.level]}"]
-    )
+    return "\n".join([*lines, "", f"Recommended method: {found.recommended}. {found.advice}"])

@@ -32,6 +32,21 @@ ModelName = Annotated[
 SourceFolder = Annotated[
     Path, typer.Option(metavar="DIR", help="The images that the model was trained on.")
 ]
+OptionalSource = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="The images that the model was trained on, if you have them."),
+]
+TargetArgument = Annotated[
+    Path, typer.Argument(metavar="TARGET", help="The images that it meets now.")
+]
+Labels = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.csv", help="Labels for some of the target, as from `zoo label`."),
+]
+NoLabels = Annotated[
+    bool, typer.Option("--no-labels", help="The target's subfolders are not classes.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the finding as JSON.")]
 TargetFolder = Annotated[Path, typer.Option(metavar="DIR", help="The images that it meets now.")]
 Skip = Annotated[
     bool,
@@ -71,6 +86,13 @@ def file_of(name: str) -> str:
     """The file that a MODEL reads, if any: `net.py` for `net.py:build`."""
     file, _, _ = name.rpartition(":")
     return file if file.endswith(".py") else name
+
+
+def choose_labels(file: Path | None, no_labels: bool) -> bool | Path:
+    """The argument `labels` of a job."""
+    if file and no_labels:
+        raise ZooError("Give --labels or --no-labels, not both.")
+    return file or not no_labels
 
 
 def open_model(

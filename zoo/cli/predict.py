@@ -21,6 +21,13 @@ def predict(
         Path, typer.Argument(metavar="DIR", help="A folder, a zip file, a CSV or one image.")
     ],
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The table to write.")],
+    source: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="The images that the model was trained on. Marks images unlike any class.",
+        ),
+    ] = None,
     device: Device = None,
     skip_unreadable: given.Skip = False,
     weights: given.Weights = None,
@@ -29,6 +36,7 @@ def predict(
     crop: given.Crop = None,
     mean: given.Mean = None,
     std: given.Std = None,
+    class_from: given.ClassFrom = None,
     template: given.Template = None,
     weights_key: given.WeightsKey = None,
     plugins: Plugins = None,
@@ -36,12 +44,13 @@ def predict(
     """Write each image's class and confidence."""
     from zoo.jobs.predict import predict as job
 
-    out = writable(out, given.file_of(model), weights, classes, folder)
+    out = writable(out, given.file_of(model), weights, classes, source, folder)
     loaded = given.open_model(
         model,
         weights,
         classes,
-        None,
+        source,
+        class_from=class_from,
         size=size,
         crop=crop,
         mean=mean,
@@ -54,13 +63,23 @@ def predict(
     with replacing(out) as file:
         table = csv.writer(getwriter("utf-8")(file, "backslashreplace"), lineterminator="\n")
         titles = (inert(title) for head in others for title in (head, f"{head}_confidence"))
-        table.writerow(["path", "class", "confidence", *titles])
+        table.writerow(
+            ["path", "class", "confidence", *titles, *(["unfamiliar"] if source else [])]
+        )
         try:
-            for one in job(loaded, folder, device=device, skip_unreadable=skip_unreadable):
+            for one in job(
+                loaded,
+                folder,
+                device=device,
+                skip_unreadable=skip_unreadable,
+                source=source,
+                class_from=class_from,
+            ):
                 cells = [
                     (inert(one.labels[h]), f"{one.confidences[h]:.6f}") for h in ("class", *others)
                 ]
-                table.writerow([inert(one.path), *(cell for pair in cells for cell in pair)])
+                mark = [] if one.unfamiliar is None else [int(one.unfamiliar)]
+                table.writerow([inert(one.path), *(cell for pair in cells for cell in pair), *mark])
                 count += 1
         except ZooError as error:
             if not count:

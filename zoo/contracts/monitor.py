@@ -35,6 +35,19 @@ class Report:
     """For each layer from the input on, the share of its units that are surprised."""
     image_scores: np.ndarray | None = None
     """For each image observed, how unlike the source it is. Higher is stranger."""
+    changes: Sequence[str] | None = None
+    """How the images' appearance changed, in plain words such as "darker"."""
+    unfamiliar: np.ndarray | None = None
+    """For each image observed, whether it resembles no class of the source."""
+    accuracy: float | None = None
+    """An estimate for the observed logits of `class`. A run compares it with the truth."""
+    low: float | None = None
+    high: float | None = None
+    """The ends of its 90% interval."""
+    correctness: np.ndarray | None = None
+    """For each image observed, the estimated chance that its answer is right."""
+    class_mix: Sequence[float] | None = None
+    """The estimated share of each class among the images."""
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Anything else to store with a cell, for `figures`."""
 
@@ -48,6 +61,11 @@ class Monitor(Component, ABC):
 
     calibration_options: ClassVar[tuple[str, ...] | None] = None
     """The options that `calibrate` reads, if not all. Subclasses do not inherit it."""
+
+    @property
+    def needs_source(self) -> bool:
+        """Whether it cannot do without source images. If it can, `calibration` may be empty."""
+        return type(self).calibrate is not Monitor.calibrate
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
         """Read a copy of the finished model and its data. Cached, and becomes `calibration`."""

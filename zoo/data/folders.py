@@ -49,6 +49,9 @@ def open_folder(
         sizes = np.bincount(collection.labels["class"])
         each = f"{sizes.min():,}" + (f" to {sizes.max():,}" if np.ptp(sizes) else "")
         classes = f"{_list_classes(collection.classes['class'])}. Images of each: {each}"
+    elif "label" in collection.tags:
+        given = Counter(filter(None, collection.tags["label"].tolist()))
+        classes = f"{given.total():,} have labels, of {_list_classes(sorted(given))}"
     else:
         classes = "No labels" if options.get("labels", True) else "No labels are read"
         if model is not None:
@@ -76,7 +79,7 @@ def list_images(
     is_table = root.is_file() and root.suffix.lower() in (".csv", ".tsv", ".txt")
     if class_from and class_from.lower() in ("outer", "inner"):
         options["level"] = class_from.lower()
-    elif class_from and is_table:
+    elif class_from and (is_table or "annotations" in options):
         options["column"] = class_from
     dataset = registry.find("dataset", DATASET).load()(root=root, **options)
     collection = with_shared_levels(dataset.load())
@@ -153,6 +156,10 @@ class Sample:
         index = np.arange(len(data.collection))
         images = Images.plain(FolderPixels(data.pixels, model.device), index)
         return cls(data.collection, Batch(images, index, source), data.fingerprint)
+
+    def seen_by(self, source: Activations) -> "Sample":
+        """The same images, as another model with the same preprocessing meets them."""
+        return replace(self, batch=replace(self.batch, _source=source))
 
     def labelled(self, model: Model) -> Labelled:
         """With its labels as the model's outputs.

@@ -23,6 +23,7 @@ FARTHEST = 0.45
 USUAL_GAP = 0.2
 """The limit if there is no reference."""
 MOST_REFERENCES = 1000
+CHUNK = 1024
 
 
 def find_scenes(images: Tensor, reference: Tensor | None = None) -> np.ndarray:
@@ -54,16 +55,12 @@ def thumbnails(images: Tensor) -> Tensor:
 def _nearest(images: Tensor) -> tuple[Tensor, Tensor]:
     """Each image's distances to its candidates, and their positions.
 
-    A distance is sqrt(2 - 2 r), for the correlation r of the pixels at the best shift. One
-    candidate is the nearest earlier image, so that many copies of two frames are linked too.
+    A distance is sqrt(2 - 2 r), for the correlation r of the pixels at the best shift.
     """
     small = thumbnails(images)
     coarse = _unit(avg_pool2d(small, 4))
-    similarity = (coarse @ coarse.T).fill_diagonal_(-2)
-    neighbours = similarity.topk(min(CANDIDATES, len(small)) - 1).indices
-    earlier = (similarity + 3).tril(-1).argmax(1, keepdim=True)
-    earlier[0] = neighbours[0, 0]
-    neighbours = torch.cat([neighbours, earlier], 1)
+    rows = torch.arange(len(small)).split(CHUNK)
+    neighbours = torch.cat([_candidates(coarse, own) for own in rows])
     smooth, inner = avg_pool2d(small, 2, 1), SIDE - 1 - 2 * MOST_SHIFT
     centres = _unit(smooth[..., MOST_SHIFT:-MOST_SHIFT, MOST_SHIFT:-MOST_SHIFT])[neighbours]
     best = torch.full(neighbours.shape, -1.0)
@@ -71,6 +68,15 @@ def _nearest(images: Tensor) -> tuple[Tensor, Tensor]:
         moved = _unit(smooth[..., top : top + inner, left : left + inner])
         best = best.maximum((centres @ moved[..., None])[..., 0])
     return (2 - 2 * best).clamp_min(0).sqrt(), neighbours
+
+
+def _candidates(coarse: Tensor, rows: Tensor) -> Tensor:
+    """One is the nearest earlier image. Else a frame's copies would link only to each other."""
+    similarity, places = coarse[rows] @ coarse.T, torch.arange(len(coarse))
+    similarity[places == rows[:, None]] = -4
+    nearest = similarity.topk(min(CANDIDATES, len(coarse)) - 1).indices
+    earlier = (similarity - 2 * (places > rows[:, None])).argmax(1, keepdim=True)
+    return torch.cat([nearest, earlier], 1)
 
 
 def _unit(images: Tensor) -> Tensor:

@@ -1,47 +1,63 @@
-"""Adapt a model to a folder."""
+"""Adapt a model to a folder, and check that it helped."""
 
 from copy import deepcopy
-from dataclasses import dataclass
-from math import ceil
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Literal
 
-import numpy as np
 import torch
-from torch import nn
 
-from zoo.contracts.batch import Batch, Labelled
-from zoo.contracts.method import Method, Target
+from zoo import registry
+from zoo.contracts.method import Method
 from zoo.contracts.model import Model
-from zoo.contracts.monitor import Monitor
-from zoo.data.decode import has_labels
-from zoo.data.folders import Sample, open_folder, rank_in_class, subsample, unknown_classes
-from zoo.device import seeded
-from zoo.engine.session import Session
 from zoo.engine.steps import implements
 from zoo.errors import ZooError
-from zoo.jobs.diagnose import MONITOR
-from zoo.jobs.preparation import frozen_copy, parse_component, refuse_unfit
-from zoo.jobs.source import SourceFolder, SourceSample
-from zoo.progress import Task, note
+from zoo.jobs.fitting import fit, held_out
+from zoo.jobs.head_edits import recalibrate, widened
+from zoo.jobs.inspection import SHIFT_TEST, Basis, Inspection
+from zoo.jobs.preparation import parse_component, refuse_unfit
+from zoo.jobs.source import SourceFolder
+from zoo.jobs.target import TargetFolder
+from zoo.jobs.verdict import Comparison, source_warnings
+from zoo.progress import note
+from zoo.scoring.intervals import Interval
 
-MOST_IMAGES = 5000
-MOST_SHOTS = 50
-BATCH = 64
-HELD_OUT = 3
-"""One in this many of each class's labelled images measures the result, and never adapts."""
+AUTO = f"{registry.DISTRIBUTION}:auto"
+REFIT = f"{registry.DISTRIBUTION}:refit"
+AUTO_IMAGES = 512
+AUTO_IMAGES_A_CLASS = 10
+"""Without labels the default reads the larger of these. It keeps only its latest correction."""
+CALIBRATION_GAP = 0.03
+"""A mean confidence this near the accuracy is left alone."""
 
 
 @dataclass(frozen=True)
 class Adaptation:
-    """An adapted model and, if the target had labels, its accuracy on held-out images."""
+    """A model for the target, and the evidence for it. Shares run from 0 to 1."""
 
     model: Model
     explanation: str
     """What the method decided, if it says."""
     new_classes: list[str]
     held_out: int
+    """How many labelled images checked the result."""
     before: float | None
     after: float | None
+    """The accuracy on the target of the original, and of `model`."""
+    verdict: Literal["adapted", "kept"] = "adapted"
+    """`kept` if the default showed no gain, so that `model` is a copy of the original."""
+    reason: str = ""
+    """Why it was kept."""
+    basis: Basis = "labels"
+    """What `before` and `after` rest on."""
+    source_before: float | None = None
+    source_after: float | None = None
+    """Likewise on held-out source images, if a source was given."""
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """At 90%, for those four by their names."""
+    confidence: float | None = None
+    """The mean confidence of `model` on the target."""
+    warnings: list[str] = field(default_factory=list)
 
 
 @torch.inference_mode(False)
@@ -50,62 +66,123 @@ def adapt(
     source: str | Path | None = None,
     target: str | Path | None = None,
     *,
-    method: str | Method = "auto",
-    labels: bool = True,
+    method: str | Method | None = None,
+    labels: bool | str | Path = True,
     device: str | None = None,
     skip_unreadable: bool = False,
     class_from: str | None = None,
+    forget: bool = False,
 ) -> Adaptation:
-    """Adapt a copy of the model to the target, with its labels if it has any and `labels` is set.
+    """Adapt a copy of the model to the target. By default it stays as it is unless a gain shows.
 
-    `source` holds the images that the model was trained on. Many methods need none.
+    `source` holds the images that the model was trained on. Many methods need none. A `method`
+    that is named is obeyed, whatever it does. `labels` is True for the folder's own, False for
+    none, or a CSV that labels some images. `forget` lets classes go that the labels leave out.
     """
     if target is None:
         raise ZooError("Name the images to adapt to: zoo.adapt(model, target=folder).")
-    options = parse_component(Method, method, "--method")
-    refuse_unfit(options, model, source)
-    if not implements(options, "export"):
+    if forget and method is not None:
+        raise ZooError("--forget is for the default method. Give it or --method, not both.")
+    named = parse_component(Method, AUTO if method is None else method, "--method")
+    refuse_unfit(named, model, source)
+    if not implements(named, "export"):
         raise ZooError(
             "This method's state cannot be exported: it is more than a model's weights. "
             "Choose another, or keep it running with zoo.Adapter."
         )
-    reading = {"skip_unreadable": skip_unreadable, "class_from": class_from}
-    folder = None if source is None else SourceFolder(source, model, **reading)
-    dataset, collection = open_folder(target, "Target", model, labels=labels, **reading)
-    if folder:
-        folder.refuse_as_target(collection)
-    labelled = has_labels(collection)
-    if not labelled and (options.support == "required" or options.oracle):
-        raise ZooError(f"This method needs labels. Sort {target} into a folder for each class.")
-    new = unknown_classes(model, collection.classes) if labelled else []
-    if new:
-        _announce_new_classes(new, options, has_source=folder is not None)
+    reading: dict[str, Any] = {"skip_unreadable": skip_unreadable, "class_from": class_from}
+    origin = None if source is None else SourceFolder(source, model, **reading)
+    folder = TargetFolder(target, model, labels, **reading)
+    if not folder.classes and (named.support == "required" or named.oracle):
+        raise ZooError(
+            f"This method needs labels. Sort {target} into a folder for each class, "
+            "or give --labels."
+        )
+    if new := folder.new_classes(model):
+        _announce_new_classes(new, named, has_source=origin is not None)
 
-    before = frozen_copy(_widened(model, new), device)
-    if len(collection) > MOST_IMAGES:
-        note(f"Adapting to a sample of {MOST_IMAGES:,} of the {len(collection):,} images")
-    firsts = np.flatnonzero(rank_in_class(collection.labels["class"]) < HELD_OUT)
-    kept = np.union1d(subsample(np.arange(len(collection)), MOST_IMAGES), firsts)
-    sample = Sample.of(dataset, collection, subsample(kept, len(kept)), before)
-    source_sample = folder and SourceSample(folder, before)
-    if source_sample and new and len(collection.classes["class"]) == 1 and not class_from:
-        _refuse_familiar_images(new[0], source_sample, sample)
-    calibration = source_sample.calibration(options) if source_sample else {}
+    many = method is not None or bool(folder.classes)
+    original = Inspection.of(widened(model, new), origin, folder, device, many=many)
+    if origin and new and len(folder.classes) == 1 and labels is True and not class_from:
+        _refuse_familiar_images(new[0], original)
+    methods, most = [named], None
+    if method is None and folder.classes:
+        methods = _methods_for_labels(original, named, forget=forget)
+    elif method is None:
+        most = max(AUTO_IMAGES, AUTO_IMAGES_A_CLASS * len(model.classes["class"]))
 
-    known, stream, held_out = _divide(sample, before.model if labelled else None, options)
-    with seeded(0, before.model.device), Task("Adapting", len(stream)) as task:
-        session = Session(options, before.model, calibration, known)
-        for batch in () if known.support or known.stream else _even_batches(stream):
-            session.predict(batch)
-            task.advance(len(batch))
-        session.require_finite()
-        adapted = session.export()
-    scores: list[float | None] = [None, None]
-    if held_out:
-        after = [adapted(part.images)["class"] for part in held_out.batch.split(BATCH)]
-        for place, logits in enumerate([held_out.batch.logits["class"], torch.cat(after)]):
-            scores[place] = (logits.argmax(1) == held_out.labels["class"]).float().mean().item()
-    return Adaptation(adapted.cpu(), session.method.explain(), new, len(held_out or ()), *scores)
+    held = held_out(original.target)
+    trials = [fit(one, original, held, most) for one in methods]
+    note("Checking the result")
+    compared = [Comparison.of(original, original.with_model(one.model), held) for one in trials]
+    fitted, found = max(zip(trials, compared, strict=True), key=lambda pair: pair[1].gain.value)
+    if method is None and not new and not found.shows_gain:
+        return _kept(model, found, fitted.explanation)
+    final = found.adapted
+    if len(held) and (method is None or named.support == "required"):
+        note("Fitting again, on all the labels")
+        fitted = fit(fitted.method, original, held[:0])
+        final = original.with_model(fitted.model)
+    figures = _figures(found, found.after.accuracy, final)
+    warnings = found.warnings() + source_warnings(original, final, forget=forget)
+    adapted, confidence = deepcopy(final.model), float(final.confidences.mean())
+    if _is_miscalibrated(confidence, found):
+        confidence = recalibrate(adapted, final.logits, min(found.after.accuracy.value, 0.99))
+    return Adaptation(
+        adapted.cpu(), fitted.explanation, new, **figures, confidence=confidence, warnings=warnings
+    )
+
+
+def _methods_for_labels(seen: Inspection, auto: Method, *, forget: bool) -> list[Method]:
+    """`refit` uses unlabelled images and keeps classes that have no labels, which `auto` does not.
+
+    Where neither matters, both are tried.
+    """
+    refit = parse_component(Method, f"{{use: '{REFIT}', forget: {str(forget).lower()}}}", "")
+    if not (seen.target.labels != "").all():
+        return [refit]
+    expected = set(range(len(seen.model.classes["class"])))
+    if seen.source:
+        expected = set(seen.source.samples[0].labelled(seen.model).labels["class"].tolist())
+    if forget or expected <= set(seen.target.outputs(seen.model).tolist()):
+        return [auto, refit]
+    return [refit] if seen.source else [auto]
+
+
+def _kept(model: Model, found: Comparison, explanation: str) -> Adaptation:
+    changed = (found.adapted.answers != found.original.answers).any()
+    reason = f"adapting showed no clear gain: {found.gain}" if changed else "no answer would change"
+    return Adaptation(
+        deepcopy(model).cpu(),
+        explanation,
+        [],
+        **_figures(found, found.before.accuracy, found.original),
+        verdict="kept",
+        reason=found.doubt or reason,
+        confidence=float(found.original.confidences.mean()),
+    )
+
+
+def _figures(found: Comparison, after: Interval, final: Inspection) -> dict[str, Any]:
+    figures = {
+        "before": found.before.accuracy,
+        "after": after,
+        "source_before": found.original.source_accuracy(found.original),
+        "source_after": final.source_accuracy(found.original),
+    }
+    known = {name: own for name, own in figures.items() if own}
+    return {name: own.value for name, own in known.items()} | {
+        "intervals": {name: (own.low, own.high) for name, own in known.items()},
+        "held_out": found.checks,
+        "basis": found.before.basis,
+    }
+
+
+def _is_miscalibrated(confidence: float, found: Comparison) -> bool:
+    """A few labels leave the accuracy too open to move a confidence that lies near it."""
+    accuracy = found.after.accuracy
+    is_plausible = found.is_measured and accuracy.low <= confidence <= accuracy.high
+    return abs(confidence - accuracy.value) > CALIBRATION_GAP * (2 if is_plausible else 1)
 
 
 def _announce_new_classes(new: list[str], method: Method, *, has_source: bool) -> None:
@@ -120,54 +197,10 @@ def _announce_new_classes(new: list[str], method: Method, *, has_source: bool) -
     note(f"New classes: {', '.join(new)}. {otherwise}")
 
 
-def _refuse_familiar_images(name: str, source: SourceSample, target: Sample) -> None:
+def _refuse_familiar_images(name: str, seen: Inspection) -> None:
     """A target's only folder may be a new class, or just where the images were put."""
-    monitor = parse_component(Monitor, MONITOR, "")
-    if len(target.batch) > 1 and source.report(monitor, target).level == "none":
+    if len(seen.target.distinct) > 1 and seen.report(SHIFT_TEST).level == "none":
         raise ZooError(
             f"All images are in '{name}', and they do not differ from the source's. If that is no "
             "class, give --no-labels. If it is a new one, give --class-from outer."
         )
-
-
-def _divide(
-    sample: Sample, labels_for: Model | None, method: Method
-) -> tuple[Target, Batch, Labelled | None]:
-    """What the method may know before the stream, the stream, and the images that measure it."""
-    stream, support, validation, held_out = sample.batch, None, None, None
-    if labels_for is not None:
-        images = sample.labelled(labels_for)
-        rank = rank_in_class(sample.collection.labels["class"])
-        is_held, is_validation = rank % HELD_OUT == 1, (rank % HELD_OUT == 2) & method.oracle
-        stream, held_out = stream[np.flatnonzero(~is_held)], images[np.flatnonzero(is_held)]
-        if method.oracle and not (validation := images[np.flatnonzero(is_validation)]):
-            raise ZooError("This method needs three labelled images of some class.")
-        if method.support != "unused":
-            is_early = rank < MOST_SHOTS * HELD_OUT / (HELD_OUT - 1)
-            support = images[np.flatnonzero(~is_held & ~is_validation & is_early)]
-    whole = stream if method.offline(len(support or ())) else None
-    return Target(support=support, stream=whole, validation=validation), stream, held_out
-
-
-def _even_batches(stream: Batch) -> list[Batch]:
-    """Batches with no small last one, whose statistics some methods would keep."""
-    return [
-        stream[part] for part in np.array_split(np.arange(len(stream)), ceil(len(stream) / BATCH))
-    ]
-
-
-def _widened(model: Model, new: list[str]) -> Model:
-    """With an output for each new class, which is never the best until it is trained."""
-    if not new:
-        return model
-    model = deepcopy(model)
-    last = list(model.heads["class"].modules())[-1]
-    if not isinstance(last, nn.Linear):
-        raise ZooError("The model cannot take new classes: its head ends in no linear layer.")
-    old_bias = last.weight.new_zeros(last.out_features) if last.bias is None else last.bias
-    weight, bias = last.weight.mean(0).expand(len(new), -1), old_bias.mean().expand(len(new)) - 1
-    last.weight = nn.Parameter(torch.cat([last.weight, weight]))
-    last.bias = nn.Parameter(torch.cat([old_bias, bias]))
-    last.out_features += len(new)
-    model.classes["class"] += new
-    return model

@@ -3,27 +3,33 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from zoo import registry
+from zoo.contracts.batch import Batch
 from zoo.contracts.model import Model
-from zoo.contracts.monitor import Monitor
-from zoo.data.folders import Sample, open_folder, subsample
 from zoo.data.images import to_bytes
 from zoo.errors import ZooError
-from zoo.jobs.preparation import frozen_copy, parse_component
-from zoo.jobs.source import SourceFolder, SourceSample
-from zoo.progress import note
+from zoo.jobs.inspection import SHIFT_TEST, UNRELATED_SHARE, Inspection
+from zoo.jobs.source import SourceFolder
+from zoo.jobs.target import TargetFolder
 
-MONITOR = f"{registry.DISTRIBUTION}:shift_test"
-TARGET_PIXELS = 2**25
-"""It reads as many target images as have this many pixels, within the next two bounds."""
-FEWEST_IMAGES = 1000
-MOST_IMAGES = 5000
 SHOWN_IMAGES = 10
+COMPARED_CLASSES = 6
+COMPARED_IMAGES = 4
+"""The page compares this many source and target images of each of those classes."""
+NOTABLE_SHARE = 0.2
+"""From this share on, images that resemble no class are more than the test's false alarms."""
+ADVICE = {
+    "none": "Keep the model as it is.",
+    "low": "Run `zoo adapt`, which needs no labels.",
+    "high": "Run `zoo adapt`, with a few labelled images of any new class.",
+    "unrelated": "Do not adapt to these images without labels: the model would only grow sure of "
+    "wrong answers. If they show new classes, or known ones in a very different style, "
+    "begin with `zoo label`.",
+}
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,22 @@ class Diagnosis:
     """The paths of the images that are least like the source."""
     _arrays: Mapping[str, np.ndarray] = field(repr=False, compare=False)
     _shown: np.ndarray = field(repr=False, compare=False)
+    advice: str = ""
+    scenes: int = 0
+    """How many of the images are distinct. Near-duplicates count once."""
+    changes: list[str] = field(default_factory=list)
+    """How their appearance changed, in words such as "darker"."""
+    unfamiliar: float = 0.0
+    """The share of them that resembles no class of the source."""
+    class_mix: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each class, its share of the `source`, and its estimated share of the `target`."""
+    source_accuracy: dict[str, float] | None = None
+    """On held-out source images, if they have labels: `value`, and `low` and `high` at 90%."""
+    estimated_accuracy: dict[str, float] | None = None
+    """Likewise on the target. None if most of its images are unfamiliar."""
+    _compared: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(
+        default_factory=dict, repr=False, compare=False
+    )
 
 
 @torch.inference_mode(False)
@@ -58,32 +80,76 @@ def diagnose(
     class_from: str | None = None,
 ) -> Diagnosis:
     """Test at the 1% level whether the target's images differ from the source's."""
-    monitor = parse_component(Monitor, MONITOR, "")
-    reading = {"skip_unreadable": skip_unreadable, "class_from": class_from}
-    folder = SourceFolder(source, model, **reading)
-    dataset, collection = open_folder(target, "Target", None, labels=False, **reading)
-    if len(collection) < 2:
+    reading: dict[str, Any] = {"skip_unreadable": skip_unreadable, "class_from": class_from}
+    origin = SourceFolder(source, model, **reading)
+    folder = TargetFolder(target, model, False, **reading)
+    if len(folder.collection) < 2:
         raise ZooError(f"{target} has one image. A test needs more: 50 are enough.")
-    folder.refuse_as_target(collection)
-    most = min(max(TARGET_PIXELS // model.size**2, FEWEST_IMAGES), MOST_IMAGES)
-    if len(collection) > most:
-        note(f"Testing a sample of {most:,} of the {len(collection):,} images")
-    frozen = frozen_copy(model, device)
-    sample = Sample.of(dataset, collection, subsample(np.arange(len(collection)), most), frozen)
-    report = SourceSample(folder, frozen).report(monitor, sample)
-    assert (
-        report.level and report.p_value and report.recommended and report.image_scores is not None
-    )
-    worst = np.argsort(-report.image_scores)[:SHOWN_IMAGES]
+    seen = Inspection.of(model, origin, folder, device)
+    report, sample = seen.report(SHIFT_TEST), seen.target
+    assert report.level and report.p_value and report.recommended
+    assert report.image_scores is not None and report.unfamiliar is not None
+    worst = sample.distinct[np.argsort(-report.image_scores)[:SHOWN_IMAGES]]
+    unfamiliar, explanation = float(report.unfamiliar.mean()), report.explanation
+    is_unrelated = unfamiliar > UNRELATED_SHARE and report.level != "none"
+    if report.changes:
+        explanation += f" They are {_in_a_sentence(list(report.changes))}."
+    if unfamiliar >= NOTABLE_SHARE and report.level != "none":
+        explanation += f" {unfamiliar:.0%} of them resemble no class of the source."
+    on_source, mix = seen.source_accuracy(seen), _class_mix(seen)
     return Diagnosis(
         shifted=report.level != "none",
         level=report.level,
         p_value=report.p_value,
         images=len(sample.batch),
-        explanation=report.explanation,
+        explanation=explanation,
         recommended=report.recommended,
         surprise=dict(report.surprise or {}),
-        most_surprising=[(sample.collection.files or [])[place] for place in worst],
+        most_surprising=[sample.files[place] for place in worst],
         _arrays=report.arrays,
-        _shown=to_bytes(sample.batch[worst].images).cpu().numpy(),
+        _shown=_pixels(sample.batch[worst]),
+        advice=ADVICE["unrelated" if is_unrelated else report.level],
+        scenes=len(sample.distinct),
+        changes=list(report.changes or ()),
+        unfamiliar=unfamiliar,
+        class_mix=mix,
+        source_accuracy=vars(on_source) if origin.has_labels else None,
+        estimated_accuracy=None if is_unrelated else vars(seen.score(worst[:0]).accuracy),
+        _compared=_side_by_side(seen),
     )
+
+
+def _in_a_sentence(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def _source_labels(seen: Inspection) -> np.ndarray:
+    assert seen.source is not None
+    return seen.source.samples[0].labelled(seen.model).labels["class"].cpu().numpy()
+
+
+def _class_mix(seen: Inspection) -> dict[str, dict[str, float]]:
+    """Of the classes that the source has or the model answers."""
+    names, labels = seen.model.classes["class"], _source_labels(seen)
+    source, target = np.bincount(labels, minlength=len(names)), seen.estimate.class_mix or ()
+    return {
+        names[k]: {"source": float(source[k] / len(labels)), "target": target[k]}
+        for k in np.union1d(labels, seen.answers)
+    }
+
+
+def _side_by_side(seen: Inspection) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """For the commonest answers: source images of that class, and target images so answered."""
+    assert seen.source is not None
+    labels, distinct = _source_labels(seen), seen.target.distinct
+    answers, counts = np.unique(seen.answers[distinct], return_counts=True)
+    compared = {}
+    for k in [k for k in answers[np.argsort(-counts)] if k in labels][:COMPARED_CLASSES]:
+        source = seen.source.samples[0].batch[np.flatnonzero(labels == k)[:COMPARED_IMAGES]]
+        target = seen.target.batch[distinct[seen.answers[distinct] == k][:COMPARED_IMAGES]]
+        compared[seen.model.classes["class"][k]] = (_pixels(source), _pixels(target))
+    return compared
+
+
+def _pixels(images: Batch) -> np.ndarray:
+    return to_bytes(images.images).cpu().numpy()

@@ -1,19 +1,27 @@
 """Classify a folder of any size, a batch at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from zoo.contracts.batch import Batch
 from zoo.contracts.model import Model
+from zoo.contracts.monitor import Monitor
 from zoo.contracts.resize import Resize
-from zoo.data.features import FeatureCache
+from zoo.data.activations import Activations
+from zoo.data.features import FeatureCache, FolderPixels
 from zoo.data.folders import SKIP, open_folder
+from zoo.data.images import Images
 from zoo.data.reading import Reader, report_unreadable
-from zoo.jobs.preparation import frozen_copy
+from zoo.jobs.inspection import UNFAMILIAR
+from zoo.jobs.preparation import frozen_copy, parse_component
+from zoo.jobs.source import SourceFolder, SourceSample
 from zoo.progress import Task
 
 BATCH = 64
@@ -26,26 +34,71 @@ class Prediction:
     path: str
     labels: dict[str, str]
     confidences: dict[str, float]
+    unfamiliar: bool | None = None
+    """Whether the image resembles no class of the source, if a source was given."""
 
 
 def predict(
-    model: Model, folder: str | Path, *, device: str | None = None, skip_unreadable: bool = False
+    model: Model,
+    folder: str | Path,
+    *,
+    device: str | None = None,
+    skip_unreadable: bool = False,
+    source: str | Path | None = None,
+    class_from: str | None = None,
 ) -> Iterator[Prediction]:
     """A prediction for each image, in the order of their paths. `folder` may be one image.
 
     Unreadable images do not stop it. They are named at the end: in a `ZooError` or, with
-    `skip_unreadable`, in a note.
+    `skip_unreadable`, in a note. With `source`, the images that the model was trained on, it
+    marks unfamiliar images. That takes the whole folder, so predictions then come at the end.
     """
+    reading: dict[str, Any] = {"skip_unreadable": skip_unreadable, "class_from": class_from}
+    origin = None if source is None else SourceFolder(source, model, **reading)
     _, collection = open_folder(folder, "Input", model, labels=False)
-    model, paths = frozen_copy(model, device).model, collection.files or []
+    frozen, paths = frozen_copy(model, device), collection.files or []
+    model, marker = frozen.model, origin and _Marker(origin, frozen)
     reader, cache = Reader(collection, Resize.of(model)), FeatureCache(model)
     images = iter(reader)
     with Task("Classifying", len(paths)) as task:
         while batch := dict(islice(images, BATCH)):
-            features = cache.features(np.stack(list(batch.values())))
-            yield from _classify(model, [paths[place] for place in batch], features)
+            pixels = np.stack(list(batch.values()))
+            found = _classify(model, [paths[place] for place in batch], cache.features(pixels))
+            if marker:
+                marker.observe(pixels, found)
+            else:
+                yield from found
             task.advance(len(batch))
+    if marker:
+        yield from marker.marked()
     report_unreadable(collection, reader.unreadable, None if skip_unreadable else SKIP)
+
+
+class _Marker:
+    """Holds the predictions back until the monitor of unfamiliar images has seen them all."""
+
+    @torch.inference_mode(False)
+    def __init__(self, source: SourceFolder, frozen: Activations) -> None:
+        monitor = parse_component(Monitor, UNFAMILIAR, "")
+        self._monitor = monitor.begin(
+            frozen.model, SourceSample(source, frozen).calibration(monitor)
+        )
+        self._frozen, self._waiting = frozen, list[Prediction]()
+
+    def observe(self, pixels: np.ndarray, predictions: Iterator[Prediction]) -> None:
+        index = np.arange(len(pixels))
+        images = Images.plain(FolderPixels(pixels, self._frozen.model.device), index)
+        batch = Batch(images, index, self._frozen)
+        self._monitor.observe(batch, batch.logits)
+        self._frozen.forget()
+        self._waiting += predictions
+
+    def marked(self) -> Iterator[Prediction]:
+        if self._waiting:
+            marks = self._monitor.report().unfamiliar
+            assert marks is not None
+            for prediction, mark in zip(self._waiting, marks.tolist(), strict=True):
+                yield replace(prediction, unfamiliar=mark)
 
 
 def _classify(model: Model, paths: list[str], features: Tensor) -> Iterator[Prediction]:

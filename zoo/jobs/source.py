@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from zoo.contracts.batch import Labelled
 from zoo.contracts.dataset import Collection
 from zoo.contracts.method import Method, Source
 from zoo.contracts.model import Model
-from zoo.contracts.monitor import Monitor, Report
+from zoo.contracts.monitor import Monitor
 from zoo.data.activations import Activations
 from zoo.data.decode import has_labels
 from zoo.data.folders import (
@@ -22,9 +24,9 @@ from zoo.data.folders import (
     train_and_validation,
     unknown_classes,
 )
+from zoo.data.scenes import thumbnails
 from zoo.data.tensor_files import weights_digest
 from zoo.engine.calibration import Calibrations
-from zoo.engine.monitoring import cached_report
 from zoo.errors import ZooError
 from zoo.files import cache_folder
 from zoo.identity import digest
@@ -44,7 +46,8 @@ class SourceFolder:
         self.dataset, self.collection = open_folder(path, "Source", model, **options)
         self.train, self.validation = train_and_validation(self.collection)
         unknown = unknown_classes(model, self.collection.classes)
-        if len(unknown) == len(self.collection.classes["class"]):
+        self.has_labels = len(unknown) < len(self.collection.classes["class"])
+        if not self.has_labels:
             problem = "none of the model's classes" if has_labels(self.collection) else "no labels"
             note(f"The source has {problem}, so the model's own answers stand for them.")
         elif unknown:
@@ -66,20 +69,17 @@ class SourceSample:
     """A sample of the folder, as one frozen model meets it. It is decoded on first use."""
 
     def __init__(self, folder: SourceFolder, activations: Activations) -> None:
-        self._folder, self._activations = folder, activations
-        self._calibrations = Calibrations(activations.model, lambda: self._located)
+        self.folder, self._activations = folder, activations
+        self.calibrations = Calibrations(activations.model, lambda: self._located)
 
     def calibration(self, component: Method | Monitor) -> dict[str, Tensor]:
         """What the component reads from the model and from these images. Cached."""
-        return self._calibrations.of(component)
-
-    def report(self, monitor: Monitor, target: Sample) -> Report:
-        """What the monitor finds in the target. Cached."""
-        return cached_report(monitor, self._calibrations, target.batch, target.fingerprint)
+        return self.calibrations.of(component)
 
     @cached_property
-    def _located(self) -> tuple[Source, Path]:
-        folder, model = self._folder, self._activations.model
+    def samples(self) -> tuple[Sample, Sample]:
+        """Of the training images, and of the held-out ones."""
+        folder, model = self.folder, self._activations.model
         most = min(max(SOURCE_PIXELS // model.size**2, FEWEST_IMAGES), MOST_IMAGES)
         # No class may be left out, or it would pass for a new one.
         firsts = folder.train[rank_in_class(folder.collection.labels["class"][folder.train]) < 2]
@@ -88,6 +88,21 @@ class SourceSample:
             Sample.of(folder.dataset, folder.collection, positions, self._activations)
             for positions in (kept, subsample(folder.validation, most // 4))
         )
+        return train, validation
+
+    @cached_property
+    def thumbnails(self) -> Tensor:
+        """Of the training images. They show how alike distinct images can be."""
+        return torch.cat([thumbnails(part.images) for part in self.samples[0].batch.split(256)])
+
+    @property
+    def validation(self) -> Labelled:
+        """The held-out images."""
+        return self._located[0].validation
+
+    @cached_property
+    def _located(self) -> tuple[Source, Path]:
+        model, (train, validation) = self._activations.model, self.samples
         # Equal weights may run in other code, so the model's answer for one image counts too.
         answer = model(validation.batch[:1].images)["class"].round(decimals=3).tolist()
         key = digest(

@@ -1,5 +1,6 @@
 """A report's tables and findings, computed once for the terminal, the files and the page."""
 
+from zoo.report.estimates import estimate_sheets
 from zoo.report.gains import comparisons
 from zoo.report.markup import Sheet
 from zoo.report.monitors import observations
@@ -22,6 +23,7 @@ class Contents:
         self.tuned = tuned_methods(results)
         self.warnings = [warning for method in self.tuned for warning in method.warnings()]
         self.observations = list(observations(results))
+        self.estimates = estimate_sheets(results)
 
     def sections(self) -> dict[str, list[Sheet]]:
         """The tables of accuracy, under their headings."""
@@ -32,5 +34,6 @@ class Contents:
             "Class accuracy on clean source classes after each fit (%)": [
                 table.sheet() for table in after_fit
             ],
+            "Errors of estimated accuracy (points)": self.estimates,
             "Validation accuracy in tuning (%)": [method.sheet() for method in self.tuned],
         }

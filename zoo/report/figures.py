@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from zoo import registry
 from zoo.contracts.method import Outcome
 from zoo.progress import note
+from zoo.report.estimates import estimate_figures
 from zoo.report.monitors import Observation
 from zoo.report.results import Results
 from zoo.report.settings import SETTING, group_rows, like_with_like, per_holdout, row_label, without
@@ -26,6 +27,7 @@ def figures(results: Results, observed: Sequence[Observation]) -> Captioned:
     yield from _against_shots(results)
     yield from along_streams(results)
     yield from _by_methods(results)
+    yield from estimate_figures(results)
     yield from _by_monitors(observed)
     yield from _samples(results)
 

@@ -7,8 +7,11 @@ from typing import Any
 from warnings import catch_warnings, filterwarnings
 
 import matplotlib
+import numpy as np
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+from PIL import Image
 
 from zoo.report.markup import Bold, sentence
 
@@ -22,6 +25,12 @@ def render(template: str, **values: Any) -> bytes:
     pages.filters["sentence"] = sentence
     pages.tests["bold"] = lambda entry: isinstance(entry, Bold)
     return pages.get_template(f"{template}.html.jinja").render(values).encode(errors="replace")
+
+
+def as_png(pixels: ArrayLike) -> bytes:
+    """An (H, W, 3) uint8 image."""
+    Image.fromarray(np.asarray(pixels)).save(png := BytesIO(), "png")
+    return png.getvalue()
 
 
 def drawn(figures: Iterable[tuple[str, Figure]]) -> list[tuple[str, bytes]]:

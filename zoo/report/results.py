@@ -23,6 +23,8 @@ COLUMNS = [
     *("memory_mb", "explanation", "split", "smoke", "status", "error"),
     *("labelled", "selection", "selected"),
 ]
+ESTIMATE = "estimate:"
+"""With a monitor's label, the column of its estimates of class accuracy."""
 
 Row = Mapping[Any, Any]
 """One of a table's, by column."""
@@ -79,7 +81,13 @@ class Results:
 
     def public(self) -> pd.DataFrame:
         """The rows and columns of results.csv."""
-        return self.table.drop_duplicates([*CELL, "split", "head"])[COLUMNS].reset_index(drop=True)
+        rows = self.table.drop_duplicates([*CELL, "split", "head"])
+        return rows[[*COLUMNS, *self.estimate_columns]].reset_index(drop=True)
+
+    @property
+    def estimate_columns(self) -> list[str]:
+        """One for each monitor that estimates accuracy."""
+        return [name for name in self.table if str(name).startswith(ESTIMATE)]
 
     def write_csv(self, path: Path) -> None:
         """Write results.csv."""
@@ -140,7 +148,19 @@ def _rows(run: StoredRun) -> Iterator[dict[str, Any]]:
                 "seconds": round(result.seconds, 3) if result else None,
                 "memory_mb": result.memory and round(result.memory / 1e6) if result else None,
                 "explanation": result.explanation if result else "",
+                **(_estimates(run, cell["key"]) if result and head == "class" else {}),
             }
+
+
+def _estimates(run: StoredRun, key: str) -> dict[str, float | None]:
+    """Each monitor's estimate for a finished cell, and the ends of its interval."""
+    columns: dict[str, float | None] = {}
+    for place, monitor in enumerate(run.manifest["monitors"]):
+        name, report = monitor["label"], run.folder.report(key, place)
+        if report.accuracy is not None:
+            columns[ESTIMATE + name] = report.accuracy
+            columns |= {f"low:{name}": report.low, f"high:{name}": report.high}
+    return columns
 
 
 def _with_winner(cell: dict[str, Any], run: StoredRun) -> tuple[dict[str, Any], str | None]:

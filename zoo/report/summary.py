@@ -22,6 +22,7 @@ def print_summary(contents: Contents) -> None:
     out.width = min(out.width, WIDTH)
     sheets = [sheet.under("Class accuracy (%)") for sheet in contents.by_head["class"]]
     sheets += [sheet.under("Accuracy (%)") for sheet in contents.by_holdout]
+    sheets += [sheet.under("Errors of estimated accuracy (points)") for sheet in contents.estimates]
     explained = set() if out.is_terminal else {BEST_LEGEND}  # A pipe shows no bold.
     for sheet in sheets:
         out.print(printable(sheet.title), style="bold")

@@ -167,7 +167,7 @@ def run_cell(cell: Cell, episode: Episode, models: Models) -> tuple[Result, dict
         except Exception as error:
             error.add_note(f"(in the monitor '{monitor.label}')")
             raise
-        arrays |= report_arrays(report, place)
+        arrays |= report_arrays(report, f"monitor/{place}/")
     scores = accuracy(predictions.classes, stream.labels)
     result = Result(
         scores, len(stream), played.seconds, source_accuracy, played.memory, explanation

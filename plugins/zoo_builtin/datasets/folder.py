@@ -1,9 +1,11 @@
 """A user's own images."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from zoo import Collection, Dataset, ZooError
+from zoo_builtin.datasets.annotations import annotate
 from zoo_builtin.datasets.files import Files
 from zoo_builtin.datasets.label_columns import read_labels, without_labels
 from zoo_builtin.datasets.label_table import names_image, read_table
@@ -27,8 +29,16 @@ class Folder(Dataset):
     """False takes the images as unlabelled, whatever folders they are in."""
     level: Literal["outer", "inner"] | None = None
     """Which folders are the classes, if zoo cannot tell: the outermost, or the images' own."""
+    annotations: Path | None = None
+    """A CSV that labels some of the images, as `zoo label` begins it. It gives the tags `label`
+    and `purpose`."""
 
     def load(self) -> Collection:
+        if self.annotations:
+            images = replace(self, labels=False, annotations=None).load()
+            is_listed = self.root.is_file() and self.root.suffix.lower() in TABLE_SUFFIXES
+            folder = self.root.parent if is_listed or names_image(self.root.name) else self.root
+            return annotate(images, folder, self.annotations, self.column)
         suffix = self.root.suffix.lower() if self.root.is_file() else ""
         if suffix in SPREADSHEET_SUFFIXES:
             raise ZooError(f"{self.root} is a spreadsheet. Save it as CSV, and give that.")

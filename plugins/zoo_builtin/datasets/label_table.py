@@ -51,14 +51,17 @@ def names_image(cell: str) -> bool:
     return cell.lower().endswith(SUFFIXES + OPTIONAL_SUFFIXES)
 
 
-def read_table(path: Path) -> LabelTable:
-    """The column of paths is the one that names images, with their suffixes or without."""
+def read_table(path: Path, folder: Path | None = None) -> LabelTable:
+    """The column of paths is the one that names images, with their suffixes or without.
+
+    The images are sought in `folder`, which is by default the table's own.
+    """
     if path.stat().st_size > LARGEST_BYTES:
         raise ZooError(f"{path} is larger than the limit of {LARGEST_BYTES >> 20} MiB.")
     text = read_text(path)
     if "\0" in text:
         raise ZooError(f"{path} is not text that zoo can read. Save it as CSV UTF-8.")
-    rows, finder = _split_rows(path, text), Finder(path)
+    rows, finder = _split_rows(path, text), Finder(path, folder or path.parent)
     has_suffixes = any(names_image(cell) for _, cells in rows for cell in cells)
     is_path = names_image if has_suffixes else finder.has
     paths, header, body, above = _divide(path, rows, is_path)

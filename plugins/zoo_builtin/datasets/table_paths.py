@@ -13,16 +13,16 @@ from zoo_builtin.datasets.files import Files
 
 
 class Finder:
-    """Looks in the table's folder, which is listed only if a path does not lead to its file."""
+    """Looks in a folder, which is listed only if a path does not lead to its file."""
 
-    def __init__(self, table: Path) -> None:
-        self.table = table
+    def __init__(self, table: Path, folder: Path) -> None:
+        self.table, self.folder = table, folder
 
     @cached_property
     def _index(self) -> dict[str, list[tuple[str, str]]]:
         """For each ending of a path, with or without its suffix: the folder before it, and it."""
         index = defaultdict(list)
-        for name in Files(self.table.parent).images():
+        for name in Files(self.folder).images():
             parts = name.split("/")
             for cut in range(len(parts)):
                 folder, ending = "/".join(parts[:cut]), "/".join(parts[cut:])
@@ -35,10 +35,10 @@ class Finder:
         return _key(cell) in self._index
 
     def locate(self, cells: Sequence[str]) -> list[str]:
-        """Each cell's path from the table's folder. One that is not found stays as it is."""
+        """Each cell's path from the folder. One that is not found stays as it is."""
         paths = [cell.replace("\\", "/").removeprefix("./") for cell in cells]
         # `Path.is_file` would raise for a name that is too long.
-        missing = {p for p in paths if not os.path.isfile(self.table.parent / p)}  # noqa: PTH113
+        missing = {p for p in paths if not os.path.isfile(self.folder / p)}  # noqa: PTH113
         matches = {path: self._index.get(_key(path), []) for path in sorted(missing)}
         if len(missing) < len(set(paths)):  # The paths are right: a namesake elsewhere is no match.
             matches = {path: [m for m in own if not m[0]] for path, own in matches.items()}

@@ -1,5 +1,7 @@
 """Whether the target differs from the source, and at which level. See `docs/own_model.md`."""
 
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -7,24 +9,33 @@ import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import adaptive_avg_pool2d, normalize
 
-from zoo import Batch, Logits, Model, Report, Source
+from zoo import Batch, Logits, Model, Report, Source, find_scenes
 from zoo_builtin.monitors.surprise_map import CHUNK, SurpriseMap, SurpriseOptions
 from zoo_builtin.nn.units import Units, units_of, watching
+from zoo_builtin.stats.familiarity import Familiarity, calibrate_familiarity
 from zoo_builtin.stats.image_statistics import ImageStatistics, clipped
+from zoo_builtin.stats.looks import changes_in_words, looks
 from zoo_builtin.stats.two_sample import mean_difference
 
 DEPTHS = (0.5, 0.7)
 """Where content is read. Later layers tell the training images from others of their kind."""
 NOVEL_SHARE = 0.3
 """With this share of images far from all the source's, the content is new, not just remixed."""
+UNRELATED_SHARE = 0.5
+"""With this share of images that resemble no class, their looks are beside the point."""
 FINDINGS: dict[str, tuple[Literal["none", "low", "high"], str, str]] = {
     "none": ("none", "static", "The target does not differ from the source by more than chance."),
     "low": (
         "low",
         "auto",
         "The images look different: the change is in appearance, not in content.",
+    ),
+    "unrelated": (
+        "high",
+        "static",
+        "Most images resemble none of the source's classes. They show something else.",
     ),
     "mix": ("high", "auto", "The images look as before, but show familiar things in another mix."),
     "new": (
@@ -58,47 +69,68 @@ class ShiftTestMonitor(ShiftTestOptions, SurpriseMap):
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
         reference, units = source.train[: self.reference_images], _middle_units(model)
-        statistics = ImageStatistics.of(reference)
-        middle, last = _content(model, units, reference.batch)
+        small = _thumbnails(reference.batch)
+        reference = reference[np.unique(find_scenes(small, small))]
+        statistics, last = ImageStatistics.of(reference), _unit_features(reference.batch)
         # Validation images show how far an ordinary image lies that the model never trained on.
-        ordinary = _nearest_distance(_content(model, units, source.validation.batch[:500])[1], last)
-        points = torch.tensor(statistics.points(reference.batch)).float()
-        stored = {"points": points, "middle": middle, "last": last, "far": ordinary.quantile(0.9)}
-        return super().calibrate(model, source) | statistics.stored() | stored
+        ordinary = _nearest_distance(_unit_features(source.validation.batch[:500]), last)
+        stored = {
+            "points": torch.tensor(statistics.points(reference.batch)).float(),
+            "middle": _content(model, units, reference.batch),
+            "last": last,
+            "far": ordinary.quantile(0.9),
+            "thumbnails": (255 * small).round().byte(),
+            "looks": _looks(reference.batch),
+        }
+        stored |= statistics.stored() | calibrate_familiarity(model, source)
+        return super().calibrate(model, source) | stored
 
     def start(self) -> None:
         super().start()
         self.statistics = ImageStatistics.restore(self.calibration)
+        self.familiarity = Familiarity(self.model, self.calibration)
         self.units = _middle_units(self.model)
-        self.whitened: list[np.ndarray] = []
-        self.middle: list[Tensor] = []
-        self.distances: list[Tensor] = []
+        self.measured: defaultdict[str, list[Tensor]] = defaultdict(list)
+        """For each kind of measure, its rows for each batch."""
 
     def observe(self, batch: Batch, logits: Logits) -> None:
         super().observe(batch, logits)
-        middle, last = _content(self.model, self.units, batch)
-        self.whitened.append(self.statistics.whitened(batch))
-        self.middle.append(middle)
-        self.distances.append(_nearest_distance(last, self.calibration["last"]))
+        self.familiarity.observe(batch)
+        measures = {
+            "whitened": torch.from_numpy(self.statistics.whitened(batch)),
+            "middle": _content(self.model, self.units, batch),
+            "distance": _nearest_distance(_unit_features(batch), self.calibration["last"]),
+            "thumbnails": (255 * _thumbnails(batch)).round().byte(),
+            "looks": _looks(batch),
+        }
+        for name, rows in measures.items():
+            self.measured[name].append(rows.cpu())
 
     def report(self) -> Report:
-        stored, whitened = self.calibration, np.concatenate(self.whitened)
-        points, scores = clipped(whitened), torch.cat(self.distances).cpu().numpy()
+        stored, found = self.calibration, {n: torch.cat(own) for n, own in self.measured.items()}
+        # The tests take images to be independent, so each scene gives them only its first.
+        distinct = np.unique(find_scenes(found["thumbnails"] / 255, stored["thumbnails"] / 255))
+        points = clipped(found["whitened"][distinct].numpy())
         tests = [
             mean_difference(stored["points"].cpu(), torch.tensor(points).float()),
-            mean_difference(stored["middle"], torch.cat(self.middle)),
+            mean_difference(stored["middle"].cpu(), found["middle"][distinct]),
         ]
         # Bonferroni's correction, for the two tests.
         appearance, content = (
             len(tests) * p_value <= self.significance and effect > self.least_effect
             for p_value, effect in tests
         )
+        scores, unfamiliar = found["distance"].numpy(), self.familiarity.unfamiliar().numpy()
+        is_unrelated, changes = unfamiliar[distinct].mean() > UNRELATED_SHARE, []
         if not (appearance or content):
             finding = "none"
         elif appearance and _beyond_content(self.statistics, points):
-            finding, scores = "low", np.linalg.norm(whitened, axis=1)
+            finding = "unrelated" if is_unrelated else "low"
+            scores = scores if is_unrelated else found["whitened"].norm(dim=1).numpy()
+            changes = changes_in_words(stored["looks"].cpu(), found["looks"][distinct])
         else:
-            finding = "new" if (scores > stored["far"].item()).mean() > NOVEL_SHARE else "mix"
+            is_novel = (scores[distinct] > stored["far"].item()).mean() > NOVEL_SHARE
+            finding = "new" if is_novel or is_unrelated else "mix"
         level, recommended, explanation = FINDINGS[finding]
         return replace(
             super().report(),
@@ -107,6 +139,8 @@ class ShiftTestMonitor(ShiftTestOptions, SurpriseMap):
             p_value=min(1, len(tests) * min(p_value for p_value, _ in tests)),
             recommended=recommended,
             image_scores=scores,
+            changes=changes,
+            unfamiliar=unfamiliar,
         )
 
 
@@ -116,21 +150,40 @@ def _middle_units(model: Model) -> Units:
     return dict(body[int(depth * (len(body) - 1))] for depth in DEPTHS)
 
 
+class _AllSeen(Exception):
+    """Ends a forward pass that has reached the units of interest."""
+
+
 @torch.no_grad()
-def _content(model: Model, units: Units, images: Batch) -> tuple[Tensor, Tensor]:
-    """Each image's mean absolute activation of these units, and its normalised features."""
+def _content(model: Model, units: Units, images: Batch) -> Tensor:
+    """Each image's mean absolute activation of these units."""
     means: dict[str, Tensor] = {}
 
     def see(name: str, output: Tensor) -> None:
         rows = output.movedim(1, -1) if isinstance(units[name].weights, nn.Conv2d) else output
         means[name] = rows.reshape(len(part), -1, rows.shape[-1]).abs().mean(1)[:, :512]
+        if len(means) == len(units):
+            raise _AllSeen
 
-    middle, last = [], []
-    with watching(units, see, activated=True):
-        for part in images.split(CHUNK):
-            last.append(normalize(model.features(part.images)))
-            middle.append(torch.cat(list(means.values()), 1))
-    return torch.cat(middle), torch.cat(last)
+    middle = []
+    for part in images.split(CHUNK):
+        with watching(units, see, activated=True), suppress(_AllSeen):
+            model.features(part.images)
+        middle.append(torch.cat(list(means.values()), 1))
+        means.clear()
+    return torch.cat(middle)
+
+
+def _unit_features(images: Batch) -> Tensor:
+    return normalize(torch.cat([part.features for part in images.split(CHUNK)]))
+
+
+def _thumbnails(images: Batch) -> Tensor:
+    return torch.cat([adaptive_avg_pool2d(part.images.cpu(), 32) for part in images.split(CHUNK)])
+
+
+def _looks(images: Batch) -> Tensor:
+    return torch.cat([looks(part.images) for part in images.split(CHUNK)])
 
 
 def _nearest_distance(features: Tensor, source: Tensor) -> Tensor:

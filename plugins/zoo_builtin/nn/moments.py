@@ -130,6 +130,12 @@ def class_moments(
     }
 
 
+def stored_moments(norm: BatchNorm) -> Tensor:
+    """Its running mean and mean square, as `class_moments` would give them for a single class."""
+    assert norm.running_mean is not None and norm.running_var is not None
+    return torch.stack([norm.running_mean, norm.running_var + norm.running_mean.square()])[:, None]
+
+
 def restore_moments(
     model: Model, source: Model, moments: Mapping[str, Tensor], images: Tensor, mix: Tensor
 ) -> Logits:

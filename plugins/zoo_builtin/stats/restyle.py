@@ -3,7 +3,7 @@
 It imitates blur, noise, and changes of contrast and colour. It cannot imitate a sketch.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,11 +23,32 @@ class Style(NamedTuple):
     """(3, H, W // 2 + 1): the mean power spectrum."""
 
     @classmethod
-    def of(cls, images: Tensor) -> Self:
+    def of(cls, images: Tensor) -> "Style":
         """Of (N, 3, H, W) images in [0, 1]."""
+        meter = StyleMeter()
+        meter.add(images)
+        return meter.style()
+
+
+class StyleMeter:
+    """Measures the style of images that come a batch at a time."""
+
+    def __init__(self) -> None:
+        self.count, self._pixels = 0, 0
+        self._colours = self._power = torch.zeros(())
+
+    def add(self, images: Tensor) -> None:
+        """Take in (N, 3, H, W) images in [0, 1]."""
         x = _opponent(images.float().cpu())
-        mean = x.mean((0, 2, 3))[:, None, None]
-        return cls(mean, torch.fft.rfft2(x - mean, norm="ortho").abs().square().mean(0))
+        self.count, self._pixels = self.count + len(x), x[0, 0].numel()
+        self._colours = self._colours + x.mean((2, 3), keepdim=True).sum(0)
+        self._power = self._power + torch.fft.rfft2(x, norm="ortho").abs().square().sum(0)
+
+    def style(self) -> Style:
+        """That of all the images so far."""
+        mean, power = self._colours / self.count, self._power / self.count
+        power[:, :1, :1] -= self._pixels * mean.square()  # The constant term, about the mean.
+        return Style(mean, power.clamp_min(0))
 
 
 def restyle(images: Tensor, source: Style, target: Style) -> Tensor:

@@ -59,7 +59,7 @@ class SourceSummary:
 
 def summarise(model: Model, source: Source, images: int) -> dict[str, Tensor]:
     """A `SourceSummary` of about this many images, as tensors for a calibration."""
-    sample, classes = _balanced(source.train, images), len(model.classes["class"])
+    sample, classes = balanced(source.train, images), len(model.classes["class"])
     stage_sums: dict[str, Tensor] = {}
     class_sums: dict[str, Tensor] = {}
     squares: dict[str, Tensor] = {}
@@ -119,7 +119,7 @@ def as_rows(x: Tensor) -> Tensor:
     return x.flatten(1)
 
 
-def _balanced(source: Labelled, most: int) -> Labelled:
+def balanced(source: Labelled, most: int) -> Labelled:
     """At most this many images: the first of each class, then the second of each, and so on."""
     labels = source.labels["class"].cpu().numpy()
     order = labels.argsort(kind="stable")

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.special import entr
 
 from zoo import Batch, Logits, Method, Model, Target
-from zoo_builtin.nn.moments import restore_moments
+from zoo_builtin.nn.moments import restore_moments, stored_moments
 from zoo_builtin.nn.norms import BatchNorm
 
 WINDOW = 128
@@ -44,7 +44,7 @@ class SourceFree(Method):
             if isinstance(norm, BatchNorm) and norm.track_running_stats
         }
         self.moments = {
-            name: _stored_moments(norms[name]) for name in list(norms)[: len(norms) // 2]
+            name: stored_moments(norms[name]) for name in list(norms)[: len(norms) // 2]
         }
         self.corrected, self.is_corrected = deepcopy(self.model), False
         self.window: list[Tensor] = []
@@ -112,12 +112,6 @@ class SourceFree(Method):
         self.is_corrected = state["corrected"] is not None
         if self.is_corrected:
             self.corrected.load_state_dict(state["corrected"])
-
-
-def _stored_moments(norm: BatchNorm) -> Tensor:
-    """Its running mean and mean square, as `class_moments` would give them for a single class."""
-    assert norm.running_mean is not None and norm.running_var is not None
-    return torch.stack([norm.running_mean, norm.running_var + norm.running_mean.square()])[:, None]
 
 
 def _information(logits: Tensor) -> Tensor:

@@ -1,0 +1,63 @@
+"""Labels for some of a folder's images, from a table that a person filled in."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from zoo import Collection, ZooError
+from zoo_builtin.datasets.label_columns import read_labels
+from zoo_builtin.datasets.label_table import read_table
+from zoo_builtin.datasets.listing import numbered
+
+PURPOSES = ("teach", "check", "")
+"""Images that `zoo label` picked for their worth, those that it drew at random, and any others."""
+
+
+def annotate(images: Collection, folder: Path, file: Path, column: str | None) -> Collection:
+    """The images in `folder`, with the tags `label` and `purpose`, empty where the table is."""
+    if not file.is_file():
+        raise ZooError(f"{file} is no file. Give a CSV with the columns path and class.")
+    if file.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        raise ZooError(f"{file} is no CSV. Save it as one, and give that.")
+    table = read_table(file, folder)
+    purposes = {}
+    if own := table.columns.pop("purpose", None):
+        purposes = {path: cell.lower() for path, cell in zip(table.paths, own.cells, strict=True)}
+    if unknown := set(purposes.values()) - set(PURPOSES):
+        raise ZooError(f"{file}: a purpose is teach or check, not '{min(unknown):.60}'.")
+    found = read_labels(table, column, (), skip_empty=True)
+    if not any(found.heads["class"]):
+        raise ZooError(f"{file} has no column of classes. Call one column `class`.")
+    places = _locate(found.paths, images.files or [], folder, file)
+    names, numbers = numbered(found.heads["class"])
+    tags = {name: np.full(len(images), "", object) for name in ("label", "purpose")}
+    tags["label"][places] = [names[number] for number in numbers]
+    tags["purpose"][places] = [purposes.get(path, "") for path in found.paths]
+    return replace(
+        images,
+        tags={**images.tags, **{name: own.astype(str) for name, own in tags.items()}},
+        left_out=[*images.left_out, *(f"{part} of {file.name}" for part in found.left_out)],
+    )
+
+
+def _locate(paths: Sequence[str], files: Sequence[str], folder: Path, table: Path) -> list[int]:
+    """Which file each path names.
+
+    A path may start from the images' folder, the table's or the current one. If it leads nowhere,
+    the folder may have moved since, so its ending decides.
+    """
+    places = {Path(file).resolve(): place for place, file in enumerate(files)}
+    places |= {Path(file).absolute(): place for place, file in enumerate(files)}
+
+    def locate(path: Path) -> int:
+        readings = [folder / path, table.parent / path, path]
+        if not any(one.is_file() for one in readings):
+            readings += [folder.joinpath(*path.parts[cut:]) for cut in range(1, len(path.parts))]
+        for one in readings:
+            if (place := places.get(one.absolute(), places.get(one.resolve()))) is not None:
+                return place
+        raise ZooError(f"{table} labels {path}, which is none of the images in {folder}.")
+
+    return [locate(Path(path)) for path in paths]

@@ -1,0 +1,1 @@
+"""`refit`, which learns from a few labels together with the unlabelled rest."""

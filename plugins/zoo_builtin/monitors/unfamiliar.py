@@ -1,0 +1,27 @@
+"""Mark the images that resemble no class of the source."""
+
+from torch import Tensor
+
+from zoo import Batch, Logits, Model, Monitor, Report, Source
+from zoo_builtin.stats.familiarity import Familiarity, calibrate_familiarity
+
+
+class Unfamiliar(Monitor):
+    """Find the images that resemble no class of the source, allowing for noise and blur."""
+
+    def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
+        return calibrate_familiarity(model, source)
+
+    def start(self) -> None:
+        self.familiarity = Familiarity(self.model, self.calibration)
+
+    def observe(self, batch: Batch, logits: Logits) -> None:
+        self.familiarity.observe(batch)
+
+    def report(self) -> Report:
+        unfamiliar = self.familiarity.unfamiliar().numpy()
+        return Report(
+            explanation=f"{unfamiliar.mean():.0%} of the images resemble no class of the source.",
+            unfamiliar=unfamiliar,
+            image_scores=1 - self.familiarity.scores.numpy(),
+        )

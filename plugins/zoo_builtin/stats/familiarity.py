@@ -1,0 +1,96 @@
+"""Which images resemble no class of the source. `docs/evaluate.md` describes the test."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot
+
+from zoo import Batch, Model, Source
+from zoo_builtin.stats.clusters import narrowed
+from zoo_builtin.stats.rehearsal import calibrate_rehearsal, rehearse
+from zoo_builtin.stats.restyle import StyleMeter
+
+MOST_REFERENCES = 2000
+USUAL_LEVEL = 0.05
+"""An image is unfamiliar if it is less like any class than all but this share of source images."""
+UNRELATED_LEVEL = 0.15
+"""The share once the target as a whole has been found unrelated."""
+LEAST_STRUCTURE = 0.5
+"""An unrelated target varies along the class directions less than this, against the rehearsal."""
+FEWEST_IMAGES = 10
+"""Fewer have no variance to speak of, and no style."""
+CHUNK = 64
+
+
+def calibrate_familiarity(model: Model, source: Source) -> dict[str, Tensor]:
+    """The classes' mean features, in coordinates that whiten the variation within a class."""
+    train = source.train[:MOST_REFERENCES]
+    x = torch.cat([narrowed(part.features) for part in train.batch.split(CHUNK)])
+    members = one_hot(train.labels["class"].cpu().unique(return_inverse=True)[1]).float()
+    means = members.T @ x / members.sum(0)[:, None]
+    values, vectors = torch.linalg.eigh((x - members @ means).T.cov(correction=0).double())
+    whitening = (vectors / (values.clamp_min(0) + values.mean() + 1e-12).sqrt()).float()
+    return calibrate_rehearsal(model, source) | {
+        "familiarity/centre": x.mean(0),
+        "familiarity/whitening": whitening,
+        "familiarity/prototypes": normalize((means - x.mean(0)) @ whitening),
+    }
+
+
+class Familiarity:
+    """Reads a stream, and keeps one number an image."""
+
+    def __init__(self, model: Model, stored: Mapping[str, Tensor]) -> None:
+        self._model, self._stored, self._meter = model, stored, StyleMeter()
+        names = ("centre", "whitening", "prototypes")
+        self._centre, self._whitening, self._prototypes = (
+            stored[f"familiarity/{name}"].cpu() for name in names
+        )
+        self._scores: list[Tensor] = []
+        self._sample = torch.empty(0, len(self._centre))
+
+    def observe(self, batch: Batch) -> None:
+        """Take in the next images."""
+        for part in batch.split(CHUNK):
+            points = self._points(part.features)
+            self._meter.add(part.images)
+            self._scores.append(self._likeness(points))
+            self._sample = torch.cat([self._sample, points])
+            if len(self._sample) > MOST_REFERENCES:
+                self._sample = self._sample[::2]
+
+    @property
+    def scores(self) -> Tensor:
+        """Each image's cosine to the nearest class."""
+        return torch.cat(self._scores)
+
+    def unfamiliar(self) -> Tensor:
+        """For each image so far, whether it resembles no class.
+
+        Noise and blur make every image less like its class. The rehearsal shows by how much.
+        """
+        scores = self.scores
+        clean = self._likeness(self._points(self._stored["rehearsal/features"]))
+        if len(scores) < FEWEST_IMAGES:
+            return scores < clean.quantile(USUAL_LEVEL)
+        rehearsed = self._points(rehearse(self._model, self._stored, self._meter.style()))
+        doubtful = scores < clean.quantile(UNRELATED_LEVEL)
+        lacks_classes = self._structure(self._sample) < LEAST_STRUCTURE * self._structure(rehearsed)
+        if lacks_classes and doubtful.float().mean() > 0.5:
+            return doubtful
+        limits = (own.quantile(USUAL_LEVEL) for own in (clean, self._likeness(rehearsed)))
+        return scores < min(limits)
+
+    def _points(self, features: Tensor) -> Tensor:
+        return (narrowed(features) - self._centre) @ self._whitening
+
+    def _likeness(self, points: Tensor) -> Tensor:
+        return (normalize(points) @ self._prototypes.T).amax(1)
+
+    def _structure(self, points: Tensor) -> float:
+        """The share of their variance that lies in the directions which tell the classes apart."""
+        spread = self._prototypes - self._prototypes.mean(0)
+        directions = torch.linalg.svd(spread, full_matrices=False).Vh[: len(spread) - 1]
+        x = points - points.mean(0)
+        return ((x @ directions.T).square().sum() / x.square().sum().clamp_min(1e-12)).item()
