@@ -73,7 +73,9 @@ def summarise_estimates(rows):
                 cases.append(
                     (name, row["model"], when, group, abs(value - true), holds, high - low)
                 )
-    table = pd.DataFrame(cases, columns="name model when kind error holds width".split())
+    table = pd.DataFrame(
+        cases, columns=["name", "model", "when", "kind", "error", "holds", "width"]
+    )
     main = table[table["kind"].isin(["domain", "corruption"])]
     overall = main.groupby("name").agg({"error": "mean", "holds": "mean", "width": "median"})
     print((100 * overall).round(1), f"over {len(main) // len(overall)} cases", sep="\n")
@@ -111,11 +113,13 @@ def labels(pair):
             csv.writer(file).writerows([("path", "class", "purpose"), *filled])
         found = zoo.adapt(model, pair.source, pair.target, labels=table)
         both = zoo.evaluate(model, pair.target, pair.source, labels=table)
-        by_class = pd.Series(paths := shuffled(pair.target)).groupby([p.parent for p in paths])
-        copy(drawn := by_class.head(LABELS_A_CLASS).tolist(), Path(scratch, "drawn"))
-        plain = zoo.adapt(model, pair.source, Path(scratch, "drawn"), method="auto").model
-    labelled = {*picks, *map(str, drawn)}
-    models = {"unadapted": model, "random labels": plain, "zoo label": found.model}
+        models, labelled = {"unadapted": model, "zoo label": found.model}, set(picks)
+        if "resnet" in pair.model.name:  # On a transformer, auto with labels only does harm.
+            paths = shuffled(pair.target)
+            drawn = pd.Series(paths).groupby([p.parent for p in paths]).head(LABELS_A_CLASS)
+            copy(drawn, folder := Path(scratch, "drawn"))
+            models["random labels"] = zoo.adapt(model, pair.source, folder, method="auto").model
+            labelled |= set(map(str, drawn))
     row = {name: truth(own, pair.target, labelled)[0] for name, own in models.items()}
     return row | {"evaluated": both.accuracy, "said after": found.after, "verdict": found.verdict}
 

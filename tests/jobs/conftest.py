@@ -64,3 +64,13 @@ def accuracy():
         return np.mean([p.labels["class"].lower() == p.path.split("/")[-2].lower() for p in found])
 
     return accuracy
+
+
+@pytest.fixture(scope="session")
+def noise(tmp_path_factory):
+    """Bright blotches, which are none of the shapes."""
+    folder, rng = tmp_path_factory.mktemp("noise"), np.random.default_rng(0)
+    for number in range(60):
+        blotches = Image.fromarray(rng.integers(0, 256, (4, 4, 3), np.uint8))
+        blotches.resize((32, 32), Image.Resampling.BICUBIC).save(folder / f"{number}.png")
+    return folder

@@ -1,9 +1,11 @@
 """A recipe's monitors, given here in a plugin file."""
 
+import re
 import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import zoo as library
@@ -92,3 +94,14 @@ def test_a_monitor_sees_each_cells_logits_and_changes_nothing(zoo, tiny, plugin)
 def test_a_monitor_that_fails_is_named(run, plugin, no_figures):
     table = run("monitors=broken", "--plugin", plugin, status=1)
     assert table["error"].str.contains("in the monitor 'broken'").all()
+
+
+def test_estimates_stand_beside_the_truth_in_a_column_a_table_and_a_figure(zoo, tiny):
+    monitors = "monitors=[accuracy_estimate, atc, doc, cott, unfamiliar]"
+    finished = zoo("run", tiny, "methods=[static, bn]", monitors, "--out", "out")
+    table = pd.read_csv("out/results.csv").query("head == 'class'")
+    names = [name.removeprefix("estimate:") for name in table if name.startswith("estimate:")]
+    assert names == ["accuracy_estimate", "atc", "doc", "cott"]
+    error = 100 * (table["estimate:atc"] - table["accuracy"]).abs().mean()
+    assert re.search(rf"atc +{len(table)} +{error:.1f} ", finished.out)
+    assert Path("out/figures/estimated-against-true-class-accuracy.png").exists()

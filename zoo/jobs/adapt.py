@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from torch import nn
 
 from zoo import registry
 from zoo.contracts.method import Method
@@ -114,7 +115,7 @@ def adapt(
     held = held_out(original.target)
     trials = [fit(one, original, held, most) for one in methods]
     note("Checking the result")
-    compared = [Comparison.of(original, original.with_model(one.model), held) for one in trials]
+    compared = [Comparison.of(original, one, held) for one in trials]
     fitted, found = max(zip(trials, compared, strict=True), key=lambda pair: pair[1].gain.value)
     if method is None and not new and not found.shows_gain:
         return _kept(model, found, fitted.explanation)
@@ -123,11 +124,15 @@ def adapt(
         note("Fitting again, on all the labels")
         fitted = fit(fitted.method, original, held[:0])
         final = original.with_model(fitted.model)
-    figures = _figures(found, found.after.accuracy, final)
-    warnings = found.warnings() + source_warnings(original, final, forget=forget)
+    figures = _figures(found, found.after, final)
+    warnings = (
+        found.warnings()
+        + original.sample_warnings(held)
+        + source_warnings(original, final, forget=forget)
+    )
     adapted, confidence = deepcopy(final.model), float(final.confidences.mean())
     if _is_miscalibrated(confidence, found):
-        confidence = recalibrate(adapted, final.logits, min(found.after.accuracy.value, 0.99))
+        confidence = recalibrate(adapted, final.logits, min(found.after.value, 0.99))
     return Adaptation(
         adapted.cpu(), fitted.explanation, new, **figures, confidence=confidence, warnings=warnings
     )
@@ -136,10 +141,11 @@ def adapt(
 def _methods_for_labels(seen: Inspection, auto: Method, *, forget: bool) -> list[Method]:
     """`refit` uses unlabelled images and keeps classes that have no labels, which `auto` does not.
 
-    Where neither matters, both are tried.
+    Where neither matters, both are tried, but for a transformer, which `auto`'s steps would harm.
     """
     refit = parse_component(Method, f"{{use: '{REFIT}', forget: {str(forget).lower()}}}", "")
-    if not (seen.target.labels != "").all():
+    is_transformer = any(isinstance(part, nn.LayerNorm) for part in seen.model.modules())
+    if not (seen.target.labels != "").all() or (is_transformer and seen.source):
         return [refit]
     expected = set(range(len(seen.model.classes["class"])))
     if seen.source:
@@ -180,7 +186,7 @@ def _figures(found: Comparison, after: Interval, final: Inspection) -> dict[str,
 
 def _is_miscalibrated(confidence: float, found: Comparison) -> bool:
     """A few labels leave the accuracy too open to move a confidence that lies near it."""
-    accuracy = found.after.accuracy
+    accuracy = found.after
     is_plausible = found.is_measured and accuracy.low <= confidence <= accuracy.high
     return abs(confidence - accuracy.value) > CALIBRATION_GAP * (2 if is_plausible else 1)
 

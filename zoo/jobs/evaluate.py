@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from zoo.contracts.model import Model
-from zoo.jobs.inspection import Basis, Inspection, Score
+from zoo.jobs.inspection import FEWEST_SCENES, Basis, Inspection, Score
 from zoo.jobs.source import SourceFolder
 from zoo.jobs.target import TargetFolder
 from zoo.progress import note
@@ -17,8 +17,6 @@ from zoo.scoring.intervals import Interval, mean_of
 
 WIDEST_INTERVAL = 0.45
 """A wider one tells nothing that a person could act on."""
-FEWEST_SCENES = 30
-"""Fewer have no clusters and no style to estimate from."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,9 +76,11 @@ def evaluate(
     is_labelled = sample.labels != ""
     checks = np.flatnonzero(is_labelled & ((sample.purposes != "teach") | is_labelled.all()))
     score = seen.score(checks)
+    for warning in seen.sample_warnings(checks):
+        note(f"Warning: {warning}")
     doubt = _doubt(seen, score)
     accuracy = score.accuracy
-    if score.basis == "estimate" and doubt:
+    if score.basis == "estimate" and (seen.is_unrelated or len(sample.distinct) < FEWEST_SCENES):
         accuracy = Interval(accuracy.value, 0, accuracy.high if seen.is_unrelated else 1)
     return Evaluation(
         accuracy=accuracy.value,
@@ -103,7 +103,7 @@ def _doubt(seen: Inspection, score: Score) -> str | None:
     if score.basis == "estimate" and len(seen.target.distinct) < FEWEST_SCENES:
         return f"An estimate needs {FEWEST_SCENES} distinct images or more."
     if score.accuracy.high - score.accuracy.low > WIDEST_INTERVAL:
-        return "The evidence allows almost any accuracy."
+        return "The evidence leaves the accuracy wide open."
     return None
 
 

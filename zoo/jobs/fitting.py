@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from zoo.contracts.method import Method, Target
 from zoo.contracts.model import Model
@@ -29,6 +30,8 @@ class Fitted:
     method: Method
     model: Model
     explanation: str
+    took_steps: bool
+    """Whether an optimiser trained it on the target."""
 
 
 def held_out(target: TargetSample) -> np.ndarray:
@@ -76,7 +79,9 @@ def fit(method: Method, seen: Inspection, held: np.ndarray, most: int | None = N
     positions = np.flatnonzero(is_used)
     stream = target.batch[np.intersect1d(positions, target.distinct)[:most] if most else positions]
     whole = stream if method.offline(len(support or ())) else None
-    with seeded(0, model.device), Task("Adapting", len(stream)) as task:
+    steps: list[None] = []
+    counting = register_optimizer_step_post_hook(lambda *_: steps.append(None))
+    with counting, seeded(0, model.device), Task("Adapting", len(stream)) as task:
         known = Target(support=support, stream=whole, validation=validation)
         session = Session(method, model, calibration, known)
         if not (support or whole):
@@ -85,4 +90,4 @@ def fit(method: Method, seen: Inspection, held: np.ndarray, most: int | None = N
                 session.predict(stream[part])
                 task.advance(len(part))
         session.require_finite()
-        return Fitted(method, session.export(), session.method.explain())
+        return Fitted(method, session.export(), session.method.explain(), bool(steps))

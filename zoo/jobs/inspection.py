@@ -24,6 +24,8 @@ ESTIMATOR = f"{registry.DISTRIBUTION}:accuracy_estimate"
 UNFAMILIAR = f"{registry.DISTRIBUTION}:unfamiliar"
 UNRELATED_SHARE = 0.5
 """With more images than this that resemble no class, the target shows something else."""
+FEWEST_SCENES = 30
+"""Fewer have no clusters and no style to estimate from."""
 
 Basis = Literal["labels", "estimate", "labels and estimate"]
 
@@ -144,6 +146,23 @@ class Inspection:
         if both := together(labelled, estimate):
             return Score(both, "labels and estimate")
         return Score(labelled, "labels", contradicted=estimate)
+
+    def sample_warnings(self, checks: np.ndarray) -> list[str]:
+        """If labels that count as random leave out more of the target than chance would."""
+        target = self.target
+        is_labelled = target.labels != ""
+        if not len(checks) or is_labelled.all() or (target.purposes[checks] == "check").all():
+            return []
+        mix = np.array(self.estimate.class_mix)
+        covered = mix[np.isin(np.arange(len(mix)), target.outputs(self.model))].sum()
+        # The chance that so many random labels name only their classes, of which there are few.
+        is_few = len(set(target.labels[is_labelled])) <= is_labelled.sum() / 2
+        if not is_few or covered > 0.8 or covered ** is_labelled.sum() > 0.01:
+            return []
+        return [
+            f"About {1 - covered:.0%} of the images seem to be of classes with no label. If so, "
+            "the labels are no random sample, and the figures lean towards their classes."
+        ]
 
     def source_accuracy(self, original: "Inspection") -> Interval | None:
         """On the held-out source images. Without labels, the original's answers stand in."""

@@ -50,7 +50,8 @@ def label(
     reading: dict[str, Any] = {"skip_unreadable": skip_unreadable, "class_from": class_from}
     origin = None if source is None else SourceFolder(source, model, **reading)
     folder = TargetFolder(target, model, False, **reading)
-    if not 1 <= budget <= (most := min(len(folder.collection), MOST_IMAGES)):
+    most = min(len(folder.collection), MOST_IMAGES)
+    if not 1 <= budget <= most:
         raise ZooError(f"The budget lies between 1 and {most:,} images here, not at {budget:,}.")
     seen = Inspection.of(model, origin, folder, device, many=budget > 100)
     sample = seen.target

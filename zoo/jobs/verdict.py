@@ -5,16 +5,18 @@ from typing import Self
 
 import numpy as np
 
-from zoo.jobs.inspection import Inspection, Score
+from zoo.jobs.fitting import Fitted
+from zoo.jobs.inspection import FEWEST_SCENES, Inspection, Score
 from zoo.scoring.gain import Gain, estimated_gain, measured_gain
-from zoo.scoring.intervals import effective_count
+from zoo.scoring.intervals import Interval, effective_count
 
 LEAST_ESTIMATED_GAIN = 0.01
+TRAINED_SHARE = 0.4
+"""A model that was trained on the target agrees with its clusters, right or wrong. So only about
+this share of the gain that the estimator then finds is real."""
 NOTABLE_LOSS = 0.02
 """A loss of accuracy beyond this gets a warning."""
 LEFT_OUT_LOSS = 0.03
-FEWEST_SCENES = 30
-"""Fewer cannot show a gain without labels."""
 
 
 @dataclass(frozen=True)
@@ -24,28 +26,34 @@ class Comparison:
     original: Inspection
     adapted: Inspection
     before: Score
-    after: Score
+    after: Interval
     gain: Gain
     is_measured: bool
     checks: int
     """How many labels took part."""
 
     @classmethod
-    def of(cls, original: Inspection, adapted: Inspection, held: np.ndarray) -> Self:
+    def of(cls, original: Inspection, fitted: Fitted, held: np.ndarray) -> Self:
         """`held` has the positions of those images."""
-        target, before, after = original.target, original.score(held), adapted.score(held)
+        adapted = original.with_model(fitted.model)
+        target, before = original.target, original.score(held)
         differences = adapted.hits[held].astype(float) - original.hits[held]
-        if is_measured := bool(len(held) and (target.labels != "").all()):
+        if len(held) and (target.labels != "").all():
             gain = measured_gain(differences, effective_count(target.scenes[held]))
-        else:
-            is_changed, firsts = (
-                adapted.answers != original.answers,
-                np.unique(target.scenes[held], True)[1],
+            return cls(
+                original, adapted, before, adapted.score(held).accuracy, gain, True, len(held)
             )
-            estimate = (adapted.estimate.accuracy or 0) - (original.estimate.accuracy or 0)
-            known = differences[firsts][is_changed[held][firsts]]
-            gain = estimated_gain(estimate, is_changed[target.distinct].mean(), known)
-        return cls(original, adapted, before, after, gain, is_measured, len(held))
+        is_changed = adapted.answers != original.answers
+        estimate = (adapted.estimate.accuracy or 0) - (original.estimate.accuracy or 0)
+        if fitted.took_steps and estimate > 0:
+            estimate *= TRAINED_SHARE
+        firsts = np.unique(target.scenes[held], return_index=True)[1]
+        known = differences[firsts][is_changed[held][firsts]]
+        gain = estimated_gain(estimate, is_changed[target.distinct].mean(), known)
+        after = (
+            gain.added_to(before.accuracy) if fitted.took_steps else adapted.score(held).accuracy
+        )
+        return cls(original, adapted, before, after, gain, False, len(held))
 
     @property
     def doubt(self) -> str | None:

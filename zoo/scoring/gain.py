@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zoo.scoring.intervals import Z
+from zoo.scoring.intervals import Interval, Z
 
 ESTIMATE_ERROR = 0.35
 """Nine estimated gains in ten are off by less than this share of the answers that changed."""
@@ -22,6 +22,12 @@ class Gain:
 
     def __str__(self) -> str:
         return f"{100 * self.value:+.1f} points ({100 * self.low:+.0f} to {100 * self.high:+.0f})"
+
+    def added_to(self, accuracy: Interval) -> Interval:
+        """The accuracy after this gain. The two errors are taken as independent."""
+        value = min(max(accuracy.value + self.value, 0), 1)
+        margin = float(np.hypot(accuracy.high - accuracy.low, self.high - self.low) / 2)
+        return Interval(value, max(value - margin, 0), min(value + margin, 1))
 
 
 def measured_gain(differences: np.ndarray, count: float) -> Gain:

@@ -74,7 +74,7 @@ class AccuracyEstimate(Monitor):
         margin = sqrt(margin**2 + Z**2 * max(accuracy * (1 - accuracy), 0.05) * sampling)
         chances = (beliefs.gather(1, answers[:, None])[:, 0] + scaled.softmax(1).amax(1)) / 2
         return Report(
-            explanation=f"It estimates an accuracy of {accuracy:.1%}, from {basis}.",
+            explanation=f"The estimate of {accuracy:.1%} rests on {basis}.",
             accuracy=accuracy,
             low=max(accuracy - margin, 0),
             high=min(accuracy + margin, 1),

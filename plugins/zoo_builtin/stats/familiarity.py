@@ -16,7 +16,7 @@ USUAL_LEVEL = 0.05
 """An image is unfamiliar if it is less like any class than all but this share of source images."""
 UNRELATED_LEVEL = 0.15
 """The share once the target as a whole has been found unrelated."""
-LEAST_STRUCTURE = 0.5
+LEAST_STRUCTURE = 0.4
 """An unrelated target varies along the class directions less than this, against the rehearsal."""
 FEWEST_IMAGES = 10
 """Fewer have no variance to speak of, and no style."""
@@ -74,13 +74,18 @@ class Familiarity:
         clean = self._likeness(self._points(self._stored["rehearsal/features"]))
         if len(scores) < FEWEST_IMAGES:
             return scores < clean.quantile(USUAL_LEVEL)
-        rehearsed = self._points(rehearse(self._model, self._stored, self._meter.style()))
+        rehearsed = self._points(
+            rehearse(self._model, self._stored, self._meter.style(), white=True)
+        )
         doubtful = scores < clean.quantile(UNRELATED_LEVEL)
         lacks_classes = self._structure(self._sample) < LEAST_STRUCTURE * self._structure(rehearsed)
         if lacks_classes and doubtful.float().mean() > 0.5:
             return doubtful
-        limits = (own.quantile(USUAL_LEVEL) for own in (clean, self._likeness(rehearsed)))
-        return scores < min(limits)
+        limit = clean.quantile(USUAL_LEVEL)
+        allowance = limit - self._likeness(rehearsed).quantile(USUAL_LEVEL)
+        # A change of appearance lowers the best images' scores too. If it has not, it is no excuse.
+        top_fall = clean.quantile(0.8) - scores.quantile(0.8)
+        return scores < limit - allowance.minimum(2 * top_fall).clamp_min(0)
 
     def _points(self, features: Tensor) -> Tensor:
         return (narrowed(features) - self._centre) @ self._whitening

@@ -29,8 +29,10 @@ def calibrate_rehearsal(model: Model, source: Source) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def rehearse(model: Model, stored: Mapping[str, Tensor], target: Style) -> Tensor:
+def rehearse(
+    model: Model, stored: Mapping[str, Tensor], target: Style, *, white: bool = False
+) -> Tensor:
     """The model's features of those images, in the target's style."""
     source = Style(stored["rehearsal/mean"].cpu(), stored["rehearsal/power"].cpu())
-    images = restyle(stored["rehearsal/images"] / 255, source, target)
+    images = restyle(stored["rehearsal/images"] / 255, source, target, white=white)
     return torch.cat([model.features(part) for part in images.split(CHUNK)])

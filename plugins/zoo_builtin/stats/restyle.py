@@ -51,15 +51,18 @@ class StyleMeter:
         return Style(mean, power.clamp_min(0))
 
 
-def restyle(images: Tensor, source: Style, target: Style) -> Tensor:
+def restyle(images: Tensor, source: Style, target: Style, *, white: bool = False) -> Tensor:
     """The images, with the target's mean colour and power spectrum.
 
     At each frequency, with powers Ps and Pt, they are scaled by sqrt(min(1, Pt / Ps)), and get
-    Gaussian noise of power max(0, Pt - Ps).
+    Gaussian noise of power max(0, Pt - Ps). Much of it at low frequencies would paint over the
+    content: `white` caps it at its median over the frequencies.
     """
     x = _opponent(images.float().cpu()) - source.mean
     gain = (TOLERANCE * (target.power + 1e-9) / (source.power + 1e-9)).clamp_max(1).sqrt()
     amplitude = (target.power - TOLERANCE * source.power).clamp_min(0).sqrt()
+    if white:
+        amplitude = amplitude.minimum(amplitude.flatten(1).median(1).values[:, None, None])
     noise = torch.randn(x.shape, generator=torch.Generator().manual_seed(0))
     spectrum = gain * torch.fft.rfft2(x) + amplitude * torch.fft.rfft2(noise)
     x = torch.fft.irfft2(spectrum, x.shape[2:]) + target.mean

@@ -17,14 +17,16 @@ LABELLED_BATCH = 8
 STEPS_A_ROUND = 10
 """The pseudo-labels are renewed after this many steps."""
 INFORMATION_WEIGHT = 0.5
+MOST_TRUST = 0.5
 STATISTICS_IMAGES = 128
 
 
-def pseudo_labels(features: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
-    """Soft labels on the CPU. With some labels known, the model's own answers count for little."""
+def pseudo_labels(features: Tensor, logits: Tensor, labels: Tensor, trust: float = 0) -> Tensor:
+    """Soft labels from the clusters. The model's own get the share `trust`, as it learns."""
     scaled = standardised(logits)
     points = embed(features, scaled, logit_weight=0.2)
-    return relabel(points, 0.25 * scaled.log_softmax(1), labels.cpu())
+    soft = relabel(points, 0.25 * scaled.log_softmax(1), labels.cpu()).to(features)
+    return soft.lerp(logits.softmax(1), trust * (labels < 0)[:, None].to(soft))
 
 
 def self_train(model: Model, images: Tensor, labels: Tensor, steps: int, lr: float) -> None:
@@ -46,9 +48,8 @@ def self_train(model: Model, images: Tensor, labels: Tensor, steps: int, lr: flo
     with Task("Training on the labels and the clusters", steps) as task:
         for step, batch in enumerate(order.split(size)[:steps]):
             if step % STEPS_A_ROUND == 0:
-                soft = pseudo_labels(features, model.classify(features)["class"], labels).to(
-                    features
-                )
+                own = model.classify(features)["class"]
+                soft = pseudo_labels(features, own, labels, MOST_TRUST * step / steps)
             taught = known[torch.randint(len(known), (LABELLED_BATCH,))]
             fresh = model.features(_jittered(images[torch.cat([batch, taught])] / 255))
             logits, features[batch] = model.classify(fresh)["class"], fresh[:size].detach()

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from zoo import Batch, Logits, Method, Model, Source, Target
-from zoo_builtin.methods.few_shot.refit.body import pseudo_labels, self_train
+from zoo_builtin.methods.few_shot.refit.body import MOST_TRUST, pseudo_labels, self_train
 from zoo_builtin.methods.few_shot.refit.head import fit_rows, protect
 from zoo_builtin.nn.heads import classifier, penultimate, require_linear_heads
 from zoo_builtin.nn.norms import batch_norms
@@ -42,7 +42,7 @@ class Refit(Method):
     """Let the classes that the labels leave out go."""
     steps: PositiveInt = 80
     """On the body, if it has batch normalisation and the images look new."""
-    lr: PositiveFloat = 3e-4
+    lr: PositiveFloat = 4e-4
     """Adam's peak rate in those steps."""
     source_images: PositiveInt = 2000
     """At most this many training images stand for the source."""
@@ -114,9 +114,8 @@ class Refit(Method):
 
     def _fit_head(self, features: Tensor, labels: Tensor, images: Tensor, before: Tensor) -> None:
         head, classes = self.adapted.heads["class"], len(self.is_left_out)
-        soft = pseudo_labels(features, self.adapted.classify(features)["class"], labels).to(
-            features
-        )
+        logits = self.adapted.classify(features)["class"]
+        soft = pseudo_labels(features, logits, labels, MOST_TRUST if self.trains_body else 0)
         confidence, guesses = soft.max(1)
         weights = torch.where(labels >= 0, LABEL_WEIGHT, confidence)
         if self.forget:

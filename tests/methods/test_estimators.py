@@ -1,0 +1,26 @@
+"""The published estimators, on probabilities for which the answer can be worked out."""
+
+import pytest
+import torch
+
+from zoo_builtin.monitors.confidence_estimators import Atc, Cott, Doc
+
+
+def rows(confidences, answers):
+    first = torch.tensor(
+        [c if k == 0 else 1 - c for c, k in zip(confidences, answers, strict=True)]
+    )
+    return torch.stack([first, 1 - first], 1)
+
+
+@pytest.mark.parametrize(
+    ("monitor", "expected"),
+    [(Doc(), 0.75 + 0.8 - 0.75), (Atc(), 0.75), (Cott(), 0.75), (Cott(mix="source"), 0.25)],
+)
+def test_on_a_target_of_one_class(monitor, expected):
+    # Three of the source's four answers are right, so ATC's threshold lies between 0.6 and 0.7.
+    # The source's mix forces three target images into class 1, where they have p < 0.5.
+    source = {"p": rows([0.9, 0.8, 0.7, 0.6], [0, 1, 1, 0]), "labels": torch.tensor([0, 1, 1, 1])}
+    started = monitor.begin(None, source | {"temperature": torch.tensor(1.0)})
+    started.observe(None, {"class": rows([0.95, 0.9, 0.8, 0.55], [0] * 4).log()})
+    assert started.report().accuracy == pytest.approx(expected, abs=1e-5)
