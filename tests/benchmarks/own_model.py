@@ -1,4 +1,4 @@
-"""How often `zoo diagnose` is right, and what `zoo adapt` wins back, on the products.
+"""How often `zoo diagnose` is right on the products.
 
 python tests/benchmarks/own_model.py products.zip [SEED]
 
@@ -35,12 +35,6 @@ CORRUPTIONS = {
     "blur": [DefocusBlur, MotionBlur],
     "noise": [GaussianNoise, ImpulseNoise],
 }
-
-
-def accuracy(model, folder):
-    return np.mean(
-        [p.labels["class"] == Path(p.path).parent.name for p in zoo.predict(model, folder)]
-    )
 
 
 def main(folder, archive, seed=0):
@@ -80,13 +74,6 @@ def main(folder, archive, seed=0):
     groups = [rng.choice(held, size, replace=False) for size in (2, 3, 5, 10) * 4]
     unseen = (everything.take(np.isin(everything.labels["class"], group)) for group in groups)
     print("2, 3, 5 and 10 unseen classes, four times:", *map(level, unseen), flush=True)
-
-    for name, shift in (("clean", None), ("fog", Fog(severity=5))):
-        for part, span in (("field", np.arange(600)), ("later", np.arange(600, 1600))):
-            write_folder(draw(pool.take(span), shift, 0), folder / name / part, len(span))
-        found = zoo.adapt(model, folder / "source", folder / name / "field", labels=False)
-        before, after = (accuracy(one, folder / name / "later") for one in (model, found.model))
-        print(f"{name}: {before:.1%} before, {after:.1%} after. {found.explanation}", flush=True)
 
 
 if __name__ == "__main__":

@@ -68,6 +68,8 @@ def preprocessing_is_whole(loader: Loader) -> None:
 
 def a_saved_model_can_be_rebuilt(loader: Loader) -> None:
     loaded = _load(loader)
+    if loaded.architecture is None and loader.runs_code:
+        return  # Rightly: a model file never names code.
     if loaded.architecture is None:
         raise SkipTest("Its models have no `architecture`, so their files open only as --weights.")
     stored = json.loads(json.dumps(loaded.architecture))

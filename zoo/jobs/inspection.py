@@ -62,7 +62,7 @@ class Inspection:
         if source:
             source.refuse_as_target(target.collection)
         frozen = frozen_copy(model, device)
-        sample = source and SourceSample(source, frozen)
+        sample = SourceSample(source, frozen) if source else None
         reference = sample.thumbnails if sample else None
         found = cls(frozen, sample, target.read(frozen, reference, many=many))
         note(f"Classifying {len(found.target.scenes):,} images")

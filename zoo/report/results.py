@@ -87,7 +87,7 @@ class Results:
     @property
     def estimate_columns(self) -> list[str]:
         """One for each monitor that estimates accuracy."""
-        return [name for name in self.table if str(name).startswith(ESTIMATE)]
+        return [name for name in self.table.columns if name.startswith(ESTIMATE)]
 
     def write_csv(self, path: Path) -> None:
         """Write results.csv."""

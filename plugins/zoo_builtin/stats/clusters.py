@@ -4,6 +4,7 @@ from functools import lru_cache
 from math import log
 
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
@@ -78,7 +79,7 @@ def relabel(points: Tensor, log_prior: Tensor, labels: Tensor | None = None) -> 
         """Label propagation: the fixed point of q = SPREAD * W q + (1 - SPREAD) * p."""
         q = p = torch.where(is_known, LABEL_WEIGHT * known, p)
         for _ in range(SPREAD_STEPS):
-            q = SPREAD * (weights @ q) + (1 - SPREAD) * p
+            q = SPREAD * torch.from_numpy(weights @ q.numpy()) + (1 - SPREAD) * p
         return torch.where(is_known, known, normalize(q, p=1))
 
     q = spread((2 * log_prior).softmax(1))
@@ -89,9 +90,9 @@ def relabel(points: Tensor, log_prior: Tensor, labels: Tensor | None = None) -> 
     return q
 
 
-def _neighbour_weights(points: Tensor) -> Tensor:
+def _neighbour_weights(points: Tensor) -> csr_array:
     """The sparse graph W: cubed cosines to the nearest points, symmetric, each row summing to 1."""
     k = min(NEIGHBOURS, max(len(points) // IMAGES_A_NEIGHBOUR, 2), len(points) - 1)
     cosines, nearest = (points @ points.T).fill_diagonal_(-1).topk(k)
     weights = torch.zeros(len(points), len(points)).scatter_(1, nearest, cosines.clamp_min(0) ** 3)
-    return normalize(weights + weights.T, p=1).to_sparse()
+    return csr_array(normalize(weights + weights.T, p=1).numpy())
