@@ -131,8 +131,10 @@ def adapt(
         + source_warnings(original, final, forget=forget)
     )
     adapted, confidence = deepcopy(final.model), float(final.confidences.mean())
-    if _is_miscalibrated(confidence, found):
-        confidence = recalibrate(adapted, final.logits, min(found.after.value, 0.99))
+    # Where zoo cannot tell, adapting must not make the model any surer of its answers.
+    aim = min(found.after.value, float(original.confidences.mean()) if found.doubt else 0.99)
+    if found.doubt or _is_miscalibrated(confidence, found):
+        confidence = recalibrate(adapted, final.logits, aim)
     return Adaptation(
         adapted.cpu(), fitted.explanation, new, **figures, confidence=confidence, warnings=warnings
     )

@@ -26,8 +26,8 @@ ADVICE = {
     "none": "Keep the model as it is.",
     "low": "Run `zoo adapt`, which needs no labels.",
     "high": "Run `zoo adapt`, with a few labelled images of any new class.",
-    "unrelated": "Do not adapt to these images without labels: the model would only grow sure of "
-    "wrong answers. If they show new classes, or known ones in a very different style, "
+    "unrelated": "Do not adapt to images of other things: every answer would still be wrong. "
+    "Look at them (--out). If they show new classes, or known ones in another style, "
     "begin with `zoo label`.",
 }
 

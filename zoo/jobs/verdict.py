@@ -76,7 +76,7 @@ class Comparison:
     def warnings(self) -> list[str]:
         """About the target, for a user who gets the adapted model."""
         if self.doubt:
-            return [f"zoo cannot tell whether adapting did harm: {self.doubt}."]
+            return [f"zoo cannot tell whether adapting helped or did harm: {self.doubt}."]
         if self.gain.value < 0:
             verb = "did" if self.is_measured else "probably did"
             return [f"Adapting {verb} harm on these images: {self.gain}. Keep the original."]

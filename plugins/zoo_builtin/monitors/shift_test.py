@@ -35,7 +35,7 @@ FINDINGS: dict[str, tuple[Literal["none", "low", "high"], str, str]] = {
     "unrelated": (
         "high",
         "static",
-        "Most images resemble none of the source's classes. They show something else.",
+        "The images show other things, or the same in a style that the model does not recognise.",
     ),
     "mix": ("high", "auto", "The images look as before, but show familiar things in another mix."),
     "new": (
