@@ -1,4 +1,4 @@
-"""TENT, EATA, SAR and ROID against their authors' code, over ten steps on fogged products.
+"""TENT, EATA, SAR, ROID and CMF against their authors' code, over ten steps on fogged products.
 
 python tests/benchmarks/parity.py products.zip TENT EATA SAR TEST_TIME_ADAPTATION [float64] [RATE]
 
@@ -17,6 +17,7 @@ import torch
 
 from peers import Plain, benchmark_method, products
 from zoo_builtin.methods.normalisation.bn import Bn
+from zoo_builtin.methods.online.cmf import Cmf
 from zoo_builtin.methods.online.eata import Eata
 from zoo_builtin.methods.online.roid import Roid
 from zoo_builtin.methods.online.sar import Sar
@@ -73,9 +74,13 @@ def main(archive, tent, eata, sar, benchmark, precision="float32", lr=2.5e-4):
     optimizer = sam.SAM(trained, torch.optim.SGD, lr=lr, momentum=0.9)
     compare("SAR", Sar(lr=lr), sar.SAR(plain, optimizer, margin_e0=0.4 * log(classes)))
 
-    plain = Plain(deepcopy(model), torch.contiguous_format)
-    theirs = benchmark_method(benchmark, "roid", "ROID", plain, classes, lr=lr, batch_size=BATCH)
-    compare("ROID", Roid(lr=lr, optimizer="nesterov"), lambda images: theirs([images]))
+    torch.Tensor.cuda = lambda tensor: tensor  # Their CMF asks for a GPU.
+    for name, kind in (("ROID", Roid), ("CMF", Cmf)):
+        plain = Plain(deepcopy(model), torch.contiguous_format)
+        theirs = benchmark_method(
+            benchmark, name.lower(), name, plain, classes, lr=lr, batch_size=BATCH
+        )
+        compare(name, kind(lr=lr, optimizer="nesterov"), lambda x, theirs=theirs: theirs([x]))
 
 
 if __name__ == "__main__":

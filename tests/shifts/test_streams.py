@@ -14,6 +14,8 @@ from zoo_builtin.shifts.leave_domain_out import LeaveDomainOut
 from zoo_builtin.shifts.marks import Inverse
 from zoo_builtin.shifts.mixed import Mixed
 from zoo_builtin.shifts.sequence import Sequence
+from zoo_builtin.shifts.subset import Subset
+from zoo_builtin.shifts.video import Video
 
 
 def pixels_of(split):
@@ -64,3 +66,24 @@ def test_a_left_out_domain_never_trains(make_split, domains, classes, each, seed
     assert set(stream.labels["attribute"]) == {1} and len(stream) == pytest.approx(
         0.8 * classes * each, abs=classes
     )
+
+
+def test_video_holds_each_scene_with_shake_and_noise(make_split):
+    pixels = np.full((6, 32, 32, 3), 64, np.uint8)
+    pixels[:, 16, 16] = 255
+    split = make_split({"class": np.arange(6) % 2}, pixels)
+    stream = draw(split, Video(frames=20, scenes=4, jitter=0.07, noise=0.02), 0)
+    scenes = stream.ids.reshape(4, 20)
+    assert (scenes == scenes[:, :1]).all() and len(set(scenes[:, 0])) == 4
+    frames = pixels_of(stream)
+    rows, columns = np.divmod(frames[:, 0].flatten(1).argmax(1).numpy(), 32)
+    assert set(rows) == set(columns) == {14, 15, 16, 17, 18}
+    assert frames[..., :8].std().item() == pytest.approx(0.02, abs=0.002)
+
+
+def test_subset_keeps_some_classes_or_a_few_images_in_their_order(make_split):
+    split, rng = make_split({"class": np.arange(90) % 9}), np.random.default_rng(0)
+    third = Subset(classes=0.33).apply(split, rng)
+    assert len(third) == 30 and len(set(third.labels["class"])) == 3
+    assert (np.diff(third.ids) > 0).all()
+    assert list(Subset(images=7).apply(split, rng).ids) == list(split.ids[:7])

@@ -1,10 +1,14 @@
 """What the methods share that train on the whole unlabelled target."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from math import ceil
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.optim import SGD
+from torch.optim.lr_scheduler import LambdaLR
+from torchvision.transforms import RandomCrop
 
 from zoo import Batch, Logits, Method, Model
 from zoo_builtin.nn.norms import batch_norms
@@ -34,3 +38,16 @@ class Offline(Method):
 
     def export(self) -> Model:
         return self.model
+
+
+def annealed_sgd(parameters: Iterable[Tensor], lr: float, steps: int) -> tuple[SGD, LambdaLR]:
+    """Nesterov SGD, and a schedule that scales its rate by (1 + 10 t / steps)^-0.75."""
+    optimizer = SGD(parameters, lr, 0.9, weight_decay=1e-3, nesterov=True)
+    return optimizer, LambdaLR(optimizer, lambda t: (1 + 10 * t / steps) ** -0.75)
+
+
+def crop_and_flip(images: Tensor, *, flip: bool) -> Tensor:
+    """Each image moved by up to a fourteenth of its side and, with `flip`, perhaps mirrored."""
+    side = images.shape[-1]
+    crop = RandomCrop(side, padding=side // 14, padding_mode="edge")
+    return torch.stack([crop(x.flip(-1) if flip and torch.rand(()) < 0.5 else x) for x in images])

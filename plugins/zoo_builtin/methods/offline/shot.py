@@ -8,10 +8,9 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, one_hot, pad
-from torchvision.transforms import RandomCrop
 
 from zoo import Batch, Target
-from zoo_builtin.methods.offline.base import Offline
+from zoo_builtin.methods.offline.base import Offline, annealed_sgd, crop_and_flip
 
 
 class Shot(Offline):
@@ -36,15 +35,12 @@ class Shot(Offline):
     def fit(self, target: Target) -> None:
         assert target.stream is not None
         stream, trained = target.stream, self.model.body.requires_grad_().parameters()
-        optimizer = torch.optim.SGD(trained, self.lr, 0.9, weight_decay=1e-3, nesterov=True)
         steps = self.epochs * ceil(len(stream) / self.batch_size)
-        decay = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda t: (1 + 10 * t / steps) ** -0.75
-        )
+        optimizer, decay = annealed_sgd(trained, self.lr, steps)
         for _ in range(self.epochs):
             labels = self._relabel(stream)
             for positions in self.epoch(stream, self.batch_size):
-                logits = self.model(self._augmented(stream[positions].images))
+                logits = self.model(crop_and_flip(stream[positions].images, flip=self.flip))
                 torch.autograd.backward(
                     [self._loss(logits[h], labels[h][positions]) for h in logits]
                 )
@@ -57,13 +53,6 @@ class Shot(Offline):
         p = logits.softmax(1)
         information = _entropy(p.mean(0)) - _entropy(p).mean()
         return self.label_weight * cross_entropy(logits, labels) - information
-
-    def _augmented(self, images: Tensor) -> Tensor:
-        side = images.shape[-1]
-        crop = RandomCrop(side, padding=side // 14, padding_mode="edge")
-        return torch.stack(
-            [crop(x.flip(-1) if self.flip and torch.rand(()) < 0.5 else x) for x in images]
-        )
 
     @torch.no_grad()
     def _relabel(self, stream: Batch) -> dict[str, Tensor]:

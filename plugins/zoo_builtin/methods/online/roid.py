@@ -46,12 +46,16 @@ class Roid(Online):
             for head, scores in augmented.items():
                 losses.append((weights[head][kept] * symmetric(logits[head][kept], scores)).sum())
         self.step([loss / self.largest_batch for loss in losses])
-        with torch.no_grad():
-            for parameter, initial in zip(self.trained, self.initial, strict=True):
-                parameter.lerp_(initial, 0.01)
+        self.pull_back()
         return (
             {h: _prior_corrected(z) for h, z in logits.items()} if self.prior_correction else logits
         )
+
+    @torch.no_grad()
+    def pull_back(self) -> None:
+        """Weight ensembling: after each step, move a hundredth of the way back to the source."""
+        for parameter, initial in zip(self.trained, self.initial, strict=True):
+            parameter.lerp_(initial, 0.01)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {
