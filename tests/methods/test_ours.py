@@ -193,3 +193,17 @@ def test_a_stream_is_cut_where_its_looks_change(size):
             altered += [is_altered] * (span.stop - span.start)
     assert len(altered) == 300 and len(segmenter.points) == pytest.approx(170, abs=2)
     assert not any(altered[:130]) and all(altered[132:])
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 64])
+def test_auto_counts_a_videos_scene_once(tmp_path, results, batch_size):
+    (tmp_path / "ours.yaml").write_text(RECIPE)
+    shifts = (
+        "shifts=[&video {use: video, frames: 12, scenes: 40, jitter: 0.06, noise: 0.005}, "
+        "{use: compose, name: faint, shifts: [{use: contrast, severity: 5}, *video]}]"
+    )
+    overrides = [shifts, "methods=[static, auto]", f"batch_size={batch_size}", "repeats=3"]
+    table = run_recipe(tmp_path / "ours.yaml", overrides, device="cpu").query("head == 'class'")
+    scores = table.groupby(["shift", "method"])["accuracy"].mean().unstack()
+    gains = scores["auto"] - scores["static"]
+    assert gains["video"] > -0.01 and gains["faint"] > 0.1

@@ -53,7 +53,9 @@ def test_cmf_filters_the_weights(model):
 @pytest.mark.parametrize("kind", ["tokens", "maps"])
 def test_pea_gives_a_block_the_sources_mean_and_covariance(kind, seen_by):
     torch.manual_seed(0)
-    network = timm.models.VisionTransformer(16, 4, embed_dim=12, depth=3, num_heads=2, num_classes=5)
+    network = timm.models.VisionTransformer(
+        16, 4, embed_dim=12, depth=3, num_heads=2, num_classes=5
+    )
     if kind == "maps":
         blocks = [nn.Sequential(nn.Conv2d(n, 6, 3), nn.Tanh()) for n in (3, 6, 6)]
         network = nn.Sequential(*blocks, nn.Flatten(), nn.Linear(600, 5))

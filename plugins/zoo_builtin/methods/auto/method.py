@@ -3,13 +3,16 @@
 from collections import Counter
 from copy import deepcopy
 from dataclasses import replace
+from math import log
 from typing import Any, Self
 
+import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from zoo import Batch, Logits, Method, Model, Source, Target, ZooError
+from zoo_builtin.methods.auto.frames import Frames, frame_limit
 from zoo_builtin.methods.auto.segments import Piece, Segmenter
 from zoo_builtin.methods.auto.source_free import SourceFree
 from zoo_builtin.methods.few_shot.surprise_plus.method import SurprisePlus
@@ -25,6 +28,8 @@ LEAST_MIX_DISTANCE = 0.1
 """In total variation. The moments aim at the estimated mix if it is this far from the source's."""
 MILD_AGREEMENT = 0.5
 """A change is mild if correcting it leaves this share of the predictions as they were."""
+LEAST_LOG_PROBABILITY = log(1e-30)
+"""The filter's own floor."""
 VERDICTS = {
     (False, False): "nothing changed",
     (True, False): "the images' appearance changed",
@@ -58,7 +63,8 @@ class Auto(MixFiltering):
         return replace(self, source_images=256)
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
-        return summarise(model, source, self.source_images) | calibrate_filter(model, source)
+        stored = summarise(model, source, self.source_images) | calibrate_filter(model, source)
+        return stored | {"frame_limit": frame_limit(source.train[: self.source_images])}
 
     def start(self) -> None:
         self.delegate: Method | None = None
@@ -68,6 +74,10 @@ class Auto(MixFiltering):
             return
         self.summary = SourceSummary.restore(self.calibration)
         self.segmenter = Segmenter(self.summary.statistics)
+        self.frames = Frames(self.calibration["frame_limit"].item())
+        self.reweighting: Logits = {}
+        """What the filter added to the log-probabilities of the latest scene."""
+        self.verdict = VERDICTS[False, False]
         self.filter, self.corrected = MixFilter(self, self.calibration), deepcopy(self.model)
         fitting = WINDOW_PIXELS // self.model.size**2
         self.window_size = min(max(fitting, SMALLEST_WINDOW), LARGEST_WINDOW)
@@ -86,29 +96,58 @@ class Auto(MixFiltering):
     def predict(self, batch: Batch) -> Logits:
         if self.delegate:
             return self.delegate.predict(batch)
-        pieces = self.segmenter.pieces(self.summary.statistics.points(batch))
-        parts = [self._predict(batch[piece.span], piece) for piece in pieces]
+        firsts = self.frames.new_scenes(batch.images)
+        edges = np.append(firsts, len(batch))
+        parts = [self._predict_last_scene(batch[: edges[0]])] if edges[0] else []
+        scenes = batch if len(firsts) == len(batch) else batch[firsts]
+        points = self.summary.statistics.points(scenes) if len(scenes) else None
+        for piece in () if points is None else self.segmenter.pieces(points):
+            own = edges[piece.span.start : piece.span.stop + 1]
+            parts.append(self._predict(batch[own[0] : own[-1]], own[:-1] - own[0], piece))
         return {head: torch.cat([part[head] for part in parts]) for head in parts[0]}
 
-    def _predict(self, batch: Batch, piece: Piece) -> Logits:
+    def _predict(self, batch: Batch, firsts: np.ndarray, piece: Piece) -> Logits:
+        """For images of one segment. Only those at `firsts`, which begin scenes, are evidence."""
         self.is_shifted = piece.is_shifted and self.images
         if piece.earlier < len(self.window):  # A new segment has begun.
             del self.window[: len(self.window) - piece.earlier]
             self.until_correction = 0
-        self.window += batch.images
-        del self.window[: -max(self.window_size, len(batch))]
-        self.until_correction -= len(batch)
-        if not self.is_shifted:
-            logits = batch.logits
-        elif self.until_correction > 0:
-            logits = self.corrected(batch.images)
+        self.window += batch[firsts].images
+        del self.window[: -max(self.window_size, len(firsts))]
+        self.until_correction -= len(firsts)
+        corrected = self._correct() if self.is_shifted and self.until_correction <= 0 else None
+        if corrected and len(firsts) == len(batch):
+            logits = {head: scores[-len(batch) :] for head, scores in corrected.items()}
         else:
-            logits = {head: scores[-len(batch) :] for head, scores in self._correct().items()}
-        mix_shifted = batch.images.new_zeros(len(batch))
+            logits = self._logits(batch)
+        scene_of = firsts.searchsorted(np.arange(len(batch)), "right") - 1
+        mix_shifted = np.zeros(len(batch), bool)
         if self.labels:
-            logits, mix_shifted = self.filter.update(logits, self._penalty)
-        self.verdicts.update(VERDICTS[self.is_shifted, p > 0.5] for p in mix_shifted.tolist())
+            evidence = {head: scores[firsts] for head, scores in logits.items()}
+            posteriors, chances = self.filter.update(evidence, self._penalty)
+            mix_shifted = chances.cpu().numpy()[scene_of] > 0.5
+            for head, log_p in self.filter.statistics.log_probabilities(logits).items():
+                change = posteriors[head] - log_p[firsts].clamp_min(LEAST_LOG_PROBABILITY)
+                logits = logits | {head: log_p.clamp_min(LEAST_LOG_PROBABILITY) + change[scene_of]}
+                self.reweighting[head] = change[-1].clone()
+        verdicts = [VERDICTS[self.is_shifted, own] for own in mix_shifted.tolist()]
+        self.verdicts.update(verdicts)
+        self.verdict = verdicts[-1]
         return logits
+
+    def _predict_last_scene(self, batch: Batch) -> Logits:
+        """For further frames of the scene that the last batch ended with."""
+        self.verdicts[self.verdict] += len(batch)
+        if not self.labels:
+            return self._logits(batch)
+        calibrated = self.filter.statistics.log_probabilities(self._logits(batch))
+        return {
+            head: log_p.clamp_min(LEAST_LOG_PROBABILITY) + self.reweighting[head]
+            for head, log_p in calibrated.items()
+        }
+
+    def _logits(self, batch: Batch) -> Logits:
+        return self.corrected(batch.images) if self.is_shifted else batch.logits
 
     def _correct(self) -> Logits:
         """Restore the source's moments for the window, and return its images' logits.
@@ -156,7 +195,10 @@ class Auto(MixFiltering):
         if isinstance(self.delegate, SourceFree):
             return {"source_free": self.delegate.state_dict()}
         return {
-            "regime": {"points": torch.tensor(self.segmenter.points)},
+            "regime": {
+                "points": torch.tensor(self.segmenter.points),
+                "scene": [self.frames.last, self.frames.links, self.reweighting, self.verdict],
+            },
             "experts": self.filter.state_dict(),
             "corrected": self.corrected.state_dict(),
             "kept": [image.clone() for image in self.window],  # A view would save its whole batch.
@@ -174,6 +216,9 @@ class Auto(MixFiltering):
             self.delegate.load_state_dict(state["source_free"])
             return
         self.segmenter.points = state["regime"]["points"].cpu().numpy()
+        if scene := state["regime"].get("scene"):  # The first release kept none.
+            last, self.frames.links, self.reweighting, self.verdict = scene
+            self.frames.last = last.cpu()
         self.filter.load_state_dict(state["experts"])
         self.corrected.load_state_dict(state["corrected"])
         self.window, self.until_correction = state["kept"], state["due"]

@@ -1,0 +1,68 @@
+"""Tell a video's repeated frames from new scenes, so that each scene counts as one image."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, normalize
+
+from zoo import Labelled
+
+SIDE = 32
+"""Frames are compared at this size."""
+MOST_SHIFT = 2
+"""One is moved against the other by up to this many of those pixels."""
+FALSE_LINKS = 0.02
+"""This share of distinct source images of one class come nearer than the limit."""
+FARTHEST = 0.7
+"""The limit is at most this. It is a correlation of 0.75."""
+HISTORY = 32
+LEAST_LINKED = 0.4
+"""A stream is a video while this share of the last HISTORY images are near the one before."""
+CHUNK = 64
+
+
+def frame_limit(source: Labelled) -> Tensor:
+    """The distance within which two successive images may be one scene."""
+    by_class = source.batch[source.labels["class"].cpu().numpy().argsort(kind="stable")]
+    small = torch.cat([_thumbnails(part.images) for part in by_class.split(CHUNK)])
+    return _distances(small).quantile(FALSE_LINKS).clamp(0.05, FARTHEST)
+
+
+class Frames:
+    """Remembers the last image, and which recent ones were near the one before them."""
+
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        self.last = torch.empty(0, 3, SIDE - 1, SIDE - 1)
+        self.links: list[bool] = []
+
+    def new_scenes(self, images: Tensor) -> np.ndarray:
+        """The positions of those of the next images that begin a scene."""
+        small = torch.cat([self.last, _thumbnails(images)])
+        links = (_distances(small) < self.limit).tolist()[-len(images) :]
+        recent = (self.links + links)[-max(HISTORY, len(links)) :]
+        self.last, self.links = small[-1:].clone(), recent[-HISTORY:]
+        # A few pairs are always alike by chance, and a stream's first ones are no evidence yet.
+        is_video = sum(recent) >= max(LEAST_LINKED * len(recent), 2)
+        return np.flatnonzero(~(np.array(links) & is_video))
+
+
+def _thumbnails(images: Tensor) -> Tensor:
+    return avg_pool2d(adaptive_avg_pool2d(images.float().cpu(), SIDE), 2, 1)
+
+
+def _distances(small: Tensor) -> Tensor:
+    """From each thumbnail to the one before: sqrt(2 - 2 r), for the best shift's correlation r.
+
+    The first has none before it, and gets 2.
+    """
+    inner, found = SIDE - 1 - 2 * MOST_SHIFT, [torch.tensor([2.0])]
+    for first in range(0, len(small) - 1, CHUNK):
+        part = small[first : first + CHUNK + 1]
+        windows = (
+            part.unfold(2, inner, 1).unfold(3, inner, 1).movedim(1, 3).flatten(3).flatten(1, 2)
+        )
+        windows = normalize(windows - windows.mean(2, keepdim=True), dim=2)
+        unmoved = windows[:-1, windows.shape[1] // 2, :, None]
+        found.append((2 - 2 * (windows[1:] @ unmoved).amax((1, 2))).clamp_min(0).sqrt())
+    return torch.cat(found)
