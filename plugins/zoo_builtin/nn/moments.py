@@ -20,6 +20,8 @@ from zoo_builtin.nn.portable import column_moments, without_autocast
 CHUNK = 64
 PRIOR_STRENGTH = 4
 """In images. The moments of n images are corrected by the share n / (n + this) of the way."""
+NOISE_MARGIN = 4
+"""A cautious correction needs a squared change of this many times what sampling would cause."""
 
 
 def correctable_layers(model: Model) -> list[str]:
@@ -137,13 +139,20 @@ def stored_moments(norm: BatchNorm) -> Tensor:
 
 
 def restore_moments(
-    model: Model, source: Model, moments: Mapping[str, Tensor], images: Tensor, mix: Tensor
+    model: Model,
+    source: Model,
+    moments: Mapping[str, Tensor],
+    images: Tensor,
+    mix: Tensor,
+    *,
+    cautious: bool = False,
 ) -> Logits:
     """Make `model` the source, corrected for these images of this mix. Returns their logits.
 
     Layer by layer, a channel with mean m and variance v, where the source would have m' and v',
     becomes a x + b. With s = n / (n + PRIOR_STRENGTH), a = (v' / v)^(s / 2), and b moves the mean
     to m + s (m' - m). The map goes into the layer's running statistics, or else its parameters.
+    If `cautious`, each layer is corrected only as far as its change exceeds sampling noise.
     """
     layers = {name: model.body.get_submodule(name) for name in moments}
     for name, layer in layers.items():
@@ -156,8 +165,15 @@ def restore_moments(
         source_variance = (source_square - source_mean.square()).clamp_min(0)
         mean, variance = column_moments(x.reshape(-1, x.shape[-1]))
         floor = 1e-3 * source_variance.mean() + 1e-8  # Keeps a dead channel's ratio near 1.
-        scale = ((source_variance + floor) / (variance + floor)) ** (share / 2)
-        shift = mean.lerp(source_mean, share) - scale * mean
+        ratio = (source_variance + floor) / (variance + floor)
+        mean_share = variance_share = share
+        if cautious:
+            by_image, units = (x - mean).reshape(len(images), -1, len(mean)), variance + floor
+            gap = (source_mean - mean) / units.sqrt()
+            mean_share *= _beyond_noise(gap, by_image.mean(1) / units.sqrt())
+            variance_share *= _beyond_noise(ratio.log(), by_image.square().mean(1) / units)
+        scale = ratio ** (variance_share / 2)
+        shift = mean.lerp(source_mean, mean_share) - scale * mean
         if isinstance(layer, BatchNorm):
             assert layer.running_mean is not None and layer.running_var is not None
             layer.running_mean.sub_(shift).div_(scale)
@@ -170,3 +186,11 @@ def restore_moments(
 
     with _hooked(model, moments, correct):
         return model(images)
+
+
+def _beyond_noise(change: Tensor, by_image: Tensor) -> float:
+    """The James-Stein factor of a change in each channel, from each image's part in it."""
+    if len(by_image) < 2:
+        return 0
+    noise = by_image.var(0).sum() / len(by_image)
+    return max(1 - (NOISE_MARGIN * noise / change.square().sum().clamp_min(1e-12)).item(), 0)

@@ -36,15 +36,17 @@ class Frames:
         self.last = torch.empty(0, 3, SIDE - 1, SIDE - 1)
         self.links: list[bool] = []
 
+    @property
+    def is_video(self) -> bool:
+        """Whether many recent images were near the one before. A few always are, by chance."""
+        return sum(self.links) >= max(LEAST_LINKED * len(self.links), 2)
+
     def new_scenes(self, images: Tensor) -> np.ndarray:
         """The positions of those of the next images that begin a scene."""
         small = torch.cat([self.last, _thumbnails(images)])
         links = (_distances(small) < self.limit).tolist()[-len(images) :]
-        recent = (self.links + links)[-max(HISTORY, len(links)) :]
-        self.last, self.links = small[-1:].clone(), recent[-HISTORY:]
-        # A few pairs are always alike by chance, and a stream's first ones are no evidence yet.
-        is_video = sum(recent) >= max(LEAST_LINKED * len(recent), 2)
-        return np.flatnonzero(~(np.array(links) & is_video))
+        self.last, self.links = small[-1:].clone(), (self.links + links)[-HISTORY:]
+        return np.flatnonzero(~(np.array(links) & self.is_video))
 
 
 def _thumbnails(images: Tensor) -> Tensor:

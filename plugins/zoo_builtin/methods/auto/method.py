@@ -3,6 +3,7 @@
 from collections import Counter
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from math import log
 from typing import Any, Self
 
@@ -157,7 +158,12 @@ class Auto(MixFiltering):
         """
         images, self.until_correction = torch.stack(self.window), len(self.window)
         moments, source_mix = self.summary.moments, self.filter.source_mix["class"]
-        logits = restore_moments(self.corrected, self.model, moments, images, source_mix)
+        # A video shows few scenes, whose own looks must not pass for the camera's.
+        is_video = self.frames.is_video
+        aim = partial(
+            restore_moments, self.corrected, self.model, moments, images, cautious=is_video
+        )
+        logits = aim(source_mix)
         if not self.labels:
             return logits
         before = self.model(images[-SMALLEST_WINDOW:])["class"].argmax(1)
@@ -169,7 +175,7 @@ class Auto(MixFiltering):
         mix = source_mix.lerp(posteriors["class"].exp(), shifted[:, None]).mean(0)
         if (mix - source_mix).abs().sum() / 2 < LEAST_MIX_DISTANCE:
             return logits
-        return restore_moments(self.corrected, self.model, moments, images, mix)
+        return aim(mix)
 
     @property
     def _penalty(self) -> float:
