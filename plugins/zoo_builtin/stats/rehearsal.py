@@ -11,13 +11,18 @@ from zoo_builtin.stats.restyle import Style, restyle
 MOST_PIXELS = 2**22
 FEWEST_IMAGES = 128
 MOST_IMAGES = 256
-"""It rehearses on as many validation images as have those pixels, within these bounds."""
+"""It rehearses on as many images as have those pixels, within these bounds."""
 CHUNK = 64
+
+
+def rehearsal_size(model: Model) -> int:
+    """How many images a rehearsal of this model takes."""
+    return min(max(MOST_PIXELS // model.size**2, FEWEST_IMAGES), MOST_IMAGES)
 
 
 def calibrate_rehearsal(model: Model, source: Source) -> dict[str, Tensor]:
     """The images, with their labels, their features and the source's style."""
-    count = min(max(MOST_PIXELS // model.size**2, FEWEST_IMAGES), MOST_IMAGES)
+    count = rehearsal_size(model)
     held_out, style = source.validation[:count], Style.of(source.train.batch[:count].images)
     return {
         "rehearsal/images": (255 * held_out.batch.images).round().byte(),

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from zoo import Batch, Logits, Method, Model, Source, Target, ZooError
 from zoo_builtin.methods.auto.frames import Frames, frame_limit
+from zoo_builtin.methods.auto.rehearsed_head import RehearsedHead, calibrate_head, tolerates_moments
 from zoo_builtin.methods.auto.segments import Piece, Segmenter
 from zoo_builtin.methods.auto.source_free import SourceFree
 from zoo_builtin.methods.few_shot.surprise_plus.method import SurprisePlus
@@ -29,6 +30,8 @@ LEAST_MIX_DISTANCE = 0.1
 """In total variation. The moments aim at the estimated mix if it is this far from the source's."""
 MILD_AGREEMENT = 0.5
 """A change is mild if correcting it leaves this share of the predictions as they were."""
+LEAST_STRENGTH = 0.1
+"""Bounds the penalty that a weak rehearsal brings."""
 LEAST_LOG_PROBABILITY = log(1e-30)
 """The filter's own floor."""
 VERDICTS = {
@@ -65,6 +68,9 @@ class Auto(MixFiltering):
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
         stored = summarise(model, source, self.source_images) | calibrate_filter(model, source)
+        summary = SourceSummary.restore(stored)
+        if not tolerates_moments(model, source, summary):
+            stored |= calibrate_head(model, source, summary)
         return stored | {"frame_limit": frame_limit(source.train[: self.source_images])}
 
     def start(self) -> None:
@@ -80,6 +86,11 @@ class Auto(MixFiltering):
         """What the filter added to the log-probabilities of the latest scene."""
         self.verdict = VERDICTS[False, False]
         self.filter, self.corrected = MixFilter(self, self.calibration), deepcopy(self.model)
+        self.head: RehearsedHead | None = None
+        """It makes the corrections if the model does not tolerate those of its moments."""
+        if "head/images" in self.calibration:
+            self.head = RehearsedHead(self.model, self.calibration)
+            self.corrected.heads = deepcopy(self.head.heads)
         fitting = WINDOW_PIXELS // self.model.size**2
         self.window_size = min(max(fitting, SMALLEST_WINDOW), LARGEST_WINDOW)
         self.window: list[Tensor] = []
@@ -113,10 +124,14 @@ class Auto(MixFiltering):
         if piece.earlier < len(self.window):  # A new segment has begun.
             del self.window[: len(self.window) - piece.earlier]
             self.until_correction = 0
+            if self.head:
+                self.head.restart()
         self.window += batch[firsts].images
         del self.window[: -max(self.window_size, len(firsts))]
         self.until_correction -= len(firsts)
-        corrected = self._correct() if self.is_shifted and self.until_correction <= 0 else None
+        if self.head:
+            self.head.observe(batch[firsts].features, len(batch))
+        corrected = self._correct() if self.is_shifted and self.until_correction <= 0 else {}
         if corrected and len(firsts) == len(batch):
             logits = {head: scores[-len(batch) :] for head, scores in corrected.items()}
         else:
@@ -148,15 +163,26 @@ class Auto(MixFiltering):
         }
 
     def _logits(self, batch: Batch) -> Logits:
-        return self.corrected(batch.images) if self.is_shifted else batch.logits
+        if not self.is_shifted:
+            return batch.logits
+        return (
+            self.corrected.classify(batch.features) if self.head else self.corrected(batch.images)
+        )
 
     def _correct(self) -> Logits:
-        """Restore the source's moments for the window, and return its images' logits.
+        """Correct the model for the window. Returns its images' logits, if they came on the way."""
+        images, self.until_correction = torch.stack(self.window), len(self.window)
+        if self.head:
+            self.head.correct(self.corrected, images)
+            return {}
+        return self._restore_moments(images)
+
+    def _restore_moments(self, images: Tensor) -> Logits:
+        """Give these images the source's moments, and return their logits.
 
         Moments that aim at a wrong mix make that mix look right. So each correction starts from
         the source's mix and a fresh filter, and never from the last estimate.
         """
-        images, self.until_correction = torch.stack(self.window), len(self.window)
         moments, source_mix = self.summary.moments, self.filter.source_mix["class"]
         # A video shows few scenes, whose own looks must not pass for the camera's.
         is_video = self.frames.is_video
@@ -181,6 +207,8 @@ class Auto(MixFiltering):
     def _penalty(self) -> float:
         if not self.is_shifted:
             return 0
+        if self.head:  # The less the rehearsal explains, the more bias is left.
+            return self.toll / max(self.head.strength, LEAST_STRENGTH)
         return self.toll / 3 if self.is_mild else self.toll
 
     def export(self) -> Model:
@@ -195,7 +223,8 @@ class Auto(MixFiltering):
             (verdict, n / self.verdicts.total()) for verdict, n in self.verdicts.most_common()
         )
         found = [f"{verdict} for {share:.0%}" for verdict, share in shares if share >= 0.005]
-        return f"It found that {', '.join(found)} of the images." if found else ""
+        text = f"It found that {', '.join(found)} of the images." if found else ""
+        return f"{text} {self.head.explain()}" if self.head and self.is_shifted else text
 
     def state_dict(self) -> dict[str, Any]:
         if isinstance(self.delegate, SourceFree):
@@ -204,6 +233,7 @@ class Auto(MixFiltering):
             "regime": {
                 "points": torch.tensor(self.segmenter.points),
                 "scene": [self.frames.last, self.frames.links, self.reweighting, self.verdict],
+                "head": self.head and self.head.state_dict(),
             },
             "experts": self.filter.state_dict(),
             "corrected": self.corrected.state_dict(),
@@ -226,7 +256,12 @@ class Auto(MixFiltering):
             last, self.frames.links, self.reweighting, self.verdict = scene
             self.frames.last = last.cpu()
         self.filter.load_state_dict(state["experts"])
-        self.corrected.load_state_dict(state["corrected"])
         self.window, self.until_correction = state["kept"], state["due"]
+        if bool(self.head) == bool(head := state["regime"].get("head")):
+            self.corrected.load_state_dict(state["corrected"])
+            if self.head:
+                self.head.load_state_dict(head)
+        else:  # It was saved with the other kind of correction, so one is made at the next batch.
+            self.until_correction = 0
         self.is_shifted, self.is_mild = state["altered"], state["mild"]
         self.verdicts = Counter(state["verdicts"])
