@@ -95,7 +95,7 @@ class Auto(MixFiltering):
         self.window_size = min(max(fitting, SMALLEST_WINDOW), LARGEST_WINDOW)
         self.window: list[Tensor] = []
         self.until_correction = 0
-        """After this many more images the moments are corrected again."""
+        """After this many more images the correction is renewed."""
         self.is_shifted = self.is_mild = False
         self.verdicts = Counter[str]()
 
