@@ -7,7 +7,9 @@ import pytest
 import torch
 
 from zoo import Backbone, Method, Model, Shift, registry
+from zoo.checking import devices
 from zoo.checking.bench import CLASSES, sample
+from zoo.checking.shifts import drawn
 from zoo.checking.trial import Trial, train_for
 from zoo.data.splits import draw
 from zoo.device import move_to
@@ -15,6 +17,7 @@ from zoo.jobs.preparation import parse_component
 from zoo.runner import cell
 from zoo_builtin.methods.online.tent import Tent
 from zoo_builtin.methods.static import Static
+from zoo_builtin.shifts.corruptions.weather import Fog
 
 
 def built_in(contract):
@@ -80,3 +83,20 @@ def test_no_step_waits_for_the_device(method, fake_device, monkeypatch):
         cell._predict(started, data, trial.source, size)
         waits.append(fake_device.waits - before)
     assert waits[1] == waits[2]
+
+
+class FogElsewhere(Fog):
+    """As on a device whose generator gives other numbers."""
+
+    def alter(self, images, generator):
+        return super().alter(images, torch.Generator().manual_seed(generator.initial_seed() // 2))
+
+
+@pytest.mark.parametrize(("options", "passes"), [({}, True), ({"strength": 0.1}, False)])
+def test_a_shift_may_draw_other_random_numbers_but_not_differ_in_size(options, passes, monkeypatch):
+    def drawn_on_either(shift, data=None, seed=0):
+        return drawn(shift if data is None else FogElsewhere(**options), data, seed)
+
+    monkeypatch.setattr(devices, "drawn", drawn_on_either)
+    found = devices.compare_shift(Fog(), "cpu", "float32")
+    assert found.value > devices.LIMITS["float32"] and found.is_small == passes

@@ -18,6 +18,7 @@ from zoo.contracts.method import Method
 from zoo.contracts.model import Logits
 from zoo.contracts.monitor import Monitor
 from zoo.contracts.shift import Shift
+from zoo.contracts.split import Split
 from zoo.device import move_to
 from zoo.engine.steps import implements
 
@@ -25,9 +26,9 @@ LIMITS = {"float32": 0.02, "bfloat16": 0.08}
 """The largest difference that rounding explains. GPUs convolve float32 with 10 bits of mantissa."""
 RERUNS = 4
 RERUN_MARGIN = 2
-"""Some methods draw random numbers, which differ between devices, or break ties. So a method may
-also differ by this many times as much as reruns on the CPU do, with other seeds and with noise of
-the size of rounding errors on the weights."""
+"""Methods and shifts may draw random numbers, which differ between devices, or break ties. So they
+may also differ by this many times as much as reruns on the CPU do, with other seeds and, for a
+method, with noise of the size of rounding errors on the weights."""
 
 
 @dataclass(frozen=True)
@@ -124,12 +125,18 @@ def compare_shift(shift: Shift, device: str, precision: str) -> Difference:
     """The mean difference of its pixels. The order of the images must be the same."""
     expected, found = drawn(shift), drawn(shift, sample(device))
     require(np.array_equal(found._images.index, expected._images.index), "Its order differs.")
-    clean = pixels_of(sample())[expected._images.index]
-    changes = [pixels_of(split).cpu() - clean for split in (found, expected)]
-    value = (changes[0] - changes[1]).abs().mean().item()
+    value, limit = (pixels_of(found).cpu() - pixels_of(expected)).abs().mean(), LIMITS["float32"]
     if value > 1 / 255:  # Other random numbers gave other pixels. Compare the change's size.
-        value = abs(changes[0].abs().mean() - changes[1].abs().mean()).item()
-    return Difference(value, LIMITS["float32"])
+        size = _size_of_change(expected)
+        value = abs(_size_of_change(found) - size)
+        if value > limit:
+            reruns = (drawn(shift, seed=seed) for seed in range(1, 1 + RERUNS))
+            limit += RERUN_MARGIN * max(abs(_size_of_change(one) - size).item() for one in reruns)
+    return Difference(value.item(), limit)
+
+
+def _size_of_change(shifted: Split) -> Tensor:
+    return (pixels_of(shifted).cpu() - pixels_of(sample())[shifted._images.index]).abs().mean()
 
 
 def _relative(found: Tensor, expected: Tensor) -> float:

@@ -14,12 +14,12 @@ from zoo.data.splits import Parts, divide, draw
 from zoo.errors import ZooError
 
 
-def drawn(shift: Shift, data: Split | None = None) -> Split:
+def drawn(shift: Shift, data: Split | None = None, seed: int = 0) -> Split:
     """The shift of a split from which the last class was held out."""
     data = data or sample()
     held = data.labels["class"] == CLASSES - 1
     try:
-        return draw(replace(data.take(~held), reserved=data.take(held)), shift.for_smoke(), 0)
+        return draw(replace(data.take(~held), reserved=data.take(held)), shift.for_smoke(), seed)
     except ZooError as error:
         raise SkipTest(f"It refuses the sample data: {error}") from error
 

@@ -60,8 +60,7 @@ class Trial(Bench):
                 f"It refuses a small network with batch normalisation: {error}"
             ) from error
         super().__init__(model, device, precision)
-        torch.manual_seed(0)
-        self.calibration = self.options.calibrate(deepcopy(self.source.model), self.data)
+        self.calibration = _calibrated(self.options, self)
 
     def session(self, options: Method | None = None, seed: int = 0) -> Session:
         """The method, seeded, begun and fitted. It gets labels only if it cannot do without."""
@@ -89,8 +88,7 @@ class MonitorTrial(Bench):
     def __init__(self, monitor: Monitor, device: str = "cpu", precision: str = "float32") -> None:
         super().__init__(_trained(Small(pretrained=False), [TRAINING], "cpu"), device, precision)
         self.options = monitor.for_smoke()
-        torch.manual_seed(0)
-        self.calibration = self.options.calibrate(deepcopy(self.source.model), self.data)
+        self.calibration = _calibrated(self.options, self)
 
     def observed(
         self, batches: Iterable[Batch] | None = None, like: Monitor | None = None
@@ -101,6 +99,13 @@ class MonitorTrial(Bench):
         for batch in batches or self.stream.split(32):
             monitor.observe(batch, batch.logits)
         return monitor
+
+
+def _calibrated(component: Method | Monitor, bench: Bench) -> dict[str, torch.Tensor]:
+    """Its calibration, on the model's device as in a run, wherever it was computed."""
+    torch.manual_seed(0)
+    found = component.calibrate(deepcopy(bench.source.model), bench.data)
+    return {name: tensor.to(bench.source.model.device) for name, tensor in found.items()}
 
 
 def train_for(method: Method, device: str = "cpu") -> Model:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from functools import cache
 from unicodedata import normalize
 
 import torch
@@ -180,7 +179,6 @@ def _folded(name: str) -> str:
     return " ".join(normalize("NFC", name).casefold().replace("_", " ").split())
 
 
-@cache
 def _has_bfloat16(device: torch.device) -> bool:
     # bfloat16 needs no loss scaling, so no method has to know of it.
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8

@@ -134,8 +134,9 @@ def _transform(
     down, across = (algorithm.along_axis(side, outputs=outputs) for side in sides)
     if not algorithm.on_both_axes:
         across = np.eye(sides[1], dtype=np.float32)[:, None]
-    image = sparse.kron(down.reshape(-1, sides[0]), across.reshape(-1, sides[1]), "csr")
-    batch = sparse.kron(sparse.eye(count, dtype=np.float32), image, "csr")
+    rows_down = sparse.csr_array(down.reshape(-1, sides[0]))
+    image = sparse.kron(rows_down, across.reshape(-1, sides[1]), "csr")
+    batch = sparse.kron(sparse.eye_array(count, dtype=np.float32), image, "csr")
     rows = np.arange(batch.shape[0]).reshape(-1, down.shape[1], *across.shape[:2])
     if algorithm.on_both_axes:
         rows = rows.transpose(1, 3, 0, 2).reshape(len(algorithm.inputs) ** 2, -1)
