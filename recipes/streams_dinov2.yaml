@@ -1,6 +1,6 @@
 # Eleven streams of Imagenette, for a frozen DINOv2-small with a linear head.
 # Its corruptions are kept for testing: see "Blind streams" in docs/methods.md. Set data.root.
-data: {use: folder, name: imagenette, size: 84}
+data: {use: folder, name: imagenette, root: imagenette.zip, size: 84}
 holdout: seen_pairs
 backbone: {use: features, model: facebook/dinov2-small}
 train: {frozen: true, epochs: 20, lr: 3e-3, weight_decay: 0.01}

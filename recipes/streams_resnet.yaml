@@ -1,6 +1,6 @@
 # Eleven streams of Imagenette, for a fine-tuned ResNet-18.
 # Its corruptions are kept for testing: see "Blind streams" in docs/methods.md. Set data.root.
-data: {use: folder, name: imagenette, size: 84}
+data: {use: folder, name: imagenette, root: imagenette.zip, size: 84}
 holdout: seen_pairs
 backbone: resnet18
 train: {epochs: 5, lr: 1e-3, weight_decay: 0.01, augment: [flip, crop]}

@@ -1,6 +1,6 @@
 # Five streams of Imagenette, for a ViT from the hub, which met most of these photos in training.
 # Its corruptions are kept for testing: see "Blind streams" in docs/methods.md. Set data.root.
-data: {use: folder, name: imagenette, size: 112}
+data: {use: folder, name: imagenette, root: imagenette.zip, size: 112}
 holdout: seen_pairs
 backbone: {use: trained, model: google/vit-base-patch16-224}
 train: {epochs: 0}

@@ -19,6 +19,10 @@ from zoo.data.images import Images, Pixels
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Read once, when Triton is first imported.
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # The workers, and what they start, share the cores.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

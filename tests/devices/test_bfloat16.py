@@ -44,7 +44,7 @@ def test_a_method_adapts_as_in_float32_and_keeps_its_state_in_float32(name):
     state = [logits, trial.calibration, session.state() if adapts_online(method) else None]
     tensors = [t for t in tree_leaves(state) if isinstance(t, torch.Tensor)]
     assert not [t for t in tensors if t.dtype in (torch.bfloat16, torch.float16)]
-    if hasattr(method, "memory"):  # Its model adapts by itself, unless that is switched off.
+    if getattr(method, "memory", None) is True:  # Its model adapts by itself, unless this is off.
         forgetful = trial.session(replace(trial.options, memory=False))
         assert not torch.allclose(logits, trial.logits(forgetful)["class"], atol=1e-3)
     elif name not in ADAPT_NOTHING:
