@@ -4,6 +4,7 @@ from zoo import ZooError
 from zoo.planner import check, plan
 from zoo.recipe.bundled import bundled
 from zoo.recipe.load import load
+from zoo.recipe.smoke import smoke
 
 VIT = "backbone={use: timm, model: test_vit}"
 
@@ -52,6 +53,9 @@ def test_too_many_cells_are_refused(tiny):
 @pytest.mark.parametrize("name", bundled())
 def test_bundled_recipes_can_be_planned(name):
     planned = plan(load(bundled()[name]))
+    if getattr(planned.recipe.backbones[0].component, "model", "").count("/"):
+        # Building a hub model needs the network, so its offline stand-in is checked.
+        planned = plan(smoke(planned.recipe, planned.recipe.data))
     check(planned)
     assert planned.recipe.baseline is not None
 
