@@ -76,6 +76,29 @@ def test_teaching_one_class_keeps_the_others_unless_asked(model, own, accuracy):
     assert accuracy("True.safetensors", own.clean) < before - 0.1
 
 
+def gratings(folder, angles, count, seed):
+    """A class for each angle, in degrees, with random spacing, phase and contrast."""
+    rng, (y, x) = np.random.default_rng(seed), np.mgrid[:16, :16]
+    for angle in angles:
+        across = x * np.cos(np.radians(angle)) + y * np.sin(np.radians(angle))
+        Path(folder, str(angle)).mkdir(parents=True)
+        for place in range(count):
+            wave = np.sin(across * rng.uniform(0.8, 1.5) + rng.uniform(0, 7))
+            pixels = 128 + wave[..., None] * rng.uniform(20, 110, 3) + rng.normal(0, 6, (16, 16, 3))
+            Image.fromarray(pixels.clip(0, 255).astype("u1")).save(f"{folder}/{angle}/{place}.png")
+    return folder
+
+
+def test_a_new_class_that_the_features_confuse_with_an_old_one_is_learned(accuracy):
+    source, new = gratings("source", (0, 90), 150, 0), gratings("new", (20,), 15, 1)
+    model = library.train(source, backbone="cnn5_bn", size=16, epochs=6)
+    found = library.adapt(model, source, new, class_from="outer")
+    assert "whole network" in found.explanation and "source images" in found.explanation
+    library.save(found.model, "taught.safetensors")
+    assert accuracy("taught.safetensors", gratings("old", (0, 90), 50, 2)) >= 0.97
+    assert accuracy("taught.safetensors", gratings("more", (20,), 50, 3)) > 0.8
+
+
 def test_unrelated_images_are_no_change_of_appearance(zoo, model, own, noise):
     found = library.diagnose(model, own.source, noise)
     assert found.level == "high" and found.unfamiliar > 0.5 and "Do not adapt" in found.advice

@@ -1,6 +1,7 @@
-"""Train a network with batch normalisation on the labels and on the clusters' pseudo-labels."""
+"""Train the body on the labels, beside the clusters' pseudo-labels or replayed source images."""
 
 from math import ceil
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,6 +20,14 @@ STEPS_A_ROUND = 10
 INFORMATION_WEIGHT = 0.5
 MOST_TRUST = 0.5
 STATISTICS_IMAGES = 128
+TAUGHT_WEIGHT = 0.25
+
+
+class Labelled(NamedTuple):
+    """uint8 images, and their classes."""
+
+    images: Tensor
+    labels: Tensor
 
 
 def pseudo_labels(features: Tensor, logits: Tensor, labels: Tensor, trust: float = 0) -> Tensor:
@@ -51,7 +60,7 @@ def self_train(model: Model, images: Tensor, labels: Tensor, steps: int, lr: flo
                 own = model.classify(features)["class"]
                 soft = pseudo_labels(features, own, labels, MOST_TRUST * step / steps)
             taught = known[torch.randint(len(known), (LABELLED_BATCH,))]
-            fresh = model.features(_jittered(images[torch.cat([batch, taught])] / 255))
+            fresh = model.features(jittered(images[torch.cat([batch, taught])] / 255))
             logits, features[batch] = model.classify(fresh)["class"], fresh[:size].detach()
             confidence, guesses = soft[batch].max(1)
             loss = cross_entropy(logits[size:], labels[taught]) / 2
@@ -67,7 +76,32 @@ def self_train(model: Model, images: Tensor, labels: Tensor, steps: int, lr: flo
     _store_statistics(model, [images[part] for part in parts[:4]])
 
 
-def _jittered(images: Tensor) -> Tensor:
+def train_with_replay(
+    model: Model, taught: Labelled, replayed: Labelled, steps: int, lr: float
+) -> None:
+    """Fit all of it in place to new images and to source images, under the stored statistics.
+
+    The loss is CE(a batch of replayed images) + TAUGHT_WEIGHT * CE(LABELLED_BATCH new ones).
+    """
+    optimizer = torch.optim.Adam(model.requires_grad_().parameters(), lr)
+    decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.1, steps)
+    with Task("Training on the labels and on source images", steps) as task:
+        for _ in range(steps):
+            for own, size, weight in (
+                (replayed, BATCH, 1),
+                (taught, LABELLED_BATCH, TAUGHT_WEIGHT),
+            ):
+                batch = torch.randint(len(own.labels), (size,))
+                logits = model(jittered(own.images[batch] / 255))["class"]
+                (weight * cross_entropy(logits, own.labels[batch])).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            decay.step()
+            task.advance()
+    model.requires_grad_(False)
+
+
+def jittered(images: Tensor) -> Tensor:
     """Each moved by up to an eighth of its side. A flip could change a character's class."""
     side, most = images.shape[-1], images.shape[-1] // 8
     padded, corners = (

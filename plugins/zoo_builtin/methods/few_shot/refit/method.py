@@ -6,12 +6,19 @@ from typing import Self
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from zoo import Batch, Logits, Method, Model, Source, Target
-from zoo_builtin.methods.few_shot.refit.body import MOST_TRUST, pseudo_labels, self_train
-from zoo_builtin.methods.few_shot.refit.head import fit_rows, protect
+from zoo_builtin.methods.few_shot.refit.body import (
+    MOST_TRUST,
+    Labelled,
+    jittered,
+    pseudo_labels,
+    self_train,
+    train_with_replay,
+)
+from zoo_builtin.methods.few_shot.refit.head import TOLERATED_LOSS, fit_rows, protect
 from zoo_builtin.nn.heads import classifier, penultimate, require_linear_heads
 from zoo_builtin.nn.norms import batch_norms
 from zoo_builtin.stats.image_statistics import ImageStatistics
@@ -28,6 +35,10 @@ LABEL_WEIGHT = 5.0
 REPLAY_SHARE = 0.1
 """The weight of a labelled class's source images, against that of its target images."""
 REPLAY_PIXELS = 2**22
+FEWEST_REPLAYED_A_CLASS = 16
+"""With fewer source images of each class, training the body would forget."""
+LEARNED_SHARE = 0.8
+"""A classifier that gets less of its own labelled images right lacks the features for them."""
 CHUNK = 64
 
 
@@ -62,12 +73,14 @@ class Refit(Method):
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
         train, held_out = balanced(source.train, self.source_images), source.validation[:1000]
-        replayed = balanced(train, min(max(REPLAY_PIXELS // model.size**2, 64), 256))
+        most_images = min(max(REPLAY_PIXELS // model.size**2, 64), 256)
+        replayed = balanced(train, most_images)
         return ImageStatistics.of(train).stored() | {
             "features": _features(train.batch),
             "labels": train.labels["class"],
             "held_out/features": _features(held_out.batch),
             "held_out/labels": held_out.labels["class"],
+            "held_out/images": _pixels(held_out.batch[:most_images]),
             "replay/images": _pixels(replayed.batch),
             "replay/labels": replayed.labels["class"],
         }
@@ -98,8 +111,47 @@ class Refit(Method):
         if self.trains_body:
             order = torch.randperm(len(images))
             self_train(self.adapted, images[order], labels[order], self.steps, self.lr)
-            features = torch.cat([self._through(part / 255) for part in images.split(CHUNK)])
+            features = torch.cat(
+                [_through(self.adapted, part / 255) for part in images.split(CHUNK)]
+            )
         self._fit_head(features, labels, images, self.model.classify(original)["class"])
+        self.replays = False
+        if self._can_replay():
+            self._try_replay(Labelled(images[labels >= 0], labels[labels >= 0]))
+
+    def _can_replay(self) -> bool:
+        """Whether stored source images can keep the other classes while the body trains."""
+        if self.trains_body or not self.calibration or not self.is_left_out.any():
+            return False
+        is_transformer = any(isinstance(part, nn.LayerNorm) for part in self.model.modules())
+        a_class = len(self.calibration["replay/labels"]) / len(self.calibration["labels"].unique())
+        is_enough = a_class >= FEWEST_REPLAYED_A_CLASS
+        return is_enough and not is_transformer and len(self.model.heads) == 1
+
+    def _try_replay(self, taught: Labelled) -> None:
+        """If the classifier could not learn the labels, train the body, and keep it if better."""
+        # The classifier can learn a few images by heart. Moved copies of them are a fairer test.
+        drawn = torch.randint(len(taught.labels), (CHUNK,))
+        moved = Labelled(
+            (255 * jittered(taught.images[drawn] / 255)).round().byte(), taught.labels[drawn]
+        )
+        learned = _accuracy(self.adapted, moved)
+        stored, images = self.calibration, self.calibration["held_out/images"]
+        labels = stored["held_out/labels"][: len(images)]
+        guarded = Labelled(images[self.is_left_out[labels]], labels[self.is_left_out[labels]])
+        if learned >= LEARNED_SHARE or not len(guarded.labels):
+            return
+        trained = deepcopy(self.adapted)
+        replayed = Labelled(stored["replay/images"], stored["replay/labels"])
+        train_with_replay(trained, taught, replayed, self.steps, self.lr)
+        head, features = trained.heads["class"], _through(trained, guarded.images / 255)
+        before = self.model.classify(_through(self.model, guarded.images / 255))["class"]
+        protect(
+            classifier(head), penultimate(head, features), guarded.labels, before, self.is_left_out
+        )
+        lost = _accuracy(self.model, guarded) - _accuracy(trained, guarded)
+        if lost <= TOLERATED_LOSS and _accuracy(trained, moved) > learned:
+            self.adapted, self.trains_body, self.replays = trained, True, True
 
     def _suits_body(self, batches: list[Batch]) -> bool:
         """Whether it has batch normalisation, and there are enough images, which look new."""
@@ -148,12 +200,8 @@ class Refit(Method):
         restyled = restyle(replay, Style.of(replay), Style.of(images[:256] / 255))
         return [
             (stored["features"], stored["labels"]),
-            (self._through(restyled), stored["replay/labels"]),
+            (_through(self.adapted, restyled), stored["replay/labels"]),
         ]
-
-    @torch.no_grad()
-    def _through(self, images: Tensor) -> Tensor:
-        return torch.cat([self.adapted.features(part) for part in images.split(CHUNK)])
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> Logits:
@@ -166,13 +214,27 @@ class Refit(Method):
         text = "It" if self.calibration else "With no source, it"
         text += f" refitted {'the whole network' if self.trains_body else 'the classifier'}"
         text += f" to {labelled:,} labelled images"
-        text += f" and the clusters of {unlabelled:,} others." if unlabelled else "."
+        if self.replays:
+            text += " and to source images."
+        else:
+            text += f" and the clusters of {unlabelled:,} others." if unlabelled else "."
         if left_out := int(self.is_left_out.sum()):
             text += f" It guarded the classes that the labels leave out: {left_out:,}."
         return text
 
     def export(self) -> Model:
         return self.adapted
+
+
+@torch.no_grad()
+def _through(model: Model, images: Tensor) -> Tensor:
+    return torch.cat([model.features(part) for part in images.split(CHUNK)])
+
+
+@torch.no_grad()
+def _accuracy(model: Model, own: Labelled) -> float:
+    answers = model.classify(_through(model, own.images / 255))["class"].argmax(1)
+    return (answers == own.labels).float().mean().item()
 
 
 def _features(images: Batch) -> Tensor:
