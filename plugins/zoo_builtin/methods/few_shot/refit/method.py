@@ -138,18 +138,22 @@ class Refit(Method):
         learned = _accuracy(self.adapted, moved)
         stored, images = self.calibration, self.calibration["held_out/images"]
         labels = stored["held_out/labels"][: len(images)]
-        guarded = Labelled(images[self.is_left_out[labels]], labels[self.is_left_out[labels]])
+        is_guarded = self.is_left_out[labels]
+        guarded = Labelled(images[is_guarded], labels[is_guarded])
         if learned >= LEARNED_SHARE or not len(guarded.labels):
             return
         trained = deepcopy(self.adapted)
         replayed = Labelled(stored["replay/images"], stored["replay/labels"])
         train_with_replay(trained, taught, replayed, self.steps, self.lr)
         head, features = trained.heads["class"], _through(trained, guarded.images / 255)
-        before = self.model.classify(_through(self.model, guarded.images / 255))["class"]
+        before = self.model.classify(stored["held_out/features"][: len(images)][is_guarded])[
+            "class"
+        ]
         protect(
             classifier(head), penultimate(head, features), guarded.labels, before, self.is_left_out
         )
-        lost = _accuracy(self.model, guarded) - _accuracy(trained, guarded)
+        after = trained.classify(features)["class"]
+        lost = _share_right(before, guarded.labels) - _share_right(after, guarded.labels)
         if lost <= TOLERATED_LOSS and _accuracy(trained, moved) > learned:
             self.adapted, self.trains_body, self.replays = trained, True, True
 
@@ -233,8 +237,11 @@ def _through(model: Model, images: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _accuracy(model: Model, own: Labelled) -> float:
-    answers = model.classify(_through(model, own.images / 255))["class"].argmax(1)
-    return (answers == own.labels).float().mean().item()
+    return _share_right(model.classify(_through(model, own.images / 255))["class"], own.labels)
+
+
+def _share_right(logits: Tensor, labels: Tensor) -> float:
+    return (logits.argmax(1) == labels).float().mean().item()
 
 
 def _features(images: Batch) -> Tensor:
