@@ -23,11 +23,11 @@ from zoo.jobs.verdict import Comparison, source_warnings
 from zoo.progress import note
 from zoo.scoring.intervals import Interval
 
-AUTO = f"{registry.DISTRIBUTION}:auto"
+AUTO = f"{{use: '{registry.DISTRIBUTION}:auto', whole_target: true}}"
 REFIT = f"{registry.DISTRIBUTION}:refit"
-AUTO_IMAGES = 512
+AUTO_IMAGES = 1200
 AUTO_IMAGES_A_CLASS = 10
-"""Without labels the default reads the larger of these. It keeps only its latest correction."""
+"""Without labels the default reads the larger of these."""
 CALIBRATION_GAP = 0.03
 """A mean confidence this near the accuracy is left alone."""
 
@@ -84,7 +84,7 @@ def adapt(
         raise ZooError("Name the images to adapt to: zoo.adapt(model, target=folder).")
     if forget and method is not None:
         raise ZooError("--forget is for the default method. Give it or --method, not both.")
-    named = parse_component(Method, AUTO if method is None else method, "--method")
+    named = parse_component(Method, AUTO if method in (None, "auto") else method, "--method")
     refuse_unfit(named, model, source)
     if not implements(named, "export"):
         raise ZooError(

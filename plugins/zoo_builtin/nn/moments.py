@@ -147,7 +147,22 @@ def restore_moments(
     *,
     cautious: bool = False,
 ) -> Logits:
-    """Make `model` the source, corrected for these images of this mix. Returns their logits.
+    """As `restored_features`, but it returns the images' logits."""
+    with torch.no_grad():
+        features = restored_features(model, source, moments, images, mix, cautious=cautious)
+        return model.classify(features)
+
+
+def restored_features(
+    model: Model,
+    source: Model,
+    moments: Mapping[str, Tensor],
+    images: Tensor,
+    mix: Tensor,
+    *,
+    cautious: bool = False,
+) -> Tensor:
+    """Make `model` the source, corrected for these images of this mix. Returns their features.
 
     Layer by layer, a channel with mean m and variance v, where the source would have m' and v',
     becomes a x + b. With s = n / (n + PRIOR_STRENGTH), a = (v' / v)^(s / 2), and b moves the mean
@@ -185,7 +200,7 @@ def restore_moments(
         return x * scale + shift
 
     with _hooked(model, moments, correct):
-        return model(images)
+        return model.features(images)
 
 
 def _beyond_noise(change: Tensor, by_image: Tensor) -> float:

@@ -86,6 +86,10 @@ class ImageStatistics:
         """Each image's point."""
         return clipped(self.whitened(batch))
 
+    def points_of(self, images: Tensor) -> np.ndarray:
+        """Likewise, for (N, 3, H, W) images in [0, 1]."""
+        return clipped((measure(images).cpu().double().numpy() - self.centre) @ self.whitening)
+
     def residual(self, points: np.ndarray) -> np.ndarray:
         """The vector from the nearest mix of the source's classes to these points' mean."""
         mean, heavy = points.mean(0), 10.0  # A heavily weighted row makes the shares sum to 1.

@@ -38,7 +38,9 @@ def pseudo_labels(features: Tensor, logits: Tensor, labels: Tensor, trust: float
     return soft.lerp(logits.softmax(1), trust * (labels < 0)[:, None].to(soft))
 
 
-def self_train(model: Model, images: Tensor, labels: Tensor, steps: int, lr: float) -> None:
+def self_train(
+    model: Model, images: Tensor, labels: Tensor, steps: int, lr: float, batch_size: int = BATCH
+) -> None:
     """Fit the body in place to uint8 images in random order. A label is -1 where there is none.
 
     The loss is CE(labelled) / 2 + confidence * CE(pseudo-labels) + INFORMATION_WEIGHT *
@@ -50,20 +52,22 @@ def self_train(model: Model, images: Tensor, labels: Tensor, steps: int, lr: flo
         features = torch.cat([model.features(images[part] / 255) for part in parts])
     optimizer = torch.optim.Adam(model.body.requires_grad_().parameters(), lr)
     decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.1, max(steps, 1))
-    known, size = (labels.cpu() >= 0).nonzero()[:, 0], min(BATCH, len(images))
+    known, size = (labels.cpu() >= 0).nonzero()[:, 0], min(batch_size, len(images))
     order = torch.cat(
         [torch.randperm(len(images)) for _ in range(ceil(steps * size / len(images)))]
     )
-    with Task("Training on the labels and the clusters", steps) as task:
+    title = f"Training on {'the labels and ' if len(known) else ''}the clusters"
+    with Task(title, steps) as task:
         for step, batch in enumerate(order.split(size)[:steps]):
             if step % STEPS_A_ROUND == 0:
                 own = model.classify(features)["class"]
                 soft = pseudo_labels(features, own, labels, MOST_TRUST * step / steps)
-            taught = known[torch.randint(len(known), (LABELLED_BATCH,))]
+            taught = known[torch.randint(len(known), (LABELLED_BATCH,))] if len(known) else known
             fresh = model.features(jittered(images[torch.cat([batch, taught])] / 255))
             logits, features[batch] = model.classify(fresh)["class"], fresh[:size].detach()
             confidence, guesses = soft[batch].max(1)
-            loss = cross_entropy(logits[size:], labels[taught]) / 2
+            loss = cross_entropy(logits[size:], labels[taught], reduction="sum")
+            loss /= 2 * LABELLED_BATCH
             loss += (confidence * cross_entropy(logits[:size], guesses, reduction="none")).mean()
             p = logits[:size].softmax(1) + 1e-8
             divergence = (p.mean(0) * (p.mean(0) / (soft.mean(0) + 1e-8)).log()).sum()

@@ -1,0 +1,217 @@
+"""A copy of the model, corrected for images of one appearance: first its body, then its heads."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from zoo import Batch, Model
+from zoo_builtin.methods.auto.body import COMPARED_IMAGES, Body, Choice
+from zoo_builtin.methods.auto.class_means import ClassMeans, Refit
+from zoo_builtin.methods.auto.rehearsal import Rehearsal
+from zoo_builtin.methods.label_shift.mix_filter import MixFilter, MixFiltering
+from zoo_builtin.nn.heads import bias_of, classifier, penultimate
+from zoo_builtin.stats.source_summary import SourceSummary
+from zoo_builtin.stats.stored import group_of
+
+WINDOW_PIXELS = 2**20
+"""A correction reads as many of the latest images as have this many pixels, within these bounds."""
+SMALLEST_WINDOW = 64
+LARGEST_WINDOW = 512
+FEWEST_SCENES = 8
+"""With fewer, the style of the images is not known."""
+LEAST_MIX_DISTANCE = 0.1
+"""In total variation. The moments aim at the estimated mix if it is this far from the source's."""
+LEAST_STRENGTH = 0.1
+"""Bounds the penalty that a weak rehearsal brings."""
+
+
+class Correction:
+    """`corrected` is a plain frozen model between one renewal and the next."""
+
+    def __init__(
+        self,
+        model: Model,
+        calibration: Mapping[str, Tensor],
+        options: MixFiltering,
+        toll: float | None,
+    ) -> None:
+        """`toll` is `auto`'s, or None to take the source's mix of classes for granted."""
+        self.model, self.calibration, self.options, self.toll = model, calibration, options, toll
+        self.summary = SourceSummary.restore(calibration)
+        self.mixes = group_of(calibration, "source_mix")
+        self.corrected = deepcopy(model)
+        self.layers = {
+            name: layer
+            for name, head in self.corrected.heads.items()
+            if isinstance(layer := classifier(head), nn.Linear)
+        }
+        for layer in self.layers.values():
+            bias_of(layer)  # A refit needs one.
+        self.plain_heads = deepcopy(self.corrected.heads.state_dict())
+        self.body = Body(model, self.corrected, self.summary, self.mixes["class"])
+        self.rehearsal = Rehearsal(model, calibration) if "head/images" in calibration else None
+        """Only for a model that does not tolerate a correction of its moments."""
+        fitting = WINDOW_PIXELS // model.size**2
+        self.window_size = min(max(fitting, SMALLEST_WINDOW), LARGEST_WINDOW)
+        self.strength = 0.0
+        """From 0 to 1: how much of the change the heads' refit accounts for."""
+        self.account = ""
+        """That refit, in words."""
+
+    @property
+    def changes_body(self) -> bool:
+        """Whether features differ from the source model's."""
+        return self.body.choice.depth != "none"
+
+    @property
+    def penalty(self) -> float:
+        """For the filter. The less a correction explains, the more bias passes for another mix."""
+        if self.rehearsal:
+            return (self.toll or 0) / max(self.strength, LEAST_STRENGTH)
+        return self._penalty(is_mild=self.body.choice.is_mild)
+
+    def _penalty(self, *, is_mild: bool) -> float:
+        return (self.toll or 0) / (3 if is_mild else 1)
+
+    def features(self, batch: Batch) -> Tensor:
+        """The corrected body's."""
+        return self.corrected.features(batch.images) if self.changes_body else batch.features
+
+    def restart(self) -> None:
+        """The images have begun to look different."""
+        if self.rehearsal:
+            self.rehearsal.restart()
+
+    def observe(self, scenes: Batch, frames: int) -> None:
+        """Take in new scenes, which had this many frames together."""
+        if self.rehearsal and not self.changes_body:
+            self.rehearsal.observe(scenes.features, frames)
+
+    @torch.no_grad()
+    def renew(self, images: Tensor, latest: Batch, *, repeat: bool = False) -> Tensor | None:
+        """Correct for these images, and return their features if the body changed.
+
+        They end with those of `latest`. With `repeat`, the body's last choice is taken again.
+        """
+
+        def original() -> Tensor:
+            if len(latest) >= min(len(images), COMPARED_IMAGES):
+                return latest[-COMPARED_IMAGES:].features
+            return self.model.features(images[-COMPARED_IMAGES:])
+
+        was_changed = self.changes_body
+        features: Tensor | None
+        if repeat:
+            features = self.body.repeat(images)
+        elif self.rehearsal:
+            features = self.body.choose_first_layer(images, original)
+        else:
+            features = self.body.choose(images, original(), self._is_wide, self._read_mix)
+        self.corrected.heads.load_state_dict(self.plain_heads)
+        self.strength, self.account = float(features is not None), ""
+        if features is not None:
+            self._recentre(features)
+        elif self.rehearsal:
+            if was_changed:
+                self.rehearsal.observe(original(), len(latest))
+            self._rehearse(self.rehearsal, images)
+        return features
+
+    def _recentre(self, features: Tensor) -> None:
+        for head, layer in self.layers.items():
+            x, means = self._inputs(head, features), self._class_means[head]
+            if means.shows_most_classes(x):
+                refit = means.recentre(layer, x)
+                self.account = self.account or _in_words(refit, len(x))
+
+    def _rehearse(self, rehearsal: Rehearsal, images: Tensor) -> None:
+        self.account = "Too few images have come to refit the classifier."
+        if len(rehearsal.features) < FEWEST_SCENES:
+            return
+        rehearsal.extend(images)
+        features = torch.stack(list(rehearsal.features))
+        strength = rehearsal.strength(features)
+        refitted = (
+            f"It refitted the classifier to {len(rehearsal.restyled)} source images restyled like "
+            "the latest ones"
+        )
+        for head, layer in reversed(self.layers.items()):  # So that the first head is reported.
+            x, means = self._inputs(head, features), self._class_means[head]
+            weight, bias, moved = rehearsal.change(head, layer)
+            is_wide = means.shows_most_classes(x, moved)
+            self.strength = 1.0 if is_wide else strength
+            layer.weight.add_(self.strength * weight)
+            layer.bias.add_(self.strength * bias)
+            if is_wide:
+                self.account = f"{refitted}. {_in_words(means.recentre(layer, x, moved), len(x))}"
+            elif strength:
+                means.blend(layer, x, strength * moved, strength / 2)
+                self.account = (
+                    f"{refitted}, and applied {strength:.0%} of the change, by how well the two "
+                    "sets' features agreed."
+                )
+            else:
+                self.account = (
+                    "No rehearsal matched the latest images, and they may lack some classes, so it "
+                    "corrected nothing."
+                )
+
+    def _inputs(self, head: str, features: Tensor) -> Tensor:
+        return penultimate(self.model.heads[head], self.model.neck(features))
+
+    @cached_property
+    def _class_means(self) -> dict[str, ClassMeans]:
+        summary, found = self.summary, {}
+        for head in self.layers:
+            layer, x = classifier(self.model.heads[head]), self._inputs(head, summary.features)
+            found[head] = ClassMeans(layer, x, summary.labels[head], self.mixes[head])
+        return found
+
+    def _is_wide(self, features: Tensor) -> bool:
+        means = self._class_means.get("class")
+        return bool(means and means.shows_most_classes(self._inputs("class", features)))
+
+    def _read_mix(self, features: Tensor, is_mild: bool) -> Tensor | None:
+        """By a fresh filter: moments that aimed at a wrong mix would make that mix look right."""
+        if self.toll is None:
+            return None
+        posteriors, shifted = MixFilter(self.options, self.calibration).update(
+            self.model.classify(features), self._penalty(is_mild=is_mild)
+        )
+        source_mix = self.mixes["class"]
+        mix = source_mix.lerp(posteriors["class"].exp(), shifted[:, None]).mean(0)
+        return mix if (mix - source_mix).abs().sum() / 2 >= LEAST_MIX_DISTANCE else None
+
+    def explain(self) -> str:
+        """What the latest renewal chose, and on what evidence."""
+        return f"{self.body.explain()} {self.account}".strip()
+
+    def state_dict(self) -> dict[str, Any]:
+        """All but `corrected`."""
+        return {
+            "choice": tuple(self.body.choice),
+            "refit": [self.strength, self.account],
+            "rehearsal": self.rehearsal and self.rehearsal.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any], weights: dict[str, Tensor]) -> bool:
+        """Returns False, and loads nothing, if it was saved with the other kind of correction."""
+        if bool(self.rehearsal) != bool(state["rehearsal"]):
+            return False
+        self.corrected.load_state_dict(self.corrected.state_dict() | weights)
+        self.body.choice, (self.strength, self.account) = Choice(*state["choice"]), state["refit"]
+        if self.rehearsal:
+            self.rehearsal.load_state_dict(state["rehearsal"])
+        return True
+
+
+def _in_words(refit: Refit, images: int) -> str:
+    clusters = ", and fitted it to their clusters" if refit.is_clustered else ""
+    return (
+        f"The last {images} images show most classes (breadth {refit.breadth:.2f}), so it centred "
+        f"the classifier on them{clusters}."
+    )
