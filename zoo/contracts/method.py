@@ -13,6 +13,8 @@ from zoo.contracts.component import Component
 from zoo.errors import ZooError
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     import numpy as np
     from matplotlib.figure import Figure
     from torch import Tensor
@@ -43,6 +45,8 @@ class Target:
     """Labelled shifted images from outside the test split, for an `oracle`."""
     shared: dict[Any, Any] = field(default_factory=dict)
     """Work to reuse: all cells with this model, support set and stream get the same dict."""
+    background: Executor | None = None
+    """Given by a server. Slow refits may be submitted here, so that no `predict` waits for them."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +146,10 @@ class Method(Component, ABC):
     def explain(self) -> str:
         """In a sentence, what it has decided so far. Reports and `zoo adapt` show it."""
         return ""
+
+    def current_action(self) -> str:
+        """In a few words, what it does to the latest images, for `Adapter.status`."""
+        return "adapting"
 
     def export(self) -> Model:
         """The adapted model as it stands, to classify each image alone from now on."""

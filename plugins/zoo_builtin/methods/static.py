@@ -20,5 +20,8 @@ class Static(Method):
     def predict(self, batch: Batch) -> Logits:
         return batch.logits
 
+    def current_action(self) -> str:
+        return "nothing"
+
     def export(self) -> Model:
         return self.model

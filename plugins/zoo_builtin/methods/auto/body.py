@@ -49,6 +49,11 @@ class Choice(NamedTuple):
     is_negative: bool = False
     has_other_mix: bool = False
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether it corrects every layer for the source's mix, which needs no comparison."""
+        return self.depth == "all" and self.is_wide and not self.has_other_mix
+
 
 @torch.no_grad()
 def tolerates_moments(model: Model, source: Source, summary: SourceSummary) -> bool:

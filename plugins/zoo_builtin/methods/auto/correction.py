@@ -1,9 +1,10 @@
 """A copy of the model, corrected for images of one appearance: first its body, then its heads."""
 
 from collections.abc import Mapping
-from copy import deepcopy
+from concurrent.futures import Executor, Future
+from copy import copy, deepcopy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -44,11 +45,6 @@ class Correction:
         self.summary = SourceSummary.restore(calibration)
         self.mixes = group_of(calibration, "source_mix")
         self.corrected = deepcopy(model)
-        self.layers = {
-            name: layer
-            for name, head in self.corrected.heads.items()
-            if isinstance(layer := classifier(head), nn.Linear)
-        }
         for layer in self.layers.values():
             bias_of(layer)  # A refit needs one.
         self.plain_heads = deepcopy(self.corrected.heads.state_dict())
@@ -61,6 +57,12 @@ class Correction:
         """From 0 to 1: how much of the change the heads' refit accounts for."""
         self.account = ""
         """That refit, in words."""
+
+    @property
+    def layers(self) -> dict[str, nn.Linear]:
+        """The corrected heads' last layers, where those are linear."""
+        found = {name: classifier(head) for name, head in self.corrected.heads.items()}
+        return {name: layer for name, layer in found.items() if isinstance(layer, nn.Linear)}
 
     @property
     def changes_body(self) -> bool:
@@ -86,20 +88,49 @@ class Correction:
         if self.rehearsal:
             self.rehearsal.restart()
 
+    def undo(self) -> None:
+        """Make `corrected` the source model again."""
+        if self.changes_body:
+            self.corrected.body.load_state_dict(self.model.body.state_dict())
+        self.corrected.heads.load_state_dict(self.plain_heads)
+        self.body.choice, self.strength, self.account = Choice(), 0.0, ""
+
+    def renew_copy(self, images: Tensor, background: Executor, *, repeat: bool) -> Future[Self]:
+        """Renew a copy on another thread, while this one goes on classifying."""
+        twin = copy(self)
+        twin.body, twin.rehearsal = copy(self.body), copy(self.rehearsal)
+        if twin.rehearsal:
+            twin.rehearsal.features = twin.rehearsal.features.copy()
+
+        def renewed() -> Self:
+            twin.corrected = twin.body.corrected = deepcopy(self.corrected)
+            twin.renew(images, None, repeat=repeat)
+            return twin
+
+        return background.submit(renewed)
+
+    def take_over_from(self, original: Self) -> Self:
+        """This copy, with the scenes that its original has observed in the meantime."""
+        if self.rehearsal and original.rehearsal:
+            self.rehearsal.features = original.rehearsal.features
+            self.rehearsal.frames = original.rehearsal.frames
+        return self
+
     def observe(self, scenes: Batch, frames: int) -> None:
         """Take in new scenes, which had this many frames together."""
         if self.rehearsal and not self.changes_body:
             self.rehearsal.observe(scenes.features, frames)
 
     @torch.no_grad()
-    def renew(self, images: Tensor, latest: Batch, *, repeat: bool = False) -> Tensor | None:
+    def renew(self, images: Tensor, latest: Batch | None, *, repeat: bool = False) -> Tensor | None:
         """Correct for these images, and return their features if the body changed.
 
-        They end with those of `latest`. With `repeat`, the body's last choice is taken again.
+        They end with those of `latest`, whose features may be at hand. With `repeat`, the body's
+        last choice is taken again.
         """
 
         def original() -> Tensor:
-            if len(latest) >= min(len(images), COMPARED_IMAGES):
+            if latest and len(latest) >= min(len(images), COMPARED_IMAGES):
                 return latest[-COMPARED_IMAGES:].features
             return self.model.features(images[-COMPARED_IMAGES:])
 
@@ -117,7 +148,7 @@ class Correction:
             self._recentre(features)
         elif self.rehearsal:
             if was_changed:
-                self.rehearsal.observe(original(), len(latest))
+                self.rehearsal.observe(original(), len(latest or images))
             self._rehearse(self.rehearsal, images)
         return features
 
@@ -185,6 +216,13 @@ class Correction:
         source_mix = self.mixes["class"]
         mix = source_mix.lerp(posteriors["class"].exp(), shifted[:, None]).mean(0)
         return mix if (mix - source_mix).abs().sum() / 2 >= LEAST_MIX_DISTANCE else None
+
+    @property
+    def action(self) -> str:
+        """What it corrects, in a few words."""
+        if self.changes_body:
+            return "correcting the layers' moments"
+        return "refitting the classifier" if self.strength else ""
 
     def explain(self) -> str:
         """What the latest renewal chose, and on what evidence."""

@@ -1,6 +1,7 @@
 """Decide what changed, and adapt to just that. `docs/auto.md` describes the method."""
 
 from collections import Counter
+from concurrent.futures import Executor, Future
 from copy import deepcopy
 from dataclasses import replace
 from math import log
@@ -14,7 +15,6 @@ from torch import Tensor
 from zoo import Batch, Logits, Method, Model, Source, Target, ZooError
 from zoo_builtin.methods.auto.body import Choice, tolerates_moments
 from zoo_builtin.methods.auto.correction import Correction
-from zoo_builtin.methods.auto.frames import Frames, frame_limit
 from zoo_builtin.methods.auto.rehearsal import calibrate_head
 from zoo_builtin.methods.auto.segments import Piece, Segmenter
 from zoo_builtin.methods.auto.source_free import SourceFree
@@ -22,6 +22,7 @@ from zoo_builtin.methods.auto.verdicts import VERDICTS, summary_of
 from zoo_builtin.methods.auto.whole_target import Fitted, fit_whole_target
 from zoo_builtin.methods.few_shot.surprise_plus.method import SurprisePlus
 from zoo_builtin.methods.label_shift.mix_filter import MixFilter, MixFiltering, calibrate_filter
+from zoo_builtin.stats.frames import Frames, frame_limit
 from zoo_builtin.stats.source_summary import SourceSummary, summarise
 
 LONGEST_INTERVAL = 3
@@ -89,8 +90,12 @@ class Auto(MixFiltering):
         self.is_shifted = False
         self.is_settled = False
         """Whether the renewal may repeat the body's last correction without comparing others."""
+        self.background: Executor | None = None
+        self.pending: Future[Correction] | None = None
+        """A renewal that is under way in the background."""
 
     def fit(self, target: Target) -> None:
+        self.background = target.background
         if target.support is not None and self.delegate is None:
             self.delegate = SurprisePlus().begin(self.model, self.calibration)
         if self.delegate:
@@ -115,18 +120,27 @@ class Auto(MixFiltering):
 
     def _predict(self, batch: Batch, firsts: np.ndarray, piece: Piece) -> Logits:
         """For images of one segment. Only those at `firsts`, which begin scenes, are evidence."""
-        self.is_shifted = piece.is_shifted and self.images
+        was_shifted, self.is_shifted = self.is_shifted, piece.is_shifted and self.images
         if piece.earlier < len(self.window):  # A new segment has begun.
             del self.window[: len(self.window) - piece.earlier]
-            self.until_correction, self.is_settled = 0, False
+            if self.pending:
+                self.pending.cancel()
+            self.until_correction, self.is_settled, self.pending = 0, False, None
             self.correction.restart()
+        if self.pending and self.pending.done():
+            done, self.pending = self.pending, None
+            self.correction = done.result().take_over_from(self.correction)
+            self.is_settled = self.correction.body.choice.is_repeatable
+        if self.background and self.is_shifted and not was_shifted:
+            self.correction.undo()  # It was made for an earlier change.
+            self.until_correction, self.is_settled = 0, False
         scenes = batch if len(firsts) == len(batch) else batch[firsts]
         self.window += scenes.images
         del self.window[: -max(self.correction.window_size, len(scenes))]
         self.until_correction -= len(scenes)
         self.correction.observe(scenes, len(batch))
         features = None
-        if self.is_shifted and self.until_correction <= 0:
+        if self.is_shifted and self.until_correction <= 0 and not self.pending:
             features = self._renew(scenes, piece.earlier + len(scenes))
         if features is not None and scenes is batch:
             logits = self.correction.corrected.classify(features[-len(batch) :])
@@ -170,10 +184,21 @@ class Auto(MixFiltering):
         correction, body = self.correction, self.correction.body
         self.until_correction = min(segment_length, LONGEST_INTERVAL * correction.window_size)
         body.is_cautious = self.frames.is_video
-        features = correction.renew(torch.stack(self.window), latest, repeat=self.is_settled)
-        choice = body.choice
-        self.is_settled = choice.depth == "all" and choice.is_wide and not choice.has_other_mix
+        images = torch.stack(self.window)
+        if self.background:
+            self.pending = correction.renew_copy(images, self.background, repeat=self.is_settled)
+            return None
+        features = correction.renew(images, latest, repeat=self.is_settled)
+        self.is_settled = body.choice.is_repeatable
         return features
+
+    def current_action(self) -> str:
+        if self.delegate:
+            return self.delegate.current_action()
+        actions = [self.correction.action] if self.is_shifted else []
+        if self.verdict in (VERDICTS[False, True], VERDICTS[True, True]):
+            actions.append("reweighting the classes")
+        return ", and ".join(filter(None, actions)) or "nothing"
 
     def export(self) -> Model:
         if self.delegate:
@@ -203,7 +228,7 @@ class Auto(MixFiltering):
             "correction": self.correction.state_dict(),
             "corrected": self.correction.corrected.state_dict(),
             "kept": [image.clone() for image in self.window],  # A view would save its whole batch.
-            "due": self.until_correction,
+            "due": 0 if self.pending else self.until_correction,
             "altered": self.is_shifted,
             "settled": self.is_settled,
             "verdicts": dict(self.verdicts),

@@ -4,6 +4,8 @@ All that it then knows of them is batch normalisation's running statistics, whic
 another mix of classes from a change of appearance.
 """
 
+from concurrent.futures import Executor, Future
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -28,6 +30,10 @@ LEAST_INFORMATION_GAIN = 0.25
 """And add this many nats to it. Images of one class have none, which any noise would multiply."""
 
 
+class _Reached(Exception):
+    """Ends a forward pass at the first normalisation."""
+
+
 class SourceFree(Method):
     """Correct the first half of the batch normalisations, on strong evidence, or else nothing.
 
@@ -46,11 +52,15 @@ class SourceFree(Method):
         self.moments = {
             name: stored_moments(norms[name]) for name in list(norms)[: len(norms) // 2]
         }
-        self.corrected, self.is_corrected = deepcopy(self.model), False
+        self.corrected: Model | None = None
         self.window: list[Tensor] = []
         self.until_decision = FEWEST_IMAGES
+        self.background: Executor | None = None
+        self.pending: Future[Model | None] | None = None
+        """A decision that is under way in the background."""
 
     def fit(self, target: Target) -> None:
+        self.background = target.background
         if target.support is not None:
             self._take_in(target.support.batch[:WINDOW])
         elif target.stream is not None:
@@ -58,21 +68,33 @@ class SourceFree(Method):
 
     def predict(self, batch: Batch) -> Logits:
         self._take_in(batch)
-        return self.corrected(batch.images) if self.is_corrected else batch.logits
+        return self.corrected(batch.images) if self.corrected else batch.logits
 
     def _take_in(self, batch: Batch) -> None:
         if self.moments and self.images:
             self.window = [*self.window, *batch.images][-WINDOW:]
             self.until_decision -= len(batch)
-            if self.until_decision <= 0:
-                self.is_corrected = self._correction_helps(torch.stack(self.window))
+            if self.pending and self.pending.done():
+                done, self.pending = self.pending, None
+                self.corrected = done.result()
+            if self.until_decision <= 0 and not self.pending:
+                images = torch.stack(self.window)
+                if self.background:
+                    self.pending = self.background.submit(self._corrected_for, images)
+                else:
+                    self.corrected = self._corrected_for(images)
                 self.until_decision = min(len(self.window), INTERVAL)
 
-    def _correction_helps(self, images: Tensor) -> bool:
-        """Correct `self.corrected` for these images, if they call for it."""
+    def _corrected_for(self, images: Tensor) -> Model | None:
+        """A corrected copy of the model, if these images call for one."""
         first, inputs = self.model.body.get_submodule(next(iter(self.moments))), []
-        with first.register_forward_pre_hook(lambda _, given: inputs.append(given[0].float())):
-            before = self.model(images)["class"]
+
+        def stop(_: object, given: tuple[Tensor]) -> None:
+            inputs.append(given[0].float())
+            raise _Reached
+
+        with first.register_forward_pre_hook(stop), suppress(_Reached):
+            self.model(images)
         assert isinstance(first, BatchNorm) and first.running_var is not None
         variance, floor = (
             inputs[0].transpose(0, 1).flatten(1).var(1),
@@ -80,18 +102,21 @@ class SourceFree(Method):
         )
         ratios = (variance + floor + 1e-8) / (first.running_var + floor + 1e-8)
         if ratios.log().abs().mean() < LEAST_LOG_RATIO:
-            return False
-        after = restore_moments(
-            self.corrected, self.model, self.moments, images, images.new_ones(1)
-        )
-        old, new = _information(before), _information(after["class"])
-        return bool(new > LEAST_INFORMATION_RATIO * old and new > old + LEAST_INFORMATION_GAIN)
+            return None
+        corrected = deepcopy(self.model)
+        after = restore_moments(corrected, self.model, self.moments, images, images.new_ones(1))
+        old, new = _information(self.model(images)["class"]), _information(after["class"])
+        helps = new > LEAST_INFORMATION_RATIO * old and new > old + LEAST_INFORMATION_GAIN
+        return corrected if helps else None
+
+    def current_action(self) -> str:
+        return "correcting the early layers' moments" if self.corrected else "nothing"
 
     def export(self) -> Model:
-        return deepcopy(self.corrected if self.is_corrected else self.model)
+        return deepcopy(self.corrected or self.model)
 
     def explain(self) -> str:
-        if self.is_corrected:
+        if self.corrected:
             found = (
                 "The images look very different, so it corrected the early batch normalisations."
             )
@@ -106,13 +131,13 @@ class SourceFree(Method):
         return {
             "window": [image.clone() for image in self.window],
             "until_decision": self.until_decision,
-            "corrected": self.corrected.state_dict() if self.is_corrected else None,
+            "corrected": self.corrected.state_dict() if self.corrected else None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.window, self.until_decision = state["window"], state["until_decision"]
-        self.is_corrected = state["corrected"] is not None
-        if self.is_corrected:
+        if state["corrected"] is not None:
+            self.corrected = deepcopy(self.model)
             self.corrected.load_state_dict(state["corrected"])
 
 

@@ -8,11 +8,11 @@ import torch
 
 from zoo import Batch, Logits, Model
 from zoo_builtin.methods.auto.correction import Correction
-from zoo_builtin.methods.auto.frames import Frames
 from zoo_builtin.methods.auto.verdicts import VERDICTS
 from zoo_builtin.methods.few_shot.refit.body import self_train
 from zoo_builtin.methods.label_shift.mix_filter import MixFilter
 from zoo_builtin.nn.norms import batch_norms
+from zoo_builtin.stats.frames import Frames
 
 CHUNK = 64
 MOST_IMAGES = 1200
@@ -35,7 +35,9 @@ class Fitted(NamedTuple):
 
     def predict(self, batch: Batch) -> Logits:
         """Each image is classified alone."""
-        return self.model(batch.images) if self.changes_body else self.model.classify(batch.features)
+        return (
+            self.model(batch.images) if self.changes_body else self.model.classify(batch.features)
+        )
 
 
 def fit_whole_target(
@@ -74,7 +76,9 @@ def fit_whole_target(
 def _scenes(target: Batch, frames: Frames, classes: int) -> Batch:
     """One image of each scene, in random order."""
     starts = range(0, len(target), CHUNK)
-    firsts = np.concatenate([at + frames.new_scenes(target[at : at + CHUNK].images) for at in starts])
+    firsts = np.concatenate(
+        [at + frames.new_scenes(target[at : at + CHUNK].images) for at in starts]
+    )
     order = torch.randperm(len(firsts), generator=torch.Generator().manual_seed(0)).numpy()
     return target[firsts[order[: max(MOST_IMAGES, IMAGES_A_CLASS * classes)]]]
 
@@ -83,9 +87,7 @@ def _can_train(correction: Correction, scenes: int) -> bool:
     """Training normalises by the batch, which needs the source's mix, and serves only one head."""
     choice, model = correction.body.choice, correction.model
     return (
-        choice.depth == "all"
-        and choice.is_wide
-        and not choice.has_other_mix
+        choice.is_repeatable
         and scenes >= FEWEST_TRAINING_IMAGES
         and bool(batch_norms(model.body))
         and len(model.heads) == 1
