@@ -38,7 +38,9 @@ from .jobs.predict import Prediction as Prediction
 from .jobs.predict import predict as predict
 from .jobs.run import run as run
 from .jobs.train import train as train
+from .jobs.watch import Status as Status
 from .progress import Task as Task
+from .serving.serve import serve as serve
 from .weights.file import save as save
 from .weights.load import load as load
 from .weights.load import load_backbone as load_backbone

@@ -77,18 +77,25 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         device_state = backend.get_rng_state(device)
         backend.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
         cudnn.benchmark, cudnn.deterministic = False, True
-    # Autocast keeps its casts of weights until the outermost block ends, even a disabled one. With
-    # that cache, a backbone would never see the steps that a method takes in this block.
-    kind = device.type if backend else "cpu"
-    no_autocast = torch.autocast(kind, enabled=False, cache_enabled=False)
     try:
-        with torch.inference_mode(False), torch.enable_grad(), no_autocast:
+        with full_precision(device):
             yield
     finally:
         torch.set_rng_state(cpu_state)
         if backend:
             backend.set_rng_state(device_state, device)
             cudnn.benchmark, cudnn.deterministic = cudnn_flags
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Keep the caller's autocast, `no_grad` and `inference_mode` out of the block."""
+    # Autocast keeps its casts of weights until the outermost block ends, even a disabled one. With
+    # that cache, a backbone would never see the steps that a method takes in this block.
+    kind = device.type if device.type in ("cuda", "mps") else "cpu"
+    no_autocast = torch.autocast(kind, enabled=False, cache_enabled=False)
+    with torch.inference_mode(False), torch.enable_grad(), no_autocast:
+        yield
 
 
 def move_to(module: M, device: torch.device) -> M:

@@ -154,7 +154,7 @@ class Reader:
                 images.append((place, pixels))
                 del image  # Its pixels are not kept while the next one is opened.
             except Exception as error:  # Each decoder has errors of its own.
-                self.unreadable[place] = _reason(error)
+                self.unreadable[place] = why_unreadable(error)
         return images
 
     def _decode(self, place: int, image: Image.Image) -> np.ndarray:
@@ -181,7 +181,8 @@ def _name(collection: Collection, place: int) -> str:
     return collection.files[place] if collection.files else f"image {place}"
 
 
-def _reason(error: Exception) -> str:
+def why_unreadable(error: Exception) -> str:
+    """A decoder's error, in words."""
     if isinstance(error, UnidentifiedImageError):
         return "empty, or not an image that Pillow reads"
     if isinstance(error, MemoryError):

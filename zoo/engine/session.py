@@ -10,7 +10,6 @@ from torch import Tensor
 from zoo.contracts.batch import Batch
 from zoo.contracts.method import Method, Target
 from zoo.contracts.model import Logits, Model
-from zoo.data.tensor_files import weights_digest
 from zoo.errors import ZooError
 
 
@@ -58,7 +57,10 @@ class Session:
     def state(self) -> dict[str, Any]:
         """The method's state and, if it has changed its model, that model's weights."""
         weights = self.method.model.state_dict()
-        is_changed = weights_digest(self.method.model) != weights_digest(self._source)
+        original = self._source.state_dict()
+        is_changed = weights.keys() != original.keys() or not all(
+            tensor.equal(original[name]) for name, tensor in weights.items()
+        )
         return {"state": self.method.state_dict(), "weights": weights if is_changed else None}
 
     def restore(self, saved: Mapping[str, Any]) -> None:

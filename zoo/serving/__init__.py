@@ -1,0 +1,1 @@
+"""`zoo serve`: an `Adapter` behind HTTP. Only `serve` imports without the extra."""

@@ -1,0 +1,53 @@
+"""Gather concurrent requests into batches, on one thread."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any
+
+import numpy as np
+
+LARGEST_BATCH = 64
+
+Answer = dict[str, Any]
+
+
+class Batcher:
+    """A batch is whatever came while the last one ran, so a lone request never waits."""
+
+    def __init__(self, classify: Callable[[np.ndarray], list[Answer]]) -> None:
+        self._classify = classify
+        self._waiting = SimpleQueue[tuple[np.ndarray, Future[Answer]] | None]()
+        self._thread = Thread(target=self._work, name="zoo-batcher", daemon=True)
+        self._thread.start()
+
+    def submit(self, pixels: np.ndarray) -> Future[Answer]:
+        """Queue one decoded image. The caller bounds how many wait."""
+        self._waiting.put((pixels, future := Future[Answer]()))
+        return future
+
+    def close(self) -> None:
+        """Finish what waits, and stop."""
+        self._waiting.put(None)
+        self._thread.join()
+
+    def _work(self) -> None:
+        is_open = True
+        while is_open:
+            taken = [self._waiting.get()]
+            while len(taken) < LARGEST_BATCH and not self._waiting.empty():
+                taken.append(self._waiting.get())
+            is_open = all(taken)
+            if wanted := [one for one in taken if one and one[1].set_running_or_notify_cancel()]:
+                self._answer(*zip(*wanted, strict=True))
+
+    def _answer(self, images: tuple[np.ndarray, ...], futures: tuple[Future[Answer], ...]) -> None:
+        try:
+            answers = self._classify(np.stack(images))
+        except Exception as error:  # Its requests fail, and the server goes on.
+            for future in futures:
+                future.set_exception(error)
+        else:
+            for future, answer in zip(futures, answers, strict=True):
+                future.set_result(answer)
