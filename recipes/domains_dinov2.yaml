@@ -7,7 +7,7 @@ train: {frozen: true, epochs: 20, lr: 3e-3, weight_decay: 0.01}
 shifts: {use: domain, folder: *domains}
 methods:
   - static
-  - auto
+  - {use: auto, whole_target: true}
   - {use: neo, rate: {sweep: [null, 0.1, 0.5]}}
   - {use: stata, memory: 256, anchor_weight: {sweep: [1, 10, 100]}}
   - {use: pea, momentum: {sweep: [0.02, 0.1, 0.5]}}

@@ -7,7 +7,7 @@ train: {epochs: 5, lr: 1e-3, weight_decay: 0.01, augment: [flip, crop]}
 shifts: {use: domain, folder: *domains}
 methods:
   - static
-  - auto
+  - {use: auto, whole_target: true}
   - {use: adabn, source_images: 256}  # They serve only its surprise map.
   - {use: shot, epochs: 10, lr: &rates {sweep: [3e-4, 1e-3, 3e-3]}}
   - {use: aad, epochs: 10, lr: *rates}

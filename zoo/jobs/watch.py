@@ -86,11 +86,11 @@ class Monitors:
     def begin(self, name: str) -> Monitor:
         """A fresh instance."""
         monitor = parse_component(Monitor, name, "")
+        if not self.source or (name == ESTIMATOR and not self.source.folder.has_labels):
+            return monitor.begin(self.model)  # It then has nothing to rehearse on.
         if name not in self._calibrations:
-            # A source without labels gives the estimator nothing to rehearse on.
-            if self.source and (name != ESTIMATOR or self.source.folder.has_labels):
-                self._calibrations[name] = self.source.calibration(monitor)
-        return monitor.begin(self.model, self._calibrations.get(name))
+            self._calibrations[name] = self.source.calibration(monitor)
+        return monitor.begin(self.model, self._calibrations[name])
 
 
 class Watch:

@@ -24,7 +24,7 @@ TICK_SECONDS = 1.0
 HISTORY = 3600
 """The page shows this many of the ticks at which something had changed."""
 REST = 15
-"""After a chore, its thread rests this many times as long. The time belongs to the requests."""
+"""After a chore, its thread rests this many times as long, unless the server is idle."""
 LONGEST_REST_SECONDS = 300
 
 
@@ -91,11 +91,13 @@ class Service:
             self.keeper.save(self.adapter, is_last=is_last)
 
     def _repeat(self, chore: Callable[[], object]) -> None:
-        pause = TICK_SECONDS
-        while not self._stopping.wait(pause):
-            began = time.monotonic()
+        rested, images = 0.0, 0
+        while not self._stopping.wait(TICK_SECONDS):
+            is_idle, images = self.status.images == images, self.status.images
+            if (began := time.monotonic()) < rested and not is_idle:
+                continue
             try:
                 chore()
             except Exception as error:  # The answers matter more, so the server goes on.
                 note(f"{chore.__name__.strip('_')} failed: {error}")
-            pause = min(max(TICK_SECONDS, REST * (time.monotonic() - began)), LONGEST_REST_SECONDS)
+            rested = time.monotonic() + min(REST * (time.monotonic() - began), LONGEST_REST_SECONDS)

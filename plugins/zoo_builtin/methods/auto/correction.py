@@ -22,6 +22,10 @@ WINDOW_PIXELS = 2**20
 """A correction reads as many of the latest images as have this many pixels, within these bounds."""
 SMALLEST_WINDOW = 64
 LARGEST_WINDOW = 512
+LONGEST_INTERVAL = 3
+"""A correction is renewed when its segment has doubled, or after this many windows of images."""
+QUICK_INTERVAL = 64
+"""In scenes: the same, for a renewal that takes no pass over the window."""
 FEWEST_SCENES = 8
 """With fewer, the style of the images is not known."""
 LEAST_MIX_DISTANCE = 0.1
@@ -78,6 +82,12 @@ class Correction:
 
     def _penalty(self, *, is_mild: bool) -> float:
         return (self.toll or 0) / (3 if is_mild else 1)
+
+    def interval(self, segment_length: int) -> int:
+        """How many scenes may come between a renewal that begins now and the next."""
+        is_quick = self.rehearsal and not self.body.choice.margins
+        longest = QUICK_INTERVAL if is_quick else LONGEST_INTERVAL * self.window_size
+        return min(segment_length, longest)
 
     def features(self, batch: Batch) -> Tensor:
         """The corrected body's."""

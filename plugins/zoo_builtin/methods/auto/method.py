@@ -25,8 +25,6 @@ from zoo_builtin.methods.label_shift.mix_filter import MixFilter, MixFiltering, 
 from zoo_builtin.stats.frames import Frames, frame_limit
 from zoo_builtin.stats.source_summary import SourceSummary, summarise
 
-LONGEST_INTERVAL = 3
-"""A correction is renewed when its segment has doubled, or after this many windows of images."""
 LEAST_LOG_PROBABILITY = log(1e-30)
 """The filter's own floor."""
 
@@ -182,7 +180,7 @@ class Auto(MixFiltering):
     def _renew(self, latest: Batch, segment_length: int) -> Tensor | None:
         """Correct for the window. Returns its images' features, if they came on the way."""
         correction, body = self.correction, self.correction.body
-        self.until_correction = min(segment_length, LONGEST_INTERVAL * correction.window_size)
+        self.until_correction = correction.interval(segment_length)
         body.is_cautious = self.frames.is_video
         images = torch.stack(self.window)
         if self.background:
