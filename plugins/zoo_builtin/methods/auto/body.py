@@ -27,6 +27,8 @@ MILD_AGREEMENT = 0.5
 """A change is mild if correcting it leaves this share of the predictions as they were."""
 HARMLESS_AGREEMENT = 0.95
 """If it leaves this share, the change does not matter to the model."""
+COLLAPSED_SHARE = 0.75
+"""A model has collapsed if one class gets this share of its answers, and the change is not mild."""
 CONTRAST_RATIO = 1.5
 """A model that does not tolerate moments has its first layer tried if contrast is this far off."""
 DECISIVE_LEAD = 1.1
@@ -126,7 +128,10 @@ class Body:
         elif is_wide:  # The margin could mislead: a model that calls all one class has a large one.
             depth = "all"
         else:
-            depth = max(margins, key=margins.__getitem__)  # type: ignore[assignment]
+            commonest = self._answers(original).bincount().max().item() / len(original)
+            has_collapsed = commonest >= COLLAPSED_SHARE and not is_mild
+            eligible = [name for name in margins if name != "none" or not has_collapsed]
+            depth = max(eligible, key=margins.__getitem__)  # type: ignore[assignment]
         if depth != "all":
             self.corrected.body.load_state_dict(
                 early if depth == "early" else self.model.body.state_dict()
