@@ -35,7 +35,7 @@ OUTLANDISH = 1.5
 """An image this many times as far out as any of the source's always counts, as black frames do."""
 DESCRIBED_SCENES = 32
 """The change is put into words from this many scenes, and again after as many."""
-ARRAYS = ("means", "bets", "bet_starts", "recent", "looks")
+ARRAYS = ("means", "bets", "bet_starts", "recent", "looks", "places")
 NUMBERS = ("images", "scenes", "is_shifted", "since", "mean_z", "back", "back_start", "changes")
 
 
@@ -67,7 +67,8 @@ class DriftAlarm(Monitor):
         """Likewise, for the bet that the source is back."""
         self.mean_z = 0.0
         self.recent = self.means[:0]
-        self.looks = np.zeros((0, LOOKS.stop))
+        self.looks, self.places = np.zeros((0, LOOKS.stop)), np.zeros(0, int)
+        """Of the latest scenes, and how many images came before each."""
         self.changes: list[str] = []
 
     @property
@@ -101,6 +102,7 @@ class DriftAlarm(Monitor):
         z = self.reference.z_scores(point, directions)
         self.means += RATES[:, None] * (point - self.means)
         self.looks = np.vstack([self.looks, looks])[-DESCRIBED_SCENES:]
+        self.places = np.append(self.places, self.images)[-DESCRIBED_SCENES:]
         self.scenes += 1
         if self.is_shifted:
             self._bet_on_return(z.mean().item())
@@ -120,7 +122,6 @@ class DriftAlarm(Monitor):
         self.bets = np.maximum(self.bets + z[:, None] * STAKES - STAKES**2 / 2, 0)
         if self.bets.max() >= self._threshold:
             self.is_shifted, self.since = True, int(self.bet_starts.flat[self.bets.argmax()])
-            self.looks = self.looks[-(self.images + 1 - self.since) :]
             self.back, self.scenes = 0.0, 0
 
     def _bet_on_return(self, z: float) -> None:
@@ -133,7 +134,8 @@ class DriftAlarm(Monitor):
             self.bets[:] = 0
 
     def _describe(self) -> None:
-        found = changes_in_words(torch.tensor(self.reference.looks), torch.tensor(self.looks))
+        shifted = torch.tensor(self.looks[self.places >= self.since])
+        found = changes_in_words(torch.tensor(self.reference.looks), shifted)
         self.changes = self.changes if set(found) == set(self.changes) else found
 
     def report(self) -> Report:

@@ -88,6 +88,8 @@ class Body:
 
     def __init__(self, model: Model, corrected: Model, summary: SourceSummary, mix: Tensor) -> None:
         self.model, self.corrected, self.summary, self.source_mix = model, corrected, summary, mix
+        self.layers = [name for name, _ in model.body.named_modules() if name in summary.moments]
+        """The correctable ones, from the input on. A stored summary has them in no order."""
         self.choice = Choice()
         self.is_cautious = False
         """Set for a video: it shows few scenes, whose own looks must not pass for the camera's."""
@@ -166,7 +168,7 @@ class Body:
     ) -> Tensor:
         base = self._negated if is_negative else self.model
         self.corrected.body.load_state_dict(base.body.state_dict())
-        moments = dict(list(self.summary.moments.items())[: self.layer_count(depth)])
+        moments = {n: self.summary.moments[n] for n in self.layers[: self.layer_count(depth)]}
         aim = self.source_mix if mix is None else mix
         return restored_features(
             self.corrected, base, moments, images, aim, cautious=self.is_cautious
