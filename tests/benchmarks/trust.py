@@ -18,6 +18,7 @@ import zoo
 from pairs import copy, pairs, shuffled
 from zoo.device import keep_freed_memory
 from zoo.engine.monitoring import report_on
+from zoo.jobs.adapt import AUTO, AUTO_IMAGES
 from zoo.jobs.fitting import fit
 from zoo.jobs.inspection import Inspection
 from zoo.jobs.preparation import parse_component
@@ -47,7 +48,7 @@ def estimates(pair):
     found, seen = zoo.adapt(model, pair.source, pair.target, labels=False), inspect(model, pair)
     adapted = found.model
     if found.verdict == "kept":
-        adapted = fit(parse_component(zoo.Method, "auto", ""), seen, np.arange(0), 512).model
+        adapted = fit(parse_component(zoo.Method, AUTO, ""), seen, np.arange(0), AUTO_IMAGES).model
     row = {"verdict": found.verdict, "warnings": found.warnings, "reason": found.reason}
     row["accuracy"], row["confidence"] = truth(found.model, pair.target)
     for when, own, there in (("before", model, seen), ("after", adapted, inspect(adapted, pair))):

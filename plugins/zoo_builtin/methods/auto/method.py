@@ -221,14 +221,14 @@ class Auto(MixFiltering):
             "regime": {
                 "points": torch.tensor(self.segmenter.points),
                 "scene": [self.frames.last, self.frames.links, self.reweighting, self.verdict],
+                "correction": self.correction.state_dict(),
+                "settled": self.is_settled,
             },
             "experts": self.filter.state_dict(),
-            "correction": self.correction.state_dict(),
             "corrected": self.correction.corrected.state_dict(),
             "kept": [image.clone() for image in self.window],  # A view would save its whole batch.
             "due": 0 if self.pending else self.until_correction,
             "altered": self.is_shifted,
-            "settled": self.is_settled,
             "verdicts": dict(self.verdicts),
         }
 
@@ -239,17 +239,18 @@ class Auto(MixFiltering):
         if self.delegate:
             self.delegate.load_state_dict(state["source_free"])
             return
-        self.segmenter.points = state["regime"]["points"].cpu().numpy()
-        if scene := state["regime"].get("scene"):  # Format 1 has none.
+        segment = state["regime"]
+        self.segmenter.points = segment["points"].cpu().numpy()
+        if scene := segment.get("scene"):  # Format 1 has none.
             last, self.frames.links, self.reweighting, self.verdict = scene
             self.frames.last = last.cpu()
         self.filter.load_state_dict(state["experts"])
         self.window, self.is_shifted = state["kept"], state["altered"]
         self.verdicts = Counter(state["verdicts"])
-        correction = state.get("correction") or {  # In format 1 every layer was corrected.
+        correction = segment.get("correction") or {  # In format 1 every layer was corrected.
             "choice": Choice("all", is_mild=state["mild"]),
             "refit": [0, ""],
             "rehearsal": None,
         }
         if self.correction.load_state_dict(correction, state["corrected"]):
-            self.until_correction, self.is_settled = state["due"], state.get("settled", False)
+            self.until_correction, self.is_settled = state["due"], segment.get("settled", False)
