@@ -54,7 +54,7 @@ class Choice(NamedTuple):
     @property
     def is_repeatable(self) -> bool:
         """Whether it corrects every layer for the source's mix, which needs no comparison."""
-        return self.depth == "all" and self.is_wide and not self.has_other_mix
+        return self.depth == "all" and self.is_wide
 
 
 @torch.no_grad()
@@ -103,13 +103,13 @@ class Body:
         self,
         images: Tensor,
         original: Tensor,
-        shows_most_classes: Callable[[Tensor], bool],
+        shows_most_classes: Callable[[Tensor, bool], bool],
         read_mix: Callable[[Tensor, bool], Tensor | None],
     ) -> Tensor | None:
         """Correct for these images, and return their features, or None if it changes nothing.
 
-        `original` is the source model's features of the last COMPARED_IMAGES. `read_mix` takes
-        features and whether the change is mild, and gives their mix if it is not the source's.
+        `original` is the source model's features of the last COMPARED_IMAGES. The functions take
+        features and whether the change is mild. `read_mix` gives None for the source's mix.
         """
         found = {"none": original, "early": self._restore("early", images)}
         if is_negative := self._may_be_negative(images):
@@ -118,8 +118,10 @@ class Body:
             found["early"] = negative if is_negative else self._restore("early", images)
         early = deepcopy(self.corrected.body.state_dict())
         agreement = (self._answers(original) == self._answers(found["early"])).float().mean().item()
-        is_mild, is_wide = agreement >= MILD_AGREEMENT, shows_most_classes(found["early"])
-        mix = read_mix(found["early"], is_mild)
+        is_mild = agreement >= MILD_AGREEMENT
+        is_wide = shows_most_classes(found["early"], is_mild)
+        # Where most classes show, what looks like another mix is mostly the model's bias.
+        mix = None if is_wide else read_mix(found["early"], is_mild)
         is_harmless = agreement >= HARMLESS_AGREEMENT and len(original) == COMPARED_IMAGES
         if (is_wide or mix is not None) and not is_harmless:
             found["all"] = self._restore("all", images, mix, is_negative=is_negative)

@@ -30,6 +30,9 @@ FEWEST_SCENES = 8
 """With fewer, the style of the images is not known."""
 LEAST_MIX_DISTANCE = 0.1
 """In total variation. The moments aim at the estimated mix if it is this far from the source's."""
+FOLDER_BREADTH = 0.55
+"""Enough for a whole target that changed strongly. That blurs its classes, and the uncorrected
+model has little to lose."""
 LEAST_STRENGTH = 0.1
 """Bounds the penalty that a weak rehearsal brings."""
 
@@ -57,6 +60,7 @@ class Correction:
         """Only for a model that does not tolerate a correction of its moments."""
         fitting = WINDOW_PIXELS // model.size**2
         self.window_size = min(max(fitting, SMALLEST_WINDOW), LARGEST_WINDOW)
+        self.has_whole_target = False
         self.strength = 0.0
         """From 0 to 1: how much of the change the heads' refit accounts for."""
         self.account = ""
@@ -78,7 +82,8 @@ class Correction:
         """For the filter. The less a correction explains, the more bias passes for another mix."""
         if self.rehearsal:
             return (self.toll or 0) / max(self.strength, LEAST_STRENGTH)
-        return self._penalty(is_mild=self.body.choice.is_mild)
+        choice = self.body.choice
+        return self._penalty(is_mild=choice.is_mild and not (choice.is_wide and self.changes_body))
 
     def _penalty(self, *, is_mild: bool) -> float:
         return (self.toll or 0) / (3 if is_mild else 1)
@@ -212,9 +217,13 @@ class Correction:
             found[head] = ClassMeans(layer, x, summary.labels[head], self.mixes[head])
         return found
 
-    def _is_wide(self, features: Tensor) -> bool:
-        means = self._class_means.get("class")
-        return bool(means and means.shows_most_classes(self._inputs("class", features)))
+    def _is_wide(self, features: Tensor, is_mild: bool) -> bool:
+        if (means := self._class_means.get("class")) is None:
+            return False
+        x = self._inputs("class", features)
+        if self.has_whole_target and not is_mild and means.breadth(x) >= FOLDER_BREADTH:
+            return True
+        return means.shows_most_classes(x)
 
     def _read_mix(self, features: Tensor, is_mild: bool) -> Tensor | None:
         """By a fresh filter: moments that aimed at a wrong mix would make that mix look right."""

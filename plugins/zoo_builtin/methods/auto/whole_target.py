@@ -50,7 +50,7 @@ def fit_whole_target(
     account, changes_body = "", False
     if is_shifted:
         window = scenes[-correction.window_size :]
-        correction.body.is_cautious = frames.is_video
+        correction.body.is_cautious, correction.has_whole_target = frames.is_video, True
         correction.observe(scenes, len(target))
         correction.renew(window.images, window)
         model, account = correction.corrected, correction.explain()
