@@ -79,8 +79,7 @@ def scores_under(tmp_path_factory, results):
     return scores_under
 
 
-NEGATIVE = "Restoring moments cannot undo a negative, on which the model stays at chance."
-MILD_NOISE = "Under this noise auto's correction gains only a few points."
+MILD_NOISE = "This noise costs the model 10 points in all, and moments win back few of them."
 MIX_MISSED = "The ordered classes do not outweigh the penalty that changed images put on a mix."
 BY_PROCESSOR = "The lead is 2 to 6 points, by how a processor rounds in training. So not strict."
 
@@ -90,9 +89,7 @@ def fails(*arguments, reason):
 
 
 @pytest.mark.parametrize("stream", ["changed", "both", "single", "changing"])
-@pytest.mark.parametrize(
-    "shift", [fails("inverse", reason=NEGATIVE), fails("impulse_noise", reason=MILD_NOISE)]
-)
+@pytest.mark.parametrize("shift", ["inverse", fails("impulse_noise", reason=MILD_NOISE)])
 def test_auto_helps_with_every_shift(scores_under, shift, stream):
     scores = scores_under(shift)[0].loc[stream]
     assert scores["auto"] - scores["static"] > 0.1
@@ -103,7 +100,7 @@ def test_auto_helps_with_every_shift(scores_under, shift, stream):
     [
         *(("contrast", stream) for stream in ("class_shift", "both")),
         pytest.param("contrast", "single", marks=pytest.mark.xfail(reason=BY_PROCESSOR)),
-        *(fails("inverse", stream, reason=NEGATIVE) for stream in ("both", "single")),
+        *(("inverse", stream) for stream in ("both", "single")),
         ("impulse_noise", "both"),
         fails("impulse_noise", "single", reason=MILD_NOISE),
     ],
@@ -115,7 +112,7 @@ def test_auto_beats_bn_on_ordered_and_single_images(scores_under, shift, stream)
 
 @pytest.mark.parametrize(
     "shift",
-    [fails("inverse", reason=NEGATIVE), "impulse_noise", fails("contrast", reason=MIX_MISSED)],
+    ["inverse", "impulse_noise", fails("contrast", reason=MIX_MISSED)],
 )
 def test_auto_names_both_changes(scores_under, shift):
     said = scores_under(shift)[1]

@@ -25,10 +25,10 @@ COMPARED_IMAGES = 64
 """Corrections are compared on this many of the latest images."""
 MILD_AGREEMENT = 0.5
 """A change is mild if correcting it leaves this share of the predictions as they were."""
+SLIGHT_AGREEMENT = 0.8
+"""If it leaves this share, the change is slight. A video's is then left alone."""
 HARMLESS_AGREEMENT = 0.95
 """If it leaves this share, the change does not matter to the model."""
-COLLAPSED_SHARE = 0.75
-"""A model has collapsed if one class gets this share of its answers, and the change is not mild."""
 CONTRAST_RATIO = 1.5
 """A model that does not tolerate moments has its first layer tried if contrast is this far off."""
 DECISIVE_LEAD = 1.1
@@ -47,7 +47,8 @@ class Choice(NamedTuple):
     """By depth, for those that were compared: the best logit's mean lead over the mean logit."""
     is_wide: bool = False
     """Whether the images show most classes."""
-    is_mild: bool = False
+    agreement: float = 0.0
+    """The share of the predictions that correcting the early layers leaves as they were."""
     is_negative: bool = False
     has_other_mix: bool = False
 
@@ -104,12 +105,13 @@ class Body:
         images: Tensor,
         original: Tensor,
         shows_most_classes: Callable[[Tensor, bool], bool],
-        read_mix: Callable[[Tensor, bool], Tensor | None],
+        read_mix: Callable[[Tensor, float], Tensor | None],
     ) -> Tensor | None:
         """Correct for these images, and return their features, or None if it changes nothing.
 
         `original` is the source model's features of the last COMPARED_IMAGES. The functions take
-        features and whether the change is mild. `read_mix` gives None for the source's mix.
+        features: one with whether the change is mild, and `read_mix` with the agreement. That one
+        gives None for the source's mix.
         """
         found = {"none": original, "early": self._restore("early", images)}
         if is_negative := self._may_be_negative(images):
@@ -121,9 +123,10 @@ class Body:
         is_mild = agreement >= MILD_AGREEMENT
         is_wide = shows_most_classes(found["early"], is_mild)
         # Where most classes show, what looks like another mix is mostly the model's bias.
-        mix = None if is_wide else read_mix(found["early"], is_mild)
+        mix = None if is_wide else read_mix(found["early"], agreement)
         is_harmless = agreement >= HARMLESS_AGREEMENT and len(original) == COMPARED_IMAGES
-        if (is_wide or mix is not None) and not is_harmless:
+        is_harmless |= self.is_cautious and agreement >= SLIGHT_AGREEMENT
+        if (is_wide or mix is not None or not is_mild) and not is_harmless:
             found["all"] = self._restore("all", images, mix, is_negative=is_negative)
         margins = {name: self._margin(features) for name, features in found.items()}
         depth: Depth
@@ -132,16 +135,15 @@ class Body:
         elif is_wide:  # The margin could mislead: a model that calls all one class has a large one.
             depth = "all"
         else:
-            commonest = self._answers(original).bincount().max().item() / len(original)
-            has_collapsed = commonest >= COLLAPSED_SHARE and not is_mild
-            eligible = [name for name in margins if name != "none" or not has_collapsed]
+            # Under a strong change the uncorrected model's margin is large, and means nothing.
+            eligible = [name for name in margins if name != "none" or is_mild]
             depth = max(eligible, key=margins.__getitem__)  # type: ignore[assignment]
         if depth != "all":
             self.corrected.body.load_state_dict(
                 early if depth == "early" else self.model.body.state_dict()
             )
         self.choice = Choice(
-            depth, tuple(margins.items()), is_wide, is_mild, is_negative, mix is not None
+            depth, tuple(margins.items()), is_wide, agreement, is_negative, mix is not None
         )
         return None if depth == "none" else found[depth]
 

@@ -6,11 +6,18 @@ from copy import copy, deepcopy
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from zoo import Batch, Model
-from zoo_builtin.methods.auto.body import COMPARED_IMAGES, Body, Choice
+from zoo_builtin.methods.auto.body import (
+    COMPARED_IMAGES,
+    MILD_AGREEMENT,
+    SLIGHT_AGREEMENT,
+    Body,
+    Choice,
+)
 from zoo_builtin.methods.auto.class_means import ClassMeans, Refit
 from zoo_builtin.methods.auto.rehearsal import Rehearsal
 from zoo_builtin.methods.label_shift.mix_filter import MixFilter, MixFiltering
@@ -82,11 +89,11 @@ class Correction:
         """For the filter. The less a correction explains, the more bias passes for another mix."""
         if self.rehearsal:
             return (self.toll or 0) / max(self.strength, LEAST_STRENGTH)
-        choice = self.body.choice
-        return self._penalty(is_mild=choice.is_mild and not (choice.is_wide and self.changes_body))
+        return self._penalty(self.body.choice.agreement)
 
-    def _penalty(self, *, is_mild: bool) -> float:
-        return (self.toll or 0) / (3 if is_mild else 1)
+    def _penalty(self, agreement: float) -> float:
+        share = np.interp(agreement, [MILD_AGREEMENT, SLIGHT_AGREEMENT], [1, 1 / 3])
+        return (self.toll or 0) * float(share)
 
     def interval(self, segment_length: int) -> int:
         """How many scenes may come between a renewal that begins now and the next."""
@@ -225,12 +232,12 @@ class Correction:
             return True
         return means.shows_most_classes(x)
 
-    def _read_mix(self, features: Tensor, is_mild: bool) -> Tensor | None:
+    def _read_mix(self, features: Tensor, agreement: float) -> Tensor | None:
         """By a fresh filter: moments that aimed at a wrong mix would make that mix look right."""
         if self.toll is None:
             return None
         posteriors, shifted = MixFilter(self.options, self.calibration).update(
-            self.model.classify(features), self._penalty(is_mild=is_mild)
+            self.model.classify(features), self._penalty(agreement)
         )
         source_mix = self.mixes["class"]
         mix = source_mix.lerp(posteriors["class"].exp(), shifted[:, None]).mean(0)

@@ -42,7 +42,7 @@ class Auto(MixFiltering):
     toll: NonNegativeFloat = 0.3
     """A penalty. Changed images bias predictions, which looks like another mix. On such images a
     mix must explain each prediction better than the source's by this many nats, or by a third of
-    that if the change is mild."""
+    that if the change is slight."""
     source_images: PositiveInt = 3000
     """At most this many training images describe the source."""
     whole_target: bool = False
@@ -248,7 +248,7 @@ class Auto(MixFiltering):
         self.window, self.is_shifted = state["kept"], state["altered"]
         self.verdicts = Counter(state["verdicts"])
         correction = segment.get("correction") or {  # In format 1 every layer was corrected.
-            "choice": Choice("all", is_mild=state["mild"]),
+            "choice": Choice("all", agreement=float(state["mild"])),
             "refit": [0, ""],
             "rehearsal": None,
         }
