@@ -149,6 +149,8 @@ class Auto(MixFiltering):
         if self.labels:
             evidence = {head: scores[firsts] for head, scores in logits.items()}
             penalty = self.correction.penalty if self.is_shifted else 0
+            if self.frames.is_video:  # Frames that pass for scenes look like a run of one class.
+                penalty = max(penalty, self.toll)
             posteriors, chances = self.filter.update(evidence, penalty)
             mix_shifted = chances.cpu().numpy()[scene_of] > 0.5
             for head, log_p in self.filter.statistics.log_probabilities(logits).items():
