@@ -133,3 +133,15 @@ def test_auto_without_a_source_corrects_a_strong_change_and_nothing_else(own, ba
     torch.testing.assert_close(first(batches[1]), second(batches[1]), rtol=0, atol=0)
     with pytest.raises(zoo.ZooError, match="with no source"):
         zoo.Adapter(model, own.source).load("state.pt")
+
+
+@pytest.mark.parametrize(("classes", "trains"), [(slice(4), True), (slice(1), False)])
+def test_auto_trains_on_a_folder_only_if_most_classes_show(own, accuracy, classes, trains):
+    names = sorted(path.name for path in own.fog.iterdir())[classes]
+    for folder in (own.fog, own.more_fog):
+        for name in names:
+            shutil.copytree(folder / name, f"field/{name}", dirs_exist_ok=True)
+    found = zoo.adapt(zoo.load(own.model), own.source, "field", method="auto", labels=False)
+    assert ("trained the body" in found.explanation) is trains
+    zoo.save(found.model, "adapted.safetensors")
+    assert accuracy("adapted.safetensors", "field") > 0.85
