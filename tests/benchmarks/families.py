@@ -2,9 +2,10 @@
 
 python tests/benchmarks/families.py [FAMILY...]
 
-It takes each family's model with the fewest parameters, at the least size that this accepts. The
-source is drawn noise, and the stream is the same, paler. A row gives what `auto` did, and the
-largest gap between the exported logits and the adapter's, as a share of their deviation.
+It takes each family's model with the fewest parameters, with two blocks if it offers that, and at
+the least size that it accepts. The source is drawn noise, and the stream is the same, paler. A row
+gives what `auto` did, and the largest gap between the exported logits and the adapter's, as a share
+of their deviation.
 """
 
 import sys
@@ -19,21 +20,24 @@ from PIL import Image
 
 import zoo
 from zoo.progress import silence
+from zoo_builtin.nn.heads import bias_of, classifier
 
 CLASSES = ["blue", "green", "red"]
-SIZES = (32, 64, 96, 128)
-TOLERANCE = 0.02
+SIZES = (32, 64, 84, 96, 128)
+TOLERANCE = 0.01
+MOST_PARAMETERS = 150e6
 CANDIDATES = 5
 """Of a family's names, this many are measured: those with a word for small, and the shortest."""
 SMALL = ("test", "zepto", "atto", "pico", "nano", "xxs", "tiny", "_t", "xs", "small", "0", "18")
 
 
-def smallest(family):
-    def parameters(name):
-        with suppress(Exception), torch.device("meta"):
-            return sum(p.numel() for p in timm.create_model(name).parameters())
-        return np.inf
+def parameters(name, **options):
+    with suppress(Exception), torch.device("meta"):
+        return sum(p.numel() for p in timm.create_model(name, **options).parameters())
+    return np.inf
 
+
+def smallest(family):
     def rank(name):
         return next((n for n, word in enumerate(SMALL) if word in name), len(SMALL)), len(name)
 
@@ -41,12 +45,18 @@ def smallest(family):
 
 
 def built(name):
-    """With batch statistics that suit its weights, as a trained model's would."""
+    """With layer scales and batch statistics like a trained model's, so that images matter."""
     usual = getattr(timm.get_pretrained_cfg(name), "input_size", (3, 224, 224))[-1]
-    for size in (*SIZES, usual):
+    shallow = {"depth": 2} if parameters(name, depth=2) < parameters(name) else {}
+    if parameters(name, **shallow) > MOST_PARAMETERS:
+        raise RuntimeError("not tried, for its size")
+    for size in (*SIZES, min(usual, 256)):
         for options in ({"img_size": size}, {}):
             with suppress(Exception), torch.no_grad():
-                network = timm.create_model(name, num_classes=3, **options)
+                network = timm.create_model(name, num_classes=3, **options, **shallow)
+                for title, parameter in network.named_parameters():
+                    if "gamma" in title:
+                        parameter.fill_(0.5)
                 for layer in network.modules():
                     if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
                         layer.momentum = 1
@@ -58,10 +68,13 @@ def built(name):
 def gap(name, source):
     network, size = built(name)
     model = zoo.load(network, classes=CLASSES, size=size, mean=[0.5] * 3, std=[0.5] * 3)
-    adapter = zoo.Adapter(model, source, method="{use: auto, labels: false}", device="cpu")
     paths = sorted(source.rglob("*.png"), key=lambda path: path.name)
     pixels = np.stack([Image.open(path).resize((size, size)) for path in paths[:16]])
     images = torch.from_numpy(pixels // 3 + 160).permute(0, 3, 1, 2) / 255
+    with torch.no_grad():  # Or a random model gives all images one answer, and needs no correction.
+        usual = model.eval()(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255)["class"].mean(0)
+        bias_of(classifier(model.heads["class"])).sub_(usual)
+    adapter = zoo.Adapter(model, source, method="{use: auto, labels: false}", device="cpu")
     logits, method = adapter(images)["class"], adapter._session.method
     exported = method.export()(images)["class"] * method.filter.statistics.temperature["class"]
     return method.current_action(), ((exported - logits).abs().max() / logits.std()).item()
