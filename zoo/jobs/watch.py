@@ -114,7 +114,8 @@ class Watch:
         if (self.status.shifted, self.status.since) != (before.shifted, before.since):
             self._window.clear()
             self._until_estimate = FEWEST_SCENES
-            self.status = replace(self.status, unfamiliar_images=(), **dict.fromkeys(ESTIMATES))
+            unknown: dict[str, Any] = dict.fromkeys(ESTIMATES)
+            self.status = replace(self.status, unfamiliar_images=(), **unknown)
             first = (self.alarm.since if self.alarm else 0) - before.images
             scenes = [place for place in scenes if place >= first]
         scenes = scenes[-WINDOW:]

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from itertools import groupby
 
+import numpy as np
+
 from zoo.jobs.watch import Status
 from zoo.report.rendering import as_png, render
 
@@ -41,5 +43,5 @@ def status_page(now: Status, history: Sequence[tuple[float, Status]]) -> bytes:
         drift=[points(run, "drift") for run in runs("drift")],
         accuracy=[points(run, "accuracy") for run in runs("accuracy")],
         intervals=[f"{points(r, 'low')} {points(r[::-1], 'high')}" for r in runs("accuracy")],
-        images=[as_png(image) for image in reversed(now.unfamiliar_images)],
+        images=[as_png(np.asarray(image)) for image in reversed(now.unfamiliar_images)],
     )

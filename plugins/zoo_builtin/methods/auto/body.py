@@ -137,7 +137,7 @@ class Body:
         else:
             # Under a strong change the uncorrected model's margin is large, and means nothing.
             eligible = [name for name in margins if name != "none" or is_mild]
-            depth = max(eligible, key=margins.__getitem__)  # type: ignore[assignment]
+            depth = max(eligible, key=margins.__getitem__)  # type: ignore[arg-type]
         if depth != "all":
             self.corrected.body.load_state_dict(
                 early if depth == "early" else self.model.body.state_dict()

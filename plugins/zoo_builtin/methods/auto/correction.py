@@ -117,14 +117,14 @@ class Correction:
         self.corrected.heads.load_state_dict(self.plain_heads)
         self.body.choice, self.strength, self.account = Choice(), 0.0, ""
 
-    def renew_copy(self, images: Tensor, background: Executor, *, repeat: bool) -> Future[Self]:
+    def renew_copy(self, images: Tensor, background: Executor, *, repeat: bool) -> "Future[Correction]":
         """Renew a copy on another thread, while this one goes on classifying."""
         twin = copy(self)
         twin.body, twin.rehearsal = copy(self.body), copy(self.rehearsal)
         if twin.rehearsal:
             twin.rehearsal.features = twin.rehearsal.features.copy()
 
-        def renewed() -> Self:
+        def renewed() -> Correction:
             twin.corrected = twin.body.corrected = deepcopy(self.corrected)
             twin.renew(images, None, repeat=repeat)
             return twin
