@@ -24,7 +24,8 @@ TICK_SECONDS = 1.0
 HISTORY = 3600
 """The page shows this many of the ticks at which something had changed."""
 REST = 15
-"""After a chore, its thread rests this many times as long, unless the server is idle."""
+"""After a chore, its thread rests this many times as long, or until the server is idle or the
+alarm changes."""
 LONGEST_REST_SECONDS = 300
 
 
@@ -91,10 +92,11 @@ class Service:
             self.keeper.save(self.adapter, is_last=is_last)
 
     def _repeat(self, chore: Callable[[], object]) -> None:
-        rested, images = 0.0, 0
+        rested, last = 0.0, self.status
         while not self._stopping.wait(TICK_SECONDS):
-            is_idle, images = self.status.images == images, self.status.images
-            if (began := time.monotonic()) < rested and not is_idle:
+            before, last = last, self.status
+            is_busy = last.images != before.images and last.since == before.since
+            if (began := time.monotonic()) < rested and is_busy:
                 continue
             try:
                 chore()
