@@ -48,13 +48,13 @@ BOTH = {
         class_means.ClassMeans, "breadth", lambda *_: 1
     ),
     "never does": patch.object(class_means.ClassMeans, "breadth", lambda *_: 0),
-    "no other mix": patch.object(correction.Correction, "_penalty", lambda *_: 1e3),
+    "no other mix": patch.object(correction.Correction, "_penalty", lambda *_: 30),
 }
 VARIANTS = {
     "resnet": BOTH | {"no training": patch.object(whole_target, "_can_train", lambda *_: False)},
     "dinov2": BOTH
     | {
-        "no other mix": patch.object(correction.Correction, "penalty", 1e3),
+        "no other mix": patch.object(correction.Correction, "penalty", 30),
         "no rehearsal": patch.object(rehearsal.Rehearsal, "change", no_change),
         "no clusters": patch.object(class_means, "IMAGES_A_CLUSTER", 10**9),
     },

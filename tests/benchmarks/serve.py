@@ -1,7 +1,8 @@
 """`zoo serve` on loopback: throughput, latency while it adapts, memory, and kills. For Linux.
 
-python tests/benchmarks/serve.py speed|memory|kills MODEL SOURCE IMAGES
+python tests/benchmarks/serve.py speed|memory|kills|adapter MODEL SOURCE IMAGES
 
+`adapter` has no server: it times `auto` against `static` in an Adapter, in batches of 64.
 IMAGES is a folder of JPEG files like the source's. Their shifted copies are blurred and paler.
 The clients share the machine with the server. Neither side's start-up is timed.
 """
@@ -25,6 +26,9 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 import zoo
+from zoo.contracts.resize import Resize
+from zoo.data.given import given_pixels
+from zoo.data.images import to_float
 from zoo.device import keep_freed_memory
 from zoo.progress import silence
 
@@ -153,8 +157,25 @@ def kills(given, clean, shifted):
             print(f"Kill {round_ + 1}: the state opens, with {saved:,} images", flush=True)
 
 
+def adapter(given, clean, shifted):
+    model = zoo.load(given.model)
+    adapters = [zoo.Adapter(model, given.source, method=name) for name in ("static", "auto")]
+    for name, bodies in (("clean", clean), ("shifted", shifted)):
+        pixels = given_pixels([Image.open(BytesIO(body)) for body in bodies], Resize.of(model))
+        batches, seconds = to_float(pixels).split(64), np.zeros(2)
+        for one in adapters:
+            one(batches[0])
+            one.reset()
+        for batch in batches:  # In turns, so that both meet the same load.
+            for place, one in enumerate(adapters):
+                began = time.process_time()
+                one(batch)
+                seconds[place] += time.process_time() - began
+        print(f"{name}: static {seconds[0]:.1f} s, auto {seconds[1] / seconds[0]:.2f} times that")
+
+
 def main():
-    jobs = {job.__name__: job for job in (speed, memory, kills)}
+    jobs = {job.__name__: job for job in (speed, memory, kills, adapter)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("job", choices=jobs)
     for name in ("model", "source", "images"):

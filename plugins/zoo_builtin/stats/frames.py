@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, normalize
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, conv2d, normalize
 
 from zoo import Labelled
 
@@ -59,12 +59,15 @@ def _distances(small: Tensor) -> Tensor:
     The first has none before it, and gets 2.
     """
     inner, found = SIDE - 1 - 2 * MOST_SHIFT, [torch.tensor([2.0])]
+    band = torch.ones(2 * MOST_SHIFT + 1, SIDE - 1).triu().tril(inner - 1)  # A row sums a window.
     for first in range(0, len(small) - 1, CHUNK):
         part = small[first : first + CHUNK + 1]
-        windows = (
-            part.unfold(2, inner, 1).unfold(3, inner, 1).movedim(1, 3).flatten(3).flatten(1, 2)
-        )
-        windows = normalize(windows - windows.mean(2, keepdim=True), dim=2)
-        unmoved = windows[:-1, windows.shape[1] // 2, :, None]
-        found.append((2 - 2 * (windows[1:] @ unmoved).amax((1, 2))).clamp_min(0).sqrt())
+        part = (part - part.mean((1, 2, 3), keepdim=True)).contiguous()
+        unmoved = part[:-1, :, MOST_SHIFT:-MOST_SHIFT, MOST_SHIFT:-MOST_SHIFT].flatten(1)
+        unmoved = normalize(unmoved - unmoved.mean(1, keepdim=True)).view(-1, 3, inner, inner)
+        # For each shift: the product with the earlier image, and the centred window's length.
+        products = conv2d(part[1:].flatten(0, 1)[None], unmoved, groups=len(unmoved))[0]
+        sums, squares = (band @ x.sum(1) @ band.T for x in (part[1:], part[1:].square()))
+        lengths = (squares - sums.square() / (3 * inner**2)).clamp_min(1e-10).sqrt()
+        found.append((2 - 2 * (products / lengths).amax((1, 2))).clamp_min(0).sqrt())
     return torch.cat(found)

@@ -102,10 +102,13 @@ class ImageStatistics:
         They do if the residual r, or the difference of the two residuals, has
         |r|^2 > TOLERANCE + SAMPLING_MARGIN * variance * (1 / n + 1 / m).
         """
-        residual, sampling = self.residual(points), 1 / len(points)
-        if others is not None:
-            residual, sampling = residual - self.residual(others), sampling + 1 / len(others)
-        return bool(residual @ residual > TOLERANCE + SAMPLING_MARGIN * self.variance * sampling)
+        sampling = 1 / len(points) + (0 if others is None else 1 / len(others))
+        limit = TOLERANCE + SAMPLING_MARGIN * self.variance * sampling
+        if others is None:
+            return bool(np.square(self.residual(points)).sum() > limit)
+        if np.square(points.mean(0) - others.mean(0)).sum() <= limit:
+            return False  # The residuals, which are slow to find, lie no further apart.
+        return bool(np.square(self.residual(points) - self.residual(others)).sum() > limit)
 
     def stored(self) -> dict[str, Tensor]:
         """As tensors, for a calibration."""

@@ -117,7 +117,9 @@ class Correction:
         self.corrected.heads.load_state_dict(self.plain_heads)
         self.body.choice, self.strength, self.account = Choice(), 0.0, ""
 
-    def renew_copy(self, images: Tensor, background: Executor, *, repeat: bool) -> "Future[Correction]":
+    def renew_copy(
+        self, images: Tensor, background: Executor, *, repeat: bool
+    ) -> "Future[Correction]":
         """Renew a copy on another thread, while this one goes on classifying."""
         twin = copy(self)
         twin.body, twin.rehearsal = copy(self.body), copy(self.rehearsal)
