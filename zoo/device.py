@@ -123,3 +123,9 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 2**30)
         libc.mallopt(mmap_max, 0)
+
+
+def release_freed_memory() -> None:
+    """Have glibc return what is free now. Otherwise each thread keeps the most it ever needed."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -118,6 +118,9 @@ class Watch:
             self.status = replace(self.status, unfamiliar_images=(), **unknown)
             first = (self.alarm.since if self.alarm else 0) - before.images
             scenes = [place for place in scenes if place >= first]
+        elif self.status.shifted and before.action == "nothing" != action:
+            self._window.clear()  # Those answers came before the correction.
+            self._until_estimate = FEWEST_SCENES
         scenes = scenes[-WINDOW:]
         kept = zip(pixels[scenes].cpu(), logits["class"][scenes].float().cpu(), strict=True)
         self._window.extend((image.clone(), scores.clone()) for image, scores in kept)

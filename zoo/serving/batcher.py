@@ -1,20 +1,25 @@
 """Gather concurrent requests into batches, on one thread."""
 
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any
 
 import numpy as np
 
 LARGEST_BATCH = 64
+PATIENCE = 0.25
+"""It waits for the clients that it has just answered, for this share of the time that took."""
+LONGEST_WAIT_SECONDS = 0.05
 
 Answer = dict[str, Any]
 
 
 class Batcher:
-    """A batch is whatever came while the last one ran, so a lone request never waits."""
+    """A batch is whatever came while the last one ran, or just after. A lone client never waits."""
 
     def __init__(self, classify: Callable[[np.ndarray], list[Answer]]) -> None:
         self._classify = classify
@@ -33,14 +38,18 @@ class Batcher:
         self._thread.join()
 
     def _work(self) -> None:
-        is_open = True
+        is_open, expected, deadline = True, 0, 0.0
         while is_open:
             taken = [self._waiting.get()]
-            while len(taken) < LARGEST_BATCH and not self._waiting.empty():
-                taken.append(self._waiting.get())
-            is_open = all(taken)
+            with suppress(Empty):
+                while len(taken) < LARGEST_BATCH:
+                    patience = deadline - time.monotonic() if len(taken) < expected else 0
+                    taken.append(self._waiting.get(timeout=max(patience, 0)))
+            is_open, began = all(taken), time.monotonic()
             if wanted := [one for one in taken if one and one[1].set_running_or_notify_cancel()]:
                 self._answer(*zip(*wanted, strict=True))
+            expected, now = len(taken) + self._waiting.qsize(), time.monotonic()
+            deadline = now + min(PATIENCE * (now - began), LONGEST_WAIT_SECONDS)
 
     def _answer(self, images: tuple[np.ndarray, ...], futures: tuple[Future[Answer], ...]) -> None:
         try:

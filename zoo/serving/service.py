@@ -1,4 +1,4 @@
-"""The adapter with the threads around it: one classifies, one estimates, and one saves."""
+"""The adapter with the threads around it: one classifies, and the others do chores."""
 
 import time
 from collections import deque
@@ -13,6 +13,7 @@ import torch
 from zoo.contracts.model import Model
 from zoo.contracts.resize import Resize
 from zoo.data.images import to_float
+from zoo.device import release_freed_memory
 from zoo.jobs.adapter import Adapter
 from zoo.jobs.watch import Status
 from zoo.progress import note
@@ -27,6 +28,7 @@ REST = 15
 """After a chore, its thread rests this many times as long, or until the server is idle or the
 alarm changes."""
 LONGEST_REST_SECONDS = 300
+RELEASE_SECONDS = 5
 
 
 def warm_up(adapter: Adapter, size: int) -> None:
@@ -56,6 +58,7 @@ class Service:
         self.batcher = Batcher(self._classify)
         chores = (self._record, self.adapter.status, self._save)
         threads = [Thread(target=self._repeat, args=(chore,), daemon=True) for chore in chores]
+        threads.append(Thread(target=self._release_memory, daemon=True))
         for thread in threads:
             thread.start()
         try:
@@ -91,11 +94,16 @@ class Service:
         if self.keeper:
             self.keeper.save(self.adapter, is_last=is_last)
 
+    def _release_memory(self) -> None:
+        while not self._stopping.wait(RELEASE_SECONDS):
+            release_freed_memory()
+
     def _repeat(self, chore: Callable[[], object]) -> None:
         rested, last = 0.0, self.status
         while not self._stopping.wait(TICK_SECONDS):
             before, last = last, self.status
-            is_busy = last.images != before.images and last.since == before.since
+            is_news = last.since != before.since or last.accuracy is None
+            is_busy = last.images != before.images and not is_news
             if (began := time.monotonic()) < rested and is_busy:
                 continue
             try:

@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, conv2d, normalize
 
 from zoo import Labelled
+from zoo_builtin.stats.shared import once_a_batch
 
 SIDE = 32
 """Frames are compared at this size."""
@@ -49,6 +50,7 @@ class Frames:
         return np.flatnonzero(~(np.array(links) & self.is_video))
 
 
+@once_a_batch
 def _thumbnails(images: Tensor) -> Tensor:
     return avg_pool2d(adaptive_avg_pool2d(images.float().cpu(), SIDE), 2, 1)
 

@@ -17,6 +17,7 @@ from torch.nn.functional import avg_pool2d
 
 from zoo import Batch, Labelled
 from zoo_builtin.nn.portable import average_pool
+from zoo_builtin.stats.shared import once_a_batch
 from zoo_builtin.stats.stored import flattened, group_of
 
 SCALES = 3
@@ -29,6 +30,7 @@ SAMPLING_MARGIN = 3.5
 """A change must also exceed this many times the squared distance that sampling causes."""
 
 
+@once_a_batch
 def measure(images: Tensor) -> Tensor:
     """(N, 30) statistics of [0, 1] images: six levels, then the logarithms of 24 amplitudes."""
     red, green, blue = images.unbind(1)

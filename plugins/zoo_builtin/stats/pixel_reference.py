@@ -123,7 +123,9 @@ class PixelReference:
         It is ranked as if it were of the group that lies furthest that way, and loses all ties.
         """
         own = directions @ point - (self.group_means @ directions.T).max(0)
-        beyond = (self.residuals @ directions.T >= own).sum(0)
+        # In torch, as NumPy's own threads would go on spinning while the model runs.
+        others = torch.from_numpy(directions) @ torch.from_numpy(self.residuals).T
+        beyond = (others.numpy() >= own[:, None]).sum(1)
         p_values = (1 + beyond) / (1 + len(self.residuals))
         return -ndtri(p_values.clip(LEAST_P_VALUE, 1 - LEAST_P_VALUE))
 
