@@ -22,7 +22,7 @@ class Batcher:
     """A batch is whatever came while the last one ran, or just after. A lone client never waits."""
 
     def __init__(self, classify: Callable[[np.ndarray], list[Answer]]) -> None:
-        self._classify = classify
+        self._classify, self.is_working = classify, False
         self._waiting = SimpleQueue[tuple[np.ndarray, Future[Answer]] | None]()
         self._thread = Thread(target=self._work, name="zoo-batcher", daemon=True)
         self._thread.start()
@@ -47,7 +47,9 @@ class Batcher:
                     taken.append(self._waiting.get(timeout=max(patience, 0)))
             is_open, began = all(taken), time.monotonic()
             if wanted := [one for one in taken if one and one[1].set_running_or_notify_cancel()]:
+                self.is_working = True
                 self._answer(*zip(*wanted, strict=True))
+                self.is_working = False
             expected, now = len(taken) + self._waiting.qsize(), time.monotonic()
             deadline = now + min(PATIENCE * (now - began), LONGEST_WAIT_SECONDS)
 

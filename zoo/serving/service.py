@@ -103,7 +103,7 @@ class Service:
         while not self._stopping.wait(TICK_SECONDS):
             before, last = last, self.status
             is_news = last.since != before.since or last.accuracy is None
-            is_busy = last.images != before.images and not is_news
+            is_busy = (self.batcher.is_working or last.images != before.images) and not is_news
             if (began := time.monotonic()) < rested and is_busy:
                 continue
             try:
