@@ -30,8 +30,9 @@ class Fitted:
     method: Method
     model: Model
     explanation: str
-    took_steps: bool
-    """Whether an optimiser trained it on the target."""
+    is_trained: bool
+    """Whether an optimiser trained it on the target, or the method's `arrays` say that it was
+    `fitted_to_clusters`."""
 
 
 def held_out(target: TargetSample) -> np.ndarray:
@@ -90,4 +91,5 @@ def fit(method: Method, seen: Inspection, held: np.ndarray, most: int | None = N
                 session.predict(stream[part])
                 task.advance(len(part))
         session.require_finite()
-        return Fitted(method, session.export(), session.method.explain(), bool(steps))
+        is_trained = bool(steps) or "fitted_to_clusters" in session.method.arrays()
+        return Fitted(method, session.export(), session.method.explain(), is_trained)

@@ -45,13 +45,13 @@ class Comparison:
             )
         is_changed = adapted.answers != original.answers
         estimate = (adapted.estimate.accuracy or 0) - (original.estimate.accuracy or 0)
-        if fitted.took_steps and estimate > 0:
+        if fitted.is_trained and estimate > 0:
             estimate *= TRAINED_SHARE
         firsts = np.unique(target.scenes[held], return_index=True)[1]
         known = differences[firsts][is_changed[held][firsts]]
         gain = estimated_gain(estimate, is_changed[target.distinct].mean(), known)
         after = (
-            gain.added_to(before.accuracy) if fitted.took_steps else adapted.score(held).accuracy
+            gain.added_to(before.accuracy) if fitted.is_trained else adapted.score(held).accuracy
         )
         return cls(original, adapted, before, after, gain, False, len(held))
 

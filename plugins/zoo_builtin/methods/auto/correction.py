@@ -72,6 +72,8 @@ class Correction:
         """From 0 to 1: how much of the change the heads' refit accounts for."""
         self.account = ""
         """That refit, in words."""
+        self.is_clustered = False
+        """Whether the latest renewal fitted a head to the images' clusters."""
 
     @property
     def layers(self) -> dict[str, nn.Linear]:
@@ -167,7 +169,7 @@ class Correction:
         else:
             features = self.body.choose(images, original(), self._is_wide, self._read_mix)
         self.corrected.heads.load_state_dict(self.plain_heads)
-        self.strength, self.account = float(features is not None), ""
+        self.strength, self.account, self.is_clustered = float(features is not None), "", False
         if features is not None:
             self._recentre(features)
         elif self.rehearsal:
@@ -181,6 +183,7 @@ class Correction:
             x, means = self._inputs(head, features), self._class_means[head]
             if means.shows_most_classes(x):
                 refit = means.recentre(layer, x)
+                self.is_clustered |= refit.is_clustered
                 self.account = self.account or _in_words(refit, len(x))
 
     def _rehearse(self, rehearsal: Rehearsal, images: Tensor) -> None:
@@ -202,7 +205,9 @@ class Correction:
             layer.weight.add_(self.strength * weight)
             layer.bias.add_(self.strength * bias)
             if is_wide:
-                self.account = f"{refitted}. {_in_words(means.recentre(layer, x, moved), len(x))}"
+                refit = means.recentre(layer, x, moved)
+                self.is_clustered |= refit.is_clustered
+                self.account = f"{refitted}. {_in_words(refit, len(x))}"
             elif strength:
                 means.blend(layer, x, strength * moved, strength / 2)
                 self.account = (

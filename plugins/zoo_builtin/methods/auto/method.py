@@ -208,6 +208,10 @@ class Auto(MixFiltering):
         model = self.correction.corrected if self.is_shifted else self.model
         return self.filter.fold_into(deepcopy(model))
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        is_clustered = self.fitted and self.correction.is_clustered
+        return {"fitted_to_clusters": np.array(True)} if is_clustered else {}
+
     def explain(self) -> str:
         if self.delegate:
             return self.delegate.explain()
