@@ -1,6 +1,6 @@
 """Images as a program holds them: Pillow's, arrays, paths and tensors, alone or in a list."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from os import PathLike
 from pathlib import Path
 
@@ -23,7 +23,7 @@ def given_pixels(images: GivenImage | Sequence[GivenImage], resize: Resize) -> T
     if isinstance(images, Tensor | np.ndarray):
         is_batch = images.ndim == 4 or images.dtype == object
     else:
-        is_batch = isinstance(images, Sequence) and not isinstance(images, str | bytes)
+        is_batch = isinstance(images, Sized) and not isinstance(images, str | bytes)
     batch: Sequence[GivenImage] = images if is_batch else [images]  # type: ignore[assignment,list-item]
     if not len(batch):
         raise ZooError("The batch is empty.")
