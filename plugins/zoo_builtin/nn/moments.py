@@ -139,18 +139,11 @@ def stored_moments(norm: BatchNorm) -> Tensor:
 
 
 def restore_moments(
-    model: Model,
-    source: Model,
-    moments: Mapping[str, Tensor],
-    images: Tensor,
-    mix: Tensor,
-    *,
-    cautious: bool = False,
+    model: Model, source: Model, moments: Mapping[str, Tensor], images: Tensor, mix: Tensor
 ) -> Logits:
     """As `restored_features`, but it returns the images' logits."""
     with torch.no_grad():
-        features = restored_features(model, source, moments, images, mix, cautious=cautious)
-        return model.classify(features)
+        return model.classify(restored_features(model, source, moments, images, mix))
 
 
 def restored_features(

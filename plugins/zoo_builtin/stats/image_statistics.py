@@ -70,9 +70,7 @@ class ImageStatistics:
         """Measure labelled source images."""
         raw, labels = _measured(source.batch), source.labels["class"].cpu().numpy()
         centre = raw.mean(0)
-        values, vectors = np.linalg.eigh(np.cov(raw.T, ddof=0))
-        whitening = vectors / np.sqrt(values + NOISE_FLOOR**2)
-        whitening /= max(np.quantile(np.linalg.norm((raw - centre) @ whitening, axis=1), 0.95), 1)
+        whitening = whitening_for(raw - centre, raw, NOISE_FLOOR)
         points = clipped((raw - centre) @ whitening)
         present, members = np.unique(labels, return_inverse=True)
         means = np.stack([points[labels == label].mean(0) for label in present])
@@ -94,9 +92,7 @@ class ImageStatistics:
 
     def residual(self, points: np.ndarray) -> np.ndarray:
         """The vector from the nearest mix of the source's classes to these points' mean."""
-        mean, heavy = points.mean(0), 10.0  # A heavily weighted row makes the shares sum to 1.
-        rows = np.vstack([self.class_means.T, np.full(len(self.class_means), heavy)])
-        return mean - nnls(rows, [*mean, heavy])[0] @ self.class_means
+        return beyond_hull(points.mean(0), self.class_means)
 
     def differ(self, points: np.ndarray, others: np.ndarray | None = None) -> bool:
         """Whether these n points differ in appearance from the source, or from m `others`.
@@ -120,6 +116,23 @@ class ImageStatistics:
     def restore(cls, stored: Mapping[str, Tensor]) -> Self:
         """The inverse of `stored`."""
         return cls(**{name: t.cpu().numpy() for name, t in group_of(stored, "statistics").items()})
+
+
+def whitening_for(centred: np.ndarray, variation: np.ndarray, floor: float) -> np.ndarray:
+    """A matrix that whitens the rows of `variation`, with floor^2 added to each variance.
+
+    It is scaled so that 95% of the rows of `centred` come to lie within radius 1.
+    """
+    values, vectors = np.linalg.eigh(np.cov(variation.T, ddof=0))
+    whitening = vectors / np.sqrt(values + floor**2)
+    return whitening / max(np.quantile(np.linalg.norm(centred @ whitening, axis=1), 0.95), 1)
+
+
+def beyond_hull(point: np.ndarray, vertices: np.ndarray) -> np.ndarray:
+    """The vector to the point from the nearest mix of the vertices."""
+    heavy = 10.0  # A heavily weighted row makes the shares sum to 1.
+    rows = np.vstack([vertices.T, np.full(len(vertices), heavy)])
+    return point - nnls(rows, [*point, heavy], maxiter=100 * len(vertices))[0] @ vertices
 
 
 def clipped(points: np.ndarray) -> np.ndarray:

@@ -9,13 +9,12 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy.optimize import nnls
 from scipy.special import ndtri
 from torch import Tensor
 from torch.nn.functional import interpolate
 
 from zoo import Labelled
-from zoo_builtin.stats.image_statistics import clipped, measure
+from zoo_builtin.stats.image_statistics import beyond_hull, clipped, measure, whitening_for
 from zoo_builtin.stats.looks import MEASURES, looks
 from zoo_builtin.stats.stored import flattened, group_of
 
@@ -92,16 +91,15 @@ class PixelReference:
             return np.stack([rows[groups == group].mean(0) for group in range(groups.max() + 1)])
 
         centre = raw.mean(0)
-        values, vectors = np.linalg.eigh(np.cov((raw - means(raw)[groups]).T, ddof=0))
-        whitening = vectors / np.sqrt(values + NOISE_FLOOR**2)
-        whitening /= max(np.quantile(np.linalg.norm((raw - centre) @ whitening, axis=1), 0.95), 1)
+        whitening = whitening_for(raw - centre, raw - means(raw)[groups], NOISE_FLOOR)
         whitened = (raw - centre) @ whitening
         points, clean = clipped(whitened), whitened[: len(source)]
+        group_means = means(points)
         return cls(
             centre,
             whitening,
-            means(points),
-            points - means(points)[groups],
+            group_means,
+            points - group_means[groups],
             raw[: len(source), LOOKS],
             np.array(np.linalg.norm(whitened, axis=1).max()),
             np.array(np.median(np.linalg.norm(clean - np.roll(clean, 1, 0), axis=1))),
@@ -113,9 +111,7 @@ class PixelReference:
 
     def direction_to(self, mean: np.ndarray) -> np.ndarray:
         """From the nearest mix of the groups to this mean point. No other mix leads that way."""
-        heavy = 10.0  # A heavily weighted row makes the shares sum to 1.
-        rows = np.vstack([self.group_means.T, np.full(len(self.group_means), heavy)])
-        return mean - nnls(rows, [*mean, heavy], maxiter=100 * rows.shape[1])[0] @ self.group_means
+        return beyond_hull(mean, self.group_means)
 
     def z_scores(self, point: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """The point's rank along each direction, as a standard normal's quantile.

@@ -149,7 +149,7 @@ class Body:
 
     def choose_first_layer(self, images: Tensor, original: Callable[[], Tensor]) -> Tensor | None:
         """As `choose`, for a model that tolerates no more than a correction of its contrast."""
-        ratio = _contrast(images) / _contrast(self.summary.replay / 255)
+        ratio = _contrast(images) / self._source_contrast
         was_corrected, self.choice = self.choice.depth != "none", Choice()
         is_tried = bool(self.summary.moments) and abs(log(ratio)) > log(CONTRAST_RATIO)
         if is_tried:
@@ -183,6 +183,10 @@ class Body:
         own, inverted = (statistics.residual(statistics.points_of(x)) for x in (latest, 1 - latest))
         is_nearer = inverted @ inverted < NEGATIVE_DISTANCE * own @ own
         return bool(is_nearer) and _first_convolution(self.model) is not None
+
+    @cached_property
+    def _source_contrast(self) -> float:
+        return _contrast(self.summary.replay / 255)
 
     @cached_property
     def _negated(self) -> Model:
