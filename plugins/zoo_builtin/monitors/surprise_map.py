@@ -98,7 +98,7 @@ class SurpriseMap(SurpriseOptions, Monitor):
             "target": target,
             "patches": patches,
         }
-        for name, short in zip(units, _short_names(self.model, units), strict=True):
+        for name, short in zip(units, short_names(self.model, units), strict=True):
             arrays |= {f"{k}/{short}": t[name].cpu().numpy() for k, t in kinds.items() if name in t}
             shares[short] = float((arrays[f"surprise/{short}"] > self.alpha).mean())
         explanation = f"{share.item():.0%} of the units are surprised."
@@ -111,7 +111,7 @@ class SurpriseMap(SurpriseOptions, Monitor):
         yield from surprise_figures([one for one in outcomes if "alpha" in one.arrays])
 
 
-def _short_names(model: Model, units: Units) -> list[str]:
+def short_names(model: Model, units: Units) -> list[str]:
     """Each unit layer's name in recipes, where it is the only one in that layer."""
     owner = {module: name for name, part in model.layers.items() for module in part.modules()}
     owners = [owner.get(layer.weights, "") for layer in units.values()]

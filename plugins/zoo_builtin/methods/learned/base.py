@@ -1,7 +1,7 @@
 """Methods that learn to adapt: they add training phases to the source model."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -21,8 +21,6 @@ class Tuning(Training):
 class Learned(Method):
     """Goes on from the source model in random order and then, with `tune`, under a shift."""
 
-    tuning: ClassVar[type[Training]] = Tuning
-
     epochs: PositiveInt = 5
     """Epochs in random order, after the source training."""
     lr: PositiveFloat = 3e-4
@@ -36,11 +34,15 @@ class Learned(Method):
         """The phase that changes the architecture: `source.then(...)` with these settings."""
         raise NotImplementedError
 
+    def tuning(self, own: Training, **settings: Any) -> Training:
+        """The phase under the shift, which goes on from `own`."""
+        return own.then(Tuning, **settings)
+
     def training(self, source: Training) -> Sequence[Training]:
         own = self.phase(source, epochs=self.epochs, lr=self.lr, order=None)
         if self.tune is None:
             return [source, own]
-        return [source, own, own.then(self.tuning, epochs=self.tune_epochs, order=self.tune)]
+        return [source, own, self.tuning(own, epochs=self.tune_epochs, order=self.tune)]
 
     def predict(self, batch: Batch) -> Logits:
         return self.model(batch.images)

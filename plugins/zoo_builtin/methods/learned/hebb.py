@@ -13,6 +13,8 @@ from zoo_builtin.methods.learned.base import Recurrent, sample_features
 
 DIRECTIONS = 4093
 """Resets draw from this many stored random directions, so they depend on the step alone."""
+RANDOM_RULE = 0.02
+"""The deviation of A, B and C in a random start."""
 
 
 class HebbianLayer(nn.Module):
@@ -49,6 +51,13 @@ class HebbianLayer(nn.Module):
         variance, mean = torch.var_mean(features, dim=0, correction=0)
         self.b.copy_(self.settled * mean / (mean**2 + variance * self.rate / 2 + 1e-9))
 
+    @torch.no_grad()
+    def scramble(self) -> None:
+        """Forget the replaced layer: start streams from random weights, under a random rule."""
+        self.settled.copy_(normalize(torch.randn_like(self.settled)))
+        for coefficient in (self.a, self.b, self.c):
+            coefficient.normal_(std=RANDOM_RULE)
+
     def reset_state(self) -> None:
         self.state: tuple[Tensor, Tensor] | None = None
         self.seen = 0
@@ -83,6 +92,7 @@ class HebbTraining(Training):
     rate: float
     reset_every: int
     staggered: bool
+    init: str
 
     def extend(self, model: Model) -> None:
         for name, head in list(model.heads.items()):
@@ -93,10 +103,12 @@ class HebbTraining(Training):
             model.heads[name] = nn.Sequential(plastic, *rest)
 
     def initialise(self, model: Model, train: Labelled) -> None:
-        features, _ = sample_features(train)
+        features = sample_features(train)[0] if self.init == "settled" else None
         for layer in model.heads.modules():
-            if isinstance(layer, HebbianLayer):
+            if isinstance(layer, HebbianLayer) and features is not None:
                 layer.settle_on(features)
+            elif isinstance(layer, HebbianLayer):
+                layer.scramble()
 
 
 class Hebb(Recurrent):
@@ -112,6 +124,8 @@ class Hebb(Recurrent):
     """Each neuron's weights are drawn anew from the unit sphere after this many images."""
     resets: Literal["staggered", "together"] = "staggered"
     """Together, all neurons forget at once, and accuracy collapses each time."""
+    init: Literal["settled", "paper"] = "settled"
+    """Start from a rule that leads to the trained layer or, as published, from a random one."""
 
     def phase(self, source: Training, **settings: Any) -> Training:
         return source.then(
@@ -120,5 +134,6 @@ class Hebb(Recurrent):
             rate=self.rate,
             reset_every=self.reset_every,
             staggered=self.resets == "staggered",
+            init=self.init,
             **settings,
         )

@@ -1,5 +1,6 @@
 """Memory by recurrence: a residual two-layer LSTM between the backbone and the heads."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import torch
@@ -8,62 +9,66 @@ from torch import Tensor, nn
 
 from zoo import Labelled, Model, Training
 from zoo_builtin.methods.learned.base import Recurrent, Tuning, sample_features
-from zoo_builtin.methods.learned.tracker import wire_tracker
+from zoo_builtin.methods.learned.residual_lstm import PlainLstm, ResidualLstm
+from zoo_builtin.methods.learned.tracker import BAYES_GAIN, lengthen_memory, wire_tracker
 
+FIRST_GAIN = 1.5 * BAYES_GAIN
+"""Of the tracker, as tuning begins. Trained heads are overconfident, so it is above Bayes' gain."""
 GAIN_RATE = 100
-"""Under a shift the gains, which must grow from 0, learn at this multiple of the rate."""
+"""Under a shift the tracker's gains learn at this multiple of the rate."""
+LSTM_RATE = 20
+"""An LSTM that starts at random learns at this."""
 WEIGHT_RATE = 0.1
-"""And the weights at this. Any faster, the optimiser itself would follow the current task, and
+"""And all else at this. Any faster, the optimiser itself would follow the current task, and
 the state would have nothing to learn."""
 DROPOUT = 0.5
 """Of the residual path, under a shift. The heads make almost no mistakes on their training
 images, so without it the context would seem worthless."""
-
-
-class ResidualLstm(nn.Module):
-    """Reads a batch as a sequence. The state carries over, and gradients stop there."""
-
-    centre: Tensor
-    head_of: Tensor
-
-    def __init__(self, width: int, outputs: list[int]) -> None:
-        super().__init__()
-        self.lstm = nn.LSTM(width, width, num_layers=2)
-        self.write = nn.Linear(width, width, bias=False)
-        self.dropout = nn.Dropout(0)
-        # The branch starts at zero. The first units, one for each label, also share their
-        # head's gain, which learns from every image and not only from a label's own.
-        self.gain = nn.Parameter(torch.zeros(width))
-        self.head_gain = nn.Parameter(torch.zeros(len(outputs)))
-        owners = torch.block_diag(*(torch.ones(1, count) for count in outputs))
-        self.register_buffer("head_of", nn.functional.pad(owners, (0, width - sum(outputs))))
-        self.register_buffer("centre", torch.zeros(width))
-        self.reset_state()
-
-    def reset_state(self) -> None:
-        self.state: tuple[Tensor, Tensor] | None = None
-        self.lstm.flatten_parameters()
-
-    def forward(self, features: Tensor) -> Tensor:
-        output, (hidden, cell) = self.lstm(features - self.centre, self.state)
-        self.state = hidden.detach(), cell.detach()
-        gain = self.gain + self.head_gain @ self.head_of
-        return self.dropout(features) + self.write(gain * output)
+STREAMS = 16
+"""An LSTM that starts at random reads this many batches side by side at each step."""
 
 
 class LstmTuning(Tuning):
-    """Trains mostly how far to trust the state."""
+    """Trains mostly how far to trust the tracker."""
 
     def extend(self, model: Model) -> None:
         model.neck.dropout = nn.Dropout(DROPOUT)
 
+    def initialise(self, model: Model, train: Labelled) -> None:
+        # From zero, a small training set has too few steps to raise the gains far enough.
+        nn.init.constant_(model.neck.get_parameter("head_gain"), FIRST_GAIN)
+
     def parameter_groups(self, model: Model) -> list[dict[str, Any]]:
-        gains = list(model.neck.parameters(recurse=False))
-        weights = [p for p in model.parameters() if p.requires_grad and p not in set(gains)]
+        return self._groups(model, model.neck.parameters(recurse=False), GAIN_RATE)
+
+    def _groups(self, model: Model, fast: Iterable[Tensor], rate: float) -> list[dict[str, Any]]:
+        chosen = dict.fromkeys(fast)
+        others = [p for p in model.parameters() if p.requires_grad and p not in chosen]
         return [
-            {"params": weights, "lr": WEIGHT_RATE * self.lr},
-            {"params": gains, "lr": GAIN_RATE * self.lr},
+            {"params": others, "lr": WEIGHT_RATE * self.lr},
+            {"params": list(chosen), "lr": rate * self.lr},
         ]
+
+
+class RandomLstmTuning(LstmTuning):
+    """Trains the whole LSTM on frozen features, with many tasks in each step."""
+
+    def initialise(self, model: Model, train: Labelled) -> None:
+        nn.init.ones_(model.neck.get_parameter("gain"))
+
+    def parameter_groups(self, model: Model) -> list[dict[str, Any]]:
+        return self._groups(model, model.neck.parameters(), LSTM_RATE)
+
+    def loss(self, model: Model, x: Tensor, labels: dict[str, Tensor]) -> Tensor:
+        # Column k is the batch's k-th stretch. A short batch starts over to fill the columns.
+        length = -(-len(x) // STREAMS)
+        places = torch.arange(STREAMS * length, device=x.device).view(STREAMS, -1).T % len(x)
+        logits = model.classify(x[places])
+        losses = [
+            nn.functional.cross_entropy(logits[head].flatten(0, 1), column[places].flatten())
+            for head, column in labels.items()
+        ]
+        return torch.stack(losses).sum()
 
 
 class LstmTraining(Training):
@@ -74,25 +79,35 @@ class LstmTraining(Training):
     init: str
 
     def extend(self, model: Model) -> None:
-        model.neck = ResidualLstm(model.width, [len(names) for names in model.classes.values()])
+        outputs = [len(names) for names in model.classes.values()]
+        is_plain = self.init == "paper"
+        model.neck = PlainLstm(model.width) if is_plain else ResidualLstm(model.width, outputs)
 
     def initialise(self, model: Model, train: Labelled) -> None:
-        assert isinstance(model.neck, ResidualLstm)
+        if not isinstance(model.neck, ResidualLstm):
+            return
         features, labels = sample_features(train)
         model.neck.centre.copy_(features.mean(0))
         if self.init == "tracker":
             wire_tracker(model.neck.lstm, model.neck.write, model, features, labels)
+        else:
+            lengthen_memory(model.neck.lstm)
 
 
 class Lstm(Recurrent):
     """A recurrent layer that adjusts each image's features by the images before it."""
 
-    tuning = LstmTuning
-
     lr: PositiveFloat = 1e-4
     """The peak learning rate of both phases."""
-    init: Literal["tracker", "random"] = "tracker"
-    """Start one unit for each label as a running estimate of its frequency, or all at random."""
+    init: Literal["tracker", "random", "paper"] = "tracker"
+    """Start one unit for each label as a running estimate of its frequency, or all at random.
+    `paper` is the published form: a random start, and none of zoo's aids to training."""
 
     def phase(self, source: Training, **settings: Any) -> Training:
         return source.then(LstmTraining, frozen=self.frozen, init=self.init, **settings)
+
+    def tuning(self, own: Training, **settings: Any) -> Training:
+        if self.init == "random":
+            size = STREAMS * own.batch_size
+            return own.then(RandomLstmTuning, frozen=True, batch_size=size, **settings)
+        return own.then(LstmTuning if self.init == "tracker" else Tuning, **settings)

@@ -2,8 +2,8 @@
 
 Reading a label's frequency from averaged features, and raising its logit alone by changing
 features, are both so ill-conditioned that gradient descent, which meets only a few label
-mixes an epoch, hardly finds them. Least squares does. How far to trust the tracker is
-still left to training.
+mixes an epoch, hardly finds them. Least squares does. Tuning starts by trusting the tracker
+as Bayes' rule would, and goes on from there.
 """
 
 from math import log
@@ -19,12 +19,18 @@ OPEN = 3.0
 """The bias of an open gate."""
 SHUT = -4.0
 """The bias of a shut one."""
-TIMESCALE = 40
+TIMESCALE = 25
 """How many images a tracking unit remembers."""
 INPUT_SCALE = 0.1
 """Evidence is scaled by this, into the range where tanh is linear. The input gate undoes that."""
+SATURATION = 4
+"""A unit's state is 1 when its label's frequency exceeds the usual one by this many times that."""
+RAREST = 0.5
+"""No label counts as rarer than this share of an even mix, or its unit would be mostly noise."""
 LOGIT_SCALE = 8.0
 """Logits added for a unit's output of 1, at a gain of 1."""
+BAYES_GAIN = SATURATION / LOGIT_SCALE
+"""The gain at which a small change of frequency moves a logit as Bayes' rule would."""
 
 
 def wire_tracker(
@@ -47,12 +53,20 @@ def wire_tracker(
         write.weight[:, :units] = LOGIT_SCALE * writer.T
 
 
+def lengthen_memory(lstm: nn.LSTM) -> None:
+    """Make each unit of the first layer an average over about 13 images. torch's forget in two."""
+    with torch.no_grad():
+        gates = lstm.get_parameter("bias_ih_l0").view(4, -1)
+        gates[FORGET] += 2.5
+        gates[INPUT] -= 2.5
+
+
 def _reader(model: Model, features: Tensor, labels: dict[str, Tensor]) -> Tensor:
     """(labels, width): ridge regression from features to labels, scaled by their rarity."""
-    wanted = [
-        nn.functional.one_hot(labels[head], len(names)) * len(names) / 4
-        for head, names in model.classes.items()
-    ]
+    wanted = []
+    for head, names in model.classes.items():
+        shown = nn.functional.one_hot(labels[head], len(names)).to(features)
+        wanted.append(shown / (shown.mean(0).clamp_min(RAREST / len(names)) * SATURATION))
     centred = features - features.mean(0)
     return _ridge_solve(centred.T @ centred, centred.T @ torch.cat(wanted, 1), ridge=0.1).T
 

@@ -1,0 +1,22 @@
+# Training for few surprised units, against the same training with the shifts as mere augmentation.
+data: emnist
+holdout: unseen_classes
+backbone: cnn5
+train: {epochs: 10, batch_size: 128, optimizer: sgd, lr: 0.05}
+shifts:
+  - {use: background, name: crystals, texture: crystals}
+  - fog
+  - {use: gaussian_blur, name: blur}
+  - {use: background, name: grass, texture: grass}
+  - {use: impulse_noise, name: impulse}
+  - {use: background, name: sky, texture: sky}
+  - stripe
+  - {use: new_classes, name: H1, classes: [37, 38, 39, 40, 41]}
+  - {use: new_classes, name: H2, classes: [42, 43, 44, 45, 46]}
+  - {use: new_classes, name: H3, classes: [37, 39, 41, 43, 45]}
+methods:
+  - {use: modular, name: control, weight: 0}
+  - modular
+shots: 5
+batch_size: 256
+baseline: control
