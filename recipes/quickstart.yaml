@@ -1,19 +1,17 @@
-# A first run, offline, in two minutes: characters that arrive sorted, or striped.
+# A first run, offline, in two minutes: characters that arrive sorted, or in fog, or both.
 data: glyphs
 holdout: seen_pairs
 backbone: cnn5_bn
 train: {epochs: 5, lr: 3e-3}
 shifts:
   - iid
-  - {use: class_shift, tasks: 5}
-  - stripe
+  - &sorted {use: class_shift, tasks: 5}
+  - fog
+  - {use: compose, name: both, shifts: [*sorted, fog]}
 methods:
   - static
   # These adapt to the stream without labels.
   - bn
   - {use: tent, optimizer: adam, lr: 1e-3}
-  # These first fit to `shots` labelled images of each class. With shots: 0, auto needs none.
   - auto
-  - {use: surprise, epochs: 20, lr: 0.01}
-shots: 3
 baseline: static

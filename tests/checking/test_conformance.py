@@ -14,6 +14,7 @@ OPTIONS = {
     "domain_folders": "root: photos",
     "unseen_classes": "seen: 4",
     "surprise": "lr: 0.01",
+    "modular": "lr: 0.01",
 }
 
 FAULTY = """

@@ -12,12 +12,19 @@ from zoo import Training
 from zoo_builtin.methods.learned.arm_bn import ArmBn
 from zoo_builtin.methods.learned.arm_cml import ArmCml
 from zoo_builtin.methods.learned.hebb import Hebb, HebbianLayer
-from zoo_builtin.methods.learned.lstm import Lstm
+from zoo_builtin.methods.learned.lstm import STREAMS, Lstm
 from zoo_builtin.methods.learned.ttt import Ttt, rotate
 from zoo_builtin.methods.normalisation.bn import Bn
 from zoo_builtin.methods.static import Static
+from zoo_builtin.shifts.class_shift import ClassShift
 
-RECURRENT = [Lstm(), Hebb(rate=0.2, reset_every=7), Hebb(reset_every=5, resets="together")]
+RECURRENT = [
+    Lstm(),
+    Lstm(init="paper"),
+    Hebb(rate=0.2, reset_every=7),
+    Hebb(reset_every=5, resets="together"),
+    Hebb(init="paper"),
+]
 
 
 @pytest.fixture
@@ -78,6 +85,37 @@ def test_the_lstm_starts_with_units_that_track_their_labels(extended, seen_by):
     for label in range(5):
         features = data.batch.features[data.labels["class"] == label].repeat(5, 1)
         assert model.neck.lstm(features - model.neck.centre)[0][-1, :5].argmax() == label
+
+
+def test_tuning_starts_by_trusting_the_tracker(extended, seen_by):
+    method = Lstm(tune=ClassShift())
+    model, tuning = extended(method), method.training(Training())[2]
+    data = seen_by(model)
+    features = data.batch.features[data.labels["class"] == 2].repeat(5, 1)
+    before = model.classify(features)["class"].log_softmax(1)[-1, 2]
+    tuning.initialise(model, data)
+    model.reset_state()
+    assert model.classify(features)["class"].log_softmax(1)[-1, 2] > before + 0.3
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_a_random_lstm_is_tuned_on_streams_side_by_side(count, extended, seen_by):
+    method = Lstm(init="random", tune=ClassShift())
+    model, tuning = extended(method), method.training(Training())[2]
+    data = seen_by(model)[:count]
+    tuning.initialise(model, data)
+    tuning.loss(model.requires_grad_(), data.batch.features, data.labels).backward()
+    assert tuning.frozen and model.neck.state[0].shape[1] == STREAMS
+    assert model.neck.lstm.weight_ih_l0.grad.abs().sum() > 0
+
+
+def test_the_papers_forms_have_none_of_the_aids(model, extended):
+    lstm = Lstm(init="paper", tune=ClassShift())
+    own, tuning = extended(lstm), lstm.training(Training())[2]
+    assert list(own.neck.children()) == [own.neck.lstm] and not tuning.frozen
+    assert len(tuning.parameter_groups(own.requires_grad_())) == 1
+    start = extended(Hebb(init="paper")).heads["class"][0].settled
+    assert torch.cosine_similarity(start, model.heads["class"].weight).abs().max() < 0.5
 
 
 def test_hebbian_weights_settle_on_the_replaced_layer_from_anywhere():

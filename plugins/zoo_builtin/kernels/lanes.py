@@ -1,6 +1,6 @@
 """Explicit SIMD for numba kernels: a value that holds 16 neighbouring numbers of a row.
 
-Left to itself, LLVM vectorises at half the width of AVX-512 on Intel's processors, and checks before
+Left to itself, LLVM uses half the width of AVX-512 on Intel's processors, and checks before
 each loop whether its arrays overlap. On rows of a few hundred numbers both cost much. On a
 processor with narrower registers, LLVM splits each of these values among several.
 

@@ -6,7 +6,8 @@ times a smooth count of the units that the shift surprised.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -72,8 +73,12 @@ class ModularTraining(Training):
     weight: float
 
     def parameter_groups(self, model: Model) -> list[dict[str, Any]]:
-        # The heads stay. Adam would push the outputs of unseen classes far down, beyond recall.
-        return [{"params": list(model.body.parameters()), "lr": self.lr}]
+        # The outputs of unseen classes have tiny gradients. With its usual epsilon, Adam would
+        # push them far down all the same, and a few shots could not bring them back.
+        return [
+            {"params": list(model.body.parameters()), "lr": self.lr},
+            {"params": list(model.heads.parameters()), "lr": self.lr, "eps": 1e-3},
+        ]
 
     def loss(self, model: Model, x: Tensor, labels: dict[str, Tensor]) -> Tensor:
         # Surprise is that of the model as it is used: no dropout, and the stored batch statistics.
@@ -101,12 +106,15 @@ class Modular(Surprise):
 
     calibration_options = Surprise.calibration_options
 
-    weight: NonNegativeFloat = 2
+    weight: NonNegativeFloat = 6
     """Of the share of surprised units in the loss. 0 is the control: the shifts only augment."""
-    training_epochs: PositiveInt = 2
+    training_epochs: PositiveInt = 3
     """Epochs on simulated shifts, after the source training."""
-    training_lr: PositiveFloat = 1e-3
+    training_lr: PositiveFloat = 2e-3
     """Their peak learning rate, for AdamW."""
+
+    def for_smoke(self) -> Self:
+        return replace(super().for_smoke(), training_epochs=1)
 
     def training(self, source: Training) -> Sequence[Training]:
         own = source.then(

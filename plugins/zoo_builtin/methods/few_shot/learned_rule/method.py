@@ -40,7 +40,7 @@ class LearnedRule(MapsSurprise):
     inputs: Annotated[tuple[Input, ...], Field(min_length=1)] = INPUTS
     """What the rule knows of each unit. With fewer, it is learned anew from the same episodes."""
     episodes: PositiveInt = 36
-    """Simulated tasks that the rule is learned from. Each takes about seven fits."""
+    """Simulated tasks that the rule is learned from. Each takes about eight fits."""
     updates: PositiveInt = 40
     """The updates of each fit, real or simulated."""
     batch_size: PositiveInt = 48

@@ -13,6 +13,7 @@ BOOST = 1.5
 """Multiplies all steps, as the regression shrinks even those of the units that should move."""
 UPDATES = 2000
 BATCH_SIZE = 512
+"""Of the regression, in units."""
 
 
 class Rule(nn.Module):
