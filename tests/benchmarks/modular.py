@@ -2,9 +2,9 @@
 
 python tests/benchmarks/modular.py RUN FIGURE.png
 
-It prints each method's share of surprised units, and draws their surprise maps side by side. To show
-that no unit escaped by dying or by crowding into one bin, it also prints the share of dead units,
-and the mean entropy of the source histograms.
+It prints each method's share of surprised units, and draws their surprise maps side by side. To
+show whether units escaped by dying or by crowding into one bin, it also prints the share of dead
+units, and the mean entropy of the source histograms.
 """
 
 import sys
@@ -38,6 +38,7 @@ def main(run, figure):
     for method in table["method"].unique():
         histograms = by_layer(outcomes[SHOWN[0], method], "source")
         entropy = {k: -(p * np.log(p + 1e-9)).sum(1).mean() for k, p in histograms.items()}
+        print(method, f"dead: {outcomes[SHOWN[0], method].arrays['dead_share']:.1%}")
         print(method, "entropy:", {layer: f"{nats:.2f}" for layer, nats in entropy.items()})
     shown = [outcomes[shift, method] for shift in SHOWN for method in table["method"].unique()]
     next(surprise_figures(shown))[1].savefig(figure, dpi=110)

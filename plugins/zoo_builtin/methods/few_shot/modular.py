@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
@@ -129,3 +130,14 @@ class Modular(Surprise):
             compile=False,
         )
         return [source, own]
+
+    def _dead_share(self) -> float:
+        """That of the units with an activation function which no source image makes positive."""
+        highest = [self.expected.high[name] for name, own in self.units.items() if own.activation]
+        return (torch.cat(highest) <= 0).float().mean().item() if highest else 0.0
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return super().arrays() | {"dead_share": np.array(self._dead_share())}
+
+    def explain(self) -> str:
+        return f"{self._dead_share():.1%} of the units are dead."
