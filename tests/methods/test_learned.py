@@ -87,9 +87,9 @@ def test_the_lstm_starts_with_units_that_track_their_labels(extended, seen_by):
         assert model.neck.lstm(features - model.neck.centre)[0][-1, :5].argmax() == label
 
 
-def test_tuning_starts_by_trusting_the_tracker(extended, seen_by):
+def test_tuning_starts_by_trusting_a_tracker_that_is_wired_anew(extended, seen_by):
     method = Lstm(tune=ClassShift())
-    model, tuning = extended(method), method.training(Training())[2]
+    model, tuning = extended(method, shaken=True), method.training(Training())[2]
     data = seen_by(model)
     features = data.batch.features[data.labels["class"] == 2].repeat(5, 1)
     before = model.classify(features)["class"].log_softmax(1)[-1, 2]

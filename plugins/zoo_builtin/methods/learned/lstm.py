@@ -19,7 +19,7 @@ GAIN_RATE = 100
 LSTM_RATE = 20
 """An LSTM that starts at random learns at this."""
 WEIGHT_RATE = 0.1
-"""And all else at this. Any faster, the optimiser itself would follow the current task, and
+"""And the source's layers at this. Any faster, the optimiser itself would follow the current task, and
 the state would have nothing to learn."""
 DROPOUT = 0.5
 """Of the residual path, under a shift. The heads make almost no mistakes on their training
@@ -28,29 +28,50 @@ STREAMS = 16
 """An LSTM that starts at random reads this many batches side by side at each step."""
 
 
-class LstmTuning(Tuning):
-    """Trains mostly how far to trust the tracker."""
+def _start(model: Model, train: Labelled, *, tracker: bool) -> None:
+    """Centre the LSTM's input, and wire its tracker or else lengthen its memory."""
+    assert isinstance(model.neck, ResidualLstm)
+    features, labels = sample_features(train)
+    model.neck.centre.copy_(features.mean(0))
+    if tracker:
+        wire_tracker(model.neck.lstm, model.neck.write, model, features, labels)
+    else:
+        lengthen_memory(model.neck.lstm)
+
+
+class AidedTuning(Tuning):
+    """Trains part of the new layer quickly and the source's layers slowly, with dropout."""
 
     def extend(self, model: Model) -> None:
         model.neck.dropout = nn.Dropout(DROPOUT)
 
-    def initialise(self, model: Model, train: Labelled) -> None:
-        # From zero, a small training set has too few steps to raise the gains far enough.
-        nn.init.constant_(model.neck.get_parameter("head_gain"), FIRST_GAIN)
-
-    def parameter_groups(self, model: Model) -> list[dict[str, Any]]:
-        return self._groups(model, model.neck.parameters(recurse=False), GAIN_RATE)
-
     def _groups(self, model: Model, fast: Iterable[Tensor], rate: float) -> list[dict[str, Any]]:
-        chosen = dict.fromkeys(fast)
-        others = [p for p in model.parameters() if p.requires_grad and p not in chosen]
+        slow = [
+            p for part in (model.body, model.heads) for p in part.parameters() if p.requires_grad
+        ]
         return [
-            {"params": others, "lr": WEIGHT_RATE * self.lr},
-            {"params": list(chosen), "lr": rate * self.lr},
+            {"params": slow, "lr": WEIGHT_RATE * self.lr},
+            {"params": list(fast), "lr": rate * self.lr},
         ]
 
 
-class RandomLstmTuning(LstmTuning):
+class TrackerTuning(AidedTuning):
+    """Trains how far to trust the tracker, whose wiring is too fine for the optimiser's steps."""
+
+    def initialise(self, model: Model, train: Labelled) -> None:
+        # The phase in random order has changed the heads, and worn the first wiring down.
+        _start(model, train, tracker=True)
+        nn.init.zeros_(model.neck.get_parameter("gain"))
+        # From zero, a small training set would have too few steps to raise these far enough.
+        nn.init.constant_(model.neck.get_parameter("head_gain"), FIRST_GAIN)
+
+    def parameter_groups(self, model: Model) -> list[dict[str, Any]]:
+        model.neck.requires_grad_(False)
+        gains = [p.requires_grad_() for p in model.neck.parameters(recurse=False)]
+        return self._groups(model, gains, GAIN_RATE)
+
+
+class RandomLstmTuning(AidedTuning):
     """Trains the whole LSTM on frozen features, with many tasks in each step."""
 
     def initialise(self, model: Model, train: Labelled) -> None:
@@ -84,14 +105,8 @@ class LstmTraining(Training):
         model.neck = PlainLstm(model.width) if is_plain else ResidualLstm(model.width, outputs)
 
     def initialise(self, model: Model, train: Labelled) -> None:
-        if not isinstance(model.neck, ResidualLstm):
-            return
-        features, labels = sample_features(train)
-        model.neck.centre.copy_(features.mean(0))
-        if self.init == "tracker":
-            wire_tracker(model.neck.lstm, model.neck.write, model, features, labels)
-        else:
-            lengthen_memory(model.neck.lstm)
+        if self.init != "paper":
+            _start(model, train, tracker=self.init == "tracker")
 
 
 class Lstm(Recurrent):
@@ -110,4 +125,4 @@ class Lstm(Recurrent):
         if self.init == "random":
             size = STREAMS * own.batch_size
             return own.then(RandomLstmTuning, frozen=True, batch_size=size, **settings)
-        return own.then(LstmTuning if self.init == "tracker" else Tuning, **settings)
+        return own.then(TrackerTuning if self.init == "tracker" else Tuning, **settings)
