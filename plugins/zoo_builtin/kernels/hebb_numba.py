@@ -172,7 +172,7 @@ def _backward_segment(
     steps, width = stop - start, x.shape[1] - LANES
     scale = trace[steps + 1, SCALE]
     grad_post, along = x.dtype.type(0), scale * _dot(work, GRAD_W, v, steps + 1)
-    later_change, momentum = np.intp(GRAD_DELTA), np.intp(ONES)
+    later_change, momentum = GRAD_DELTA, ONES
     for t in range(steps - 1, -1, -1):
         grad_out, grad_change = grad_y[start + t], GRAD_CHANGE + t % BLOCK
         radial = (along + grad_out * trace[t + 1, OUT]) * scale
@@ -192,7 +192,7 @@ def _backward_segment(
             store(work, grad_change, i, g)
             store(work, GRAD_W, i, kept)
         trace[t + 1, OUT], scale = grad_out * scale, trace[t + 1, SCALE]
-        grad_post, later_change, momentum = total(post_sums), grad_change, np.intp(E)
+        grad_post, later_change, momentum = total(post_sums), grad_change, E
         trace[t + 1, GRAD_POST] = grad_post * scale
         along = total(along_sums) * scale + grad_post * trace[t + 1, POST]
         if t % BLOCK == 0:

@@ -12,9 +12,10 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+
+from zoo_builtin.kernels.numba_setup import Decorator
 
 LANES = 16
 _FLAGS = ("reassoc", "contract", "nsz")
@@ -22,6 +23,7 @@ _FLAGS = ("reassoc", "contract", "nsz")
 
 Typed = tuple[Any, Callable[..., Any]]
 """What numba asks of an intrinsic: its signature, and a function that writes its LLVM code."""
+intrinsic: Decorator = extending.intrinsic
 
 
 class LanesType(types.Type):  # type: ignore[misc]
@@ -32,8 +34,8 @@ class LanesType(types.Type):  # type: ignore[misc]
         super().__init__(f"Lanes({dtype})")
 
 
-@register_model(LanesType)
-class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+@extending.register_model(LanesType)
+class _LanesModel(extending.models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: LanesType) -> None:
         number = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(number, LANES))
@@ -120,12 +122,13 @@ def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
 
         return result(left, right), write
 
-    @overload(operation, jit_options={"forceinline": True})
     def choose(left: Any, right: Any) -> Any:
         def on_lanes(left: Any, right: Any) -> Any:
             return apply(left, right)
 
         return on_lanes if isinstance(left, LanesType) or isinstance(right, LanesType) else None
+
+    extending.overload(operation, jit_options={"forceinline": True})(choose)
 
 
 for _operation in (operator.add, operator.iadd):

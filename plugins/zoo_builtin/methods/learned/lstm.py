@@ -19,8 +19,8 @@ GAIN_RATE = 100
 LSTM_RATE = 20
 """An LSTM that starts at random learns at this."""
 WEIGHT_RATE = 0.1
-"""And the source's layers at this. Any faster, the optimiser itself would follow the current task, and
-the state would have nothing to learn."""
+"""And the source's layers at this. Any faster, the optimiser itself would follow the current
+task, and the state would have nothing to learn."""
 DROPOUT = 0.5
 """Of the residual path, under a shift. The heads make almost no mistakes on their training
 images, so without it the context would seem worthless."""
