@@ -65,7 +65,7 @@ def test_each_layer_is_in_one_band(count):
 
 def test_the_rule_learns_from_the_inputs_that_it_is_given_and_no_others():
     torch.manual_seed(0)
-    inputs = 4 * torch.rand(2000, len(INPUTS)) - 2
+    inputs = 4 * torch.rand(20_000, len(INPUTS)) - 2
     surprise = inputs[:, INPUTS.index("surprise")]
     ratios = []
     for known in (("surprise", "depth"), ("depth",)):

@@ -78,7 +78,7 @@ class ModularTraining(Training):
         # push them far down all the same, and a few shots could not bring them back.
         return [
             {"params": list(model.body.parameters()), "lr": self.lr},
-            {"params": list(model.heads.parameters()), "lr": self.lr, "eps": 1e-3},
+            {"params": list(model.heads.parameters()), "lr": self.lr, "eps": 1e-2},
         ]
 
     def loss(self, model: Model, x: Tensor, labels: dict[str, Tensor]) -> Tensor:

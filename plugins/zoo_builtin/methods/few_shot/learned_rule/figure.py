@@ -26,6 +26,7 @@ def step_figure(outcomes: Sequence[Outcome]) -> Figure:
         for axes, values in zip(row, inputs.T, strict=True):
             dots = axes.scatter(values, steps.clip(SMALLEST_STEP), 4, inputs[:, -1], linewidths=0)
         row[0].set(yscale="log", ylabel=f"step, {level}-level shifts" if level else "step")
+        row[0].yaxis.set_major_formatter("{x:g}")
     for axes, name in zip(grid[-1], INPUTS, strict=True):
         axes.set_xlabel(name)
         axes.set_xticks([-2, 2], ["low", "high"])

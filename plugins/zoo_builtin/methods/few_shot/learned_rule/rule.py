@@ -11,9 +11,9 @@ from zoo_builtin.methods.few_shot.learned_rule.inputs import INPUTS, Input
 HIDDEN = 16
 BOOST = 1.5
 """Multiplies all steps, as the regression shrinks even those of the units that should move."""
-UPDATES = 2000
+MOST_UPDATES = 2000
+"""The regression takes an update for every ten examples, up to this."""
 BATCH_SIZE = 512
-"""Of the regression, in units."""
 
 
 class Rule(nn.Module):
@@ -36,9 +36,10 @@ class Rule(nn.Module):
         A needless step harms more than a short one. With roots, units that look alike, of which a
         share p should move, each get p^2 of the step and not p.
         """
+        updates = min(len(inputs) // 10 + 1, MOST_UPDATES)
         optimizer = torch.optim.AdamW(self.parameters(), 0.02, weight_decay=0.01)
-        schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, UPDATES)
-        for batch in torch.randint(len(inputs), (UPDATES, BATCH_SIZE), device=inputs.device):
+        schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, updates)
+        for batch in torch.randint(len(inputs), (updates, BATCH_SIZE), device=inputs.device):
             logits, wanted = self._logits(inputs[batch]), steps[batch].sqrt()
             optimizer.zero_grad()
             nn.functional.binary_cross_entropy_with_logits(logits, wanted).backward()
