@@ -18,5 +18,6 @@ methods:
   - {use: modular, name: control, weight: 0}
   - modular
 shots: 5
+seeds: [0, 1, 2]
 batch_size: 256
 baseline: control

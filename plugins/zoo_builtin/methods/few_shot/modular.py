@@ -107,9 +107,9 @@ class Modular(Surprise):
 
     calibration_options = Surprise.calibration_options
 
-    weight: NonNegativeFloat = 6
+    weight: NonNegativeFloat = 10
     """Of the share of surprised units in the loss. 0 is the control: the shifts only augment."""
-    training_epochs: PositiveInt = 3
+    training_epochs: PositiveInt = 6
     """Epochs on simulated shifts, after the source training."""
     training_lr: PositiveFloat = 2e-3
     """Their peak learning rate, for AdamW."""
