@@ -107,7 +107,7 @@ class Modular(Surprise):
 
     calibration_options = Surprise.calibration_options
 
-    weight: NonNegativeFloat = 10
+    weight: NonNegativeFloat = 6
     """Of the share of surprised units in the loss. 0 is the control: the shifts only augment."""
     training_epochs: PositiveInt = 6
     """Epochs on simulated shifts, after the source training."""
