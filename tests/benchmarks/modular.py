@@ -2,9 +2,9 @@
 
 python tests/benchmarks/modular.py RUN FIGURE.png
 
-It prints each method's share of surprised units, and draws their surprise maps side by side. To
-show whether units escaped by dying or by crowding into one bin, it also prints the share of dead
-units, and the mean entropy of the source histograms.
+It prints each method's share of surprised units, and draws the first seed's surprise maps side by
+side. To show whether units escaped by dying or by crowding into one bin, it also prints that seed's
+share of dead units, and the mean entropy of its source histograms.
 """
 
 import sys
@@ -23,15 +23,14 @@ SHOWN = ("grass", "blur", "H1")
 def main(run, figure):
     folder = RunFolder(Path(run))
     table = Results.read([folder]).table.query("head == 'class' and status == 'ok'")
-    outcomes = {}
-    for row in table.itertuples():
-        arrays = folder.arrays(row.key, "method/")
-        outcomes[row.shift, row.method] = zoo.Outcome(
-            f"{row.shift}\n{row.method}", row.level, arrays
+    arrays = {key: folder.arrays(key, "method/") for key in table["key"]}
+    table = table.assign(surprised=[float(own["surprised_share"]) for own in arrays.values()])
+    outcomes = {
+        (row.shift, row.method): zoo.Outcome(
+            f"{row.shift}\n{row.method}", row.level, arrays[row.key]
         )
-    table = table.assign(
-        surprised=[float(one.arrays["surprised_share"]) for one in outcomes.values()]
-    )
+        for row in table[table["seed"] == table["seed"].min()].itertuples()
+    }
     for values in ("surprised", "accuracy"):
         for columns in ("shift", "level"):
             print(values, (100 * table.pivot_table(values, "method", columns)).round(1), sep="\n")
