@@ -117,7 +117,12 @@ def find_stages(body: nn.Module, images: Tensor) -> Stages | None:
         visits.append(_Visit(path, layout, _template(output), bool(_tensors((args, kwargs)))))
         return output
 
+    around = [m for path, m in body.named_modules() if not path or _holds(path, set(parts))]
+    attributes = [dict(vars(module)) for module in around]
     features = _with_stand_ins(body, set(parts), record)(images)
+    for module, before in zip(around, attributes, strict=True):
+        if any(value is not before.get(name) for name, value in vars(module).items()):
+            return None  # A hook writes to the network itself, which a shallow copy never sees.
     paths = [visit.path for visit in visits]
     is_block = [
         isinstance(body.get_submodule(path.rpartition(".")[0]), Stack)
@@ -194,15 +199,22 @@ def _blank(template: Any, batch: Tensor, fill: float | None = None) -> Any:
     return tree_map_only(Tensor, blank, template)
 
 
+def _holds(path: str, paths: set[str]) -> bool:
+    return any(other.startswith(f"{path}.") for other in paths)
+
+
 def _with_stand_ins(module: nn.Module, paths: set[str], call: Call, prefix: str = "") -> nn.Module:
     """A shallow copy, whose parts at these paths hand their calls to `call`."""
     copy = object.__new__(type(module))
     vars(copy).update(vars(module), _modules=dict(module._modules))
+    own = vars(module).get("forward")
+    if isinstance(own, partial) and own.args and own.args[0] is module:  # A repaired `forward`.
+        vars(copy)["forward"] = partial(own.func, copy, *own.args[1:], **own.keywords)
     for name, child in module._modules.items():
         path = prefix + name
         if child is not None and path in paths:
             copy._modules[name] = _StandIn(child, partial(call, path, child))  # type: ignore[assignment]
-        elif child is not None and any(other.startswith(f"{path}.") for other in paths):
+        elif child is not None and _holds(path, paths):
             copy._modules[name] = _with_stand_ins(child, paths, call, f"{path}.")
     return copy
 

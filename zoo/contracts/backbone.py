@@ -31,6 +31,8 @@ class Network:
     """Whether it works in that memory format, which is quicker. None has zoo try it."""
     nested_layers: bool = False
     """Look for the layers inside wrappers too, as in `vit.encoder.layers.0`."""
+    without_gradients: frozenset[str] = frozenset()
+    """The names of the body's parameters that no gradient reaches."""
 
 
 class Backbone(Component, ABC):

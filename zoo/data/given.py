@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from zoo.contracts.resize import Resize
 from zoo.data.images import to_bytes
@@ -55,12 +56,15 @@ def _one(image: object, resize: Resize) -> Tensor:
 
 def _model_input(images: Tensor, resize: Resize) -> Tensor:
     """Float tensors are taken to have been resized and cropped for the model."""
-    if images.shape[1:] != (3, resize.size, resize.size):
+    if images.shape[1:] not in ((3, resize.height, resize.width), (3, resize.size, resize.size)):
         raise ZooError(
-            f"Give (N, 3, {resize.size}, {resize.size}) images, not {tuple(images.shape)}."
+            f"Give (N, 3, {resize.height}, {resize.width}) images, not {tuple(images.shape)}."
         )
     _require_unit_range(images.min().item(), images.max().item())
-    return to_bytes(images.detach().float())
+    images = images.detach().float()
+    if images.shape[2] != images.shape[3]:  # As `Resize` does, repeat pixels to fill a square.
+        images = interpolate(images, resize.size, mode="nearest-exact")
+    return to_bytes(images)
 
 
 def _from_array(array: np.ndarray) -> Image.Image:

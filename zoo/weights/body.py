@@ -1,7 +1,6 @@
 """Make a whole network into a body, from (N, 3, size, size) images to (N, width) features."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from zoo.errors import ZooError
+from zoo.weights.copying import copy_module
+from zoo.weights.repairs import repair_modes
 
 LUMA = (0.299, 0.587, 0.114)
 """The weights of red, green and blue in grey, as Pillow and torchvision have them."""
@@ -31,6 +32,8 @@ class Anatomy:
     output: str = ""
     """Which of the `output_tensors` is read."""
     gives_probabilities: bool = False
+    gives_sigmoids: bool = False
+    """Whether each of those probabilities stands alone, as a single one always does."""
 
 
 class Wrapper(nn.Module):
@@ -47,12 +50,12 @@ class Wrapper(nn.Module):
         try:
             output = call(self.module, images, self.anatomy)
         except _Features as features:
-            return features.args[0].flatten(1)
+            return features.args[0].reshape(images.shape[0], -1)
         scores = output_tensors(output, images.shape[0])[self.anatomy.output]
         if not self.anatomy.gives_probabilities:
             return scores
         logits = scores.clamp_min(SMALLEST_PROBABILITY).log()
-        if self.anatomy.width == 1:
+        if self.anatomy.width == 1 or self.anatomy.gives_sigmoids:
             return logits - (1 - scores).clamp_min(SMALLEST_PROBABILITY).log()
         return logits
 
@@ -83,7 +86,7 @@ def replace_part(module: nn.Module, path: str, part: nn.Module) -> None:
 
 
 def call(module: nn.Module, images: Tensor, anatomy: Anatomy) -> Any:
-    """The network's own output, for normalised square RGB images."""
+    """The network's own output, for normalised RGB images: square, or of its own shape."""
     for axis, side in enumerate(anatomy.shape or (), 2):
         # Decoding repeats the pixels of the shorter side to fill the square: take each once.
         centres = (2 * torch.arange(side, device=images.device) + 1) * images.shape[axis]
@@ -116,14 +119,9 @@ def output_tensors(output: Any, images: int) -> dict[str, Tensor]:
 
 def private_copy(module: nn.Module) -> nn.Module:
     """A prepared copy of a user's module."""
-    module = _unwrap(module)
-    # deepcopy refuses the computed weights that weight_norm and pruning keep as attributes.
-    computed = {
-        id(t): t.detach().clone() for part in module.modules() for t in _computed(part).values()
-    }
     try:
         with torch.inference_mode(False):
-            return prepare(deepcopy(module, computed))
+            return prepare(copy_module(_unwrap(module)))
     except (TypeError, RuntimeError) as error:
         raise ZooError(
             f"The module cannot be copied, and every method needs a copy: {error}"
@@ -131,17 +129,17 @@ def private_copy(module: nn.Module) -> nn.Module:
 
 
 def prepare(module: nn.Module) -> nn.Module:
-    """The module itself: in float32 on the CPU, in evaluation mode, and able to be copied."""
+    """The module itself: in float32 on the CPU, and in evaluation mode."""
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
         raise ZooError(
             "The module is TorchScript, whose layers cannot be watched or changed. "
             "Give the nn.Module that it was made from."
         )
-    for part in module.modules():
-        if _computed(part) and _detach_computed not in part._forward_hooks.values():
-            _detach_computed(part)
-            part.register_forward_hook(_detach_computed)
-    return _unwrap(module).cpu().float().eval()
+    module = _unwrap(module)
+    module.cpu()
+    module.float()
+    repair_modes(module)
+    return module
 
 
 def _unwrap(module: nn.Module) -> nn.Module:
@@ -149,13 +147,3 @@ def _unwrap(module: nn.Module) -> nn.Module:
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _unwrap(module.module)
     return _unwrap(module.get_submodule("_orig_mod")) if hasattr(module, "_orig_mod") else module
-
-
-def _computed(part: nn.Module) -> dict[str, Tensor]:
-    """The weights that a hook computes from others before each pass."""
-    plain = vars(part) if part._forward_pre_hooks else {}
-    return {name: value for name, value in plain.items() if isinstance(value, Tensor)}
-
-
-def _detach_computed(part: nn.Module, *_: object) -> None:
-    vars(part).update({name: value.detach() for name, value in _computed(part).items()})

@@ -6,11 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from zoo.errors import ZooError
 from zoo.progress import note
 from zoo.stages import TRIAL_IMAGES
-from zoo.weights.body import Anatomy, call, output_tensors, replace_part
+from zoo.weights.body import Anatomy, call, make_body, output_tensors, replace_part
+from zoo.weights.trial import seeded_on_cpu
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,11 @@ def trial_images(size: int) -> Tensor:
 def examine(module: nn.Module, size: int, given: Anatomy, class_count: int | None) -> Findings:
     """`given` has what is known of the input. `class_count` helps to choose between outputs."""
     images = trial_images(size)
-    anatomy, output, calls = _first_pass(module, images, given)
+    with _Sigmoids() as sigmoids:
+        anatomy, output, calls = _first_pass(module, images, given)
     name, scores = _choose_scores(output, class_count)
     anatomy = replace(anatomy, output=name)
-    is_plain = anatomy == Anatomy() and output.dim() == 2
+    is_plain = anatomy == Anatomy() and output.dim() == 2 and not _is_more_than_a_list(module)
 
     for linear in reversed(calls):
         logits = linear.logits
@@ -53,22 +56,50 @@ def examine(module: nn.Module, size: int, given: Anatomy, class_count: int | Non
             bias = torch.zeros(len(weight)) if layer.bias is None else layer.bias
             if not _equal(linear.features @ weight.T + bias, logits):
                 break  # A subclass with a `forward` of its own, such as a cosine classifier.
-            is_plain = is_plain and _gives_features(module, images, linear)
             width = linear.features.shape[1]
-            anatomy = replace(anatomy, width=width, classifier=linear.path, is_wrapped=not is_plain)
-            return Findings(anatomy, weight, bias, linear.path)
+            for is_wrapped in (False, True) if is_plain else (True,):
+                split = replace(anatomy, width=width, classifier=linear.path, is_wrapped=is_wrapped)
+                if _gives_features(module, split, images, linear):
+                    return Findings(split, weight, bias, linear.path)
+            break
 
     width = scores.shape[1]
     sums_to_one = width > 1 and _equal(scores.sum(1), torch.ones(TRIAL_IMAGES))
-    ends_in_sigmoid = width == 1 and isinstance(list(module.modules())[-1], nn.Sigmoid)
-    are_probabilities = bool(scores.min() >= 0) and (sums_to_one or ends_in_sigmoid)
+    are_sigmoids = any(_equal(scores.flatten(), one.flatten()) for one in sigmoids.outputs)
+    are_probabilities = bool(scores.min() >= 0) and (sums_to_one or are_sigmoids)
     is_wrapped = are_probabilities or not (is_plain and _returns(module, images, scores))
     anatomy = replace(
-        anatomy, width=width, is_wrapped=is_wrapped, gives_probabilities=are_probabilities
+        anatomy,
+        width=width,
+        is_wrapped=is_wrapped,
+        gives_probabilities=are_probabilities,
+        gives_sigmoids=are_sigmoids,
     )
     # Log-probabilities are logits too, and are kept as the network gives them.
     makers = (c.path for c in reversed(calls) if _equal(scores, c.logits.log_softmax(1)))
     return Findings(anatomy, torch.eye(width), torch.zeros(width), next(makers, None))
+
+
+class _Sigmoids(TorchFunctionMode):
+    """Keeps what each sigmoid gave, unless that was a feature map."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.outputs: list[Tensor] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        output = func(*args, **kwargs or {})
+        is_sigmoid = getattr(func, "__name__", "") in ("sigmoid", "sigmoid_", "special_expit")
+        if is_sigmoid and output.shape[2:].numel() == 1:
+            self.outputs.append(output.clone())
+        return output
+
+
+def _is_more_than_a_list(module: nn.Module) -> bool:
+    """Whether it is a Sequential that does more than its children, which zoo runs one by one."""
+    has_code = type(module).forward is not nn.Sequential.forward or "forward" in vars(module)
+    has_hooks = bool(module._forward_hooks or module._forward_pre_hooks)
+    return isinstance(module, nn.Sequential) and (has_code or has_hooks)
 
 
 def _first_pass(
@@ -94,7 +125,8 @@ def _first_pass(
             calls.clear()
             used.clear()
             try:
-                output = call(module, images.clone(), anatomy)
+                with seeded_on_cpu(0):
+                    output = call(module, images.clone(), anatomy)
             except Exception as error:  # It is the user's code.
                 errors.append(error)
                 continue
@@ -105,8 +137,9 @@ def _first_pass(
     inputs = [part.in_channels for part in module.modules() if isinstance(part, nn.Conv2d)]
     failure = errors[1] if inputs[:1] == [1] else errors[0]
     raise ZooError(
-        f"The model cannot take {height} x {width} px images. If it has a size of its own, give "
-        f"--size. Its error was {type(failure).__name__}: {failure}"
+        f"The model cannot take a batch of {TRIAL_IMAGES} images of {height} x {width} px. If it "
+        "has a size of its own, give --size. If its code fixes the batch size, read that from "
+        f"the input. Its error was {type(failure).__name__}: {failure}"
     ) from failure
 
 
@@ -117,7 +150,8 @@ def _choose_scores(output: Any, class_count: int | None) -> tuple[str, Tensor]:
         shape = f" of shape {tuple(output.shape)}" if isinstance(output, Tensor) else ""
         raise ZooError(
             f"For {TRIAL_IMAGES} images the model returns a {type(output).__name__}{shape}, with "
-            "no (images, classes) logits. zoo takes classifiers, not detectors or segmenters."
+            "no (images, classes) logits. zoo takes classifiers, not detectors or segmenters, "
+            "and their code must not fix the batch size."
         )
     widths = {name: scores.shape[1] for name, scores in found.items()}
     name = min(found, key=lambda n: (n != "logits", widths[n] != class_count, widths[n]))
@@ -127,12 +161,19 @@ def _choose_scores(output: Any, class_count: int | None) -> tuple[str, Tensor]:
     return name, found[name]
 
 
-def _gives_features(module: nn.Module, images: Tensor, linear: _LinearCall) -> bool:
-    """Whether the network returns this layer's input once the layer is taken out."""
+def _gives_features(
+    module: nn.Module, anatomy: Anatomy, images: Tensor, linear: _LinearCall
+) -> bool:
+    """Whether the body returns this layer's input once the layer is taken out."""
     layer = module.get_submodule(linear.path)
-    replace_part(module, linear.path, nn.Identity())
+    body = make_body(module, anatomy)
     try:
-        return _returns(module, images, linear.features)
+        if not anatomy.is_wrapped:
+            return _returns(body, images, linear.features)
+        with seeded_on_cpu(0):
+            return _equal(body(images.clone()), linear.features)
+    except Exception:  # The network may read the layer's attributes.
+        return False
     finally:
         replace_part(module, linear.path, layer)
 

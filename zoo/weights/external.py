@@ -13,6 +13,7 @@ from zoo.contracts.model import Model
 from zoo.errors import ZooError
 from zoo.weights.body import Anatomy, make_body
 from zoo.weights.examine import examine
+from zoo.weights.trial import make_reliable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +53,14 @@ class External(Backbone):
 
 def assemble(body: nn.Module, origin: Origin, size: int, classes: Mapping[str, list[str]]) -> Model:
     """A model of this body, with untrained heads and no normalisation yet."""
-    width = origin.anatomy.width
-    network = Network(body, width, (0, 0, 0), (1, 1, 1), nested_layers=origin.nested_layers)
+    network = Network(
+        body,
+        origin.anatomy.width,
+        (0, 0, 0),
+        (1, 1, 1),
+        nested_layers=origin.nested_layers,
+        without_gradients=make_reliable(body, size),
+    )
     # Not bfloat16 on a GPU either: a user's model gives the logits that it gives without zoo.
     return Model(External(origin=origin, network=network, precision="float32"), size, classes)
 

@@ -10,6 +10,7 @@ from math import isqrt
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
+from torch.nn.parameter import is_lazy
 
 from zoo.errors import ZooError
 from zoo.progress import note
@@ -71,6 +72,8 @@ def resize_layers(module: nn.Module, state: Mapping[str, Tensor]) -> None:
     """Give the classifiers as many outputs as `state` has, and a convolution of RGB one input."""
     layers = _weight_layers(module)
     for path, layer in layers.items():
+        if is_lazy(layer.weight):  # It takes its shape from the weights.
+            continue
         theirs, own = state.get(f"{path}.weight"), layer.weight.shape
         if theirs is None or theirs.shape == own:
             continue

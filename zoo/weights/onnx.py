@@ -2,10 +2,12 @@
 
 import json
 import logging
+import shutil
 from copy import deepcopy
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from warnings import catch_warnings
 
 import torch
@@ -13,9 +15,13 @@ from torch import Tensor, nn
 
 from zoo.contracts.model import Model
 from zoo.errors import ZooError
-from zoo.files import writable, write
+from zoo.files import replacing, writable, write
+from zoo.progress import note
 from zoo.registry import DISTRIBUTION
 from zoo.weights.file import FORMAT, KEY, preprocessing
+
+MOST_BYTES_INSIDE = 3 * 2**29
+"""Of weights in the graph's own file. A protobuf holds under 2 GiB, the graph included."""
 
 
 def require_onnx() -> None:
@@ -38,9 +44,10 @@ class _Outputs(nn.Module):
 
 
 def save_onnx(model: Model, path: str | Path) -> None:
-    """Write a graph from `images`, float (N, 3, size, size) in [0, 1], to each head's logits.
+    """Write a graph from `images`, float (N, 3, height, width) in [0, 1], to each head's logits.
 
     Normalisation is in the graph. The metadata key `zoo` holds the classes and preprocessing.
+    Weights too large for one ONNX file go beside it, under its name with `.data` added.
     """
     require_onnx()
     path = writable(path)
@@ -48,7 +55,7 @@ def save_onnx(model: Model, path: str | Path) -> None:
     with catch_warnings(action="ignore"):
         program = torch.onnx.export(
             _Outputs(model).eval(),
-            (torch.zeros(2, 3, model.size, model.size),),
+            (torch.zeros(2, 3, *model.shape),),
             input_names=["images"],
             output_names=list(model.classes),
             dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
@@ -59,4 +66,14 @@ def save_onnx(model: Model, path: str | Path) -> None:
     program.model.metadata_props[KEY] = json.dumps({"format": FORMAT} | preprocessing(model))
     for node in program.model.graph:
         node.metadata_props.clear()  # Stack traces, with this machine's paths.
-    write(path, program.model_proto.SerializeToString())
+    weights = (value.const_value for value in program.model.graph.initializers.values())
+    if sum(tensor.nbytes for tensor in weights if tensor is not None) <= MOST_BYTES_INSIDE:
+        write(path, program.model_proto.SerializeToString())
+        return
+    beside = writable(path.with_name(f"{path.name}.data"))
+    with TemporaryDirectory(dir=path.parent) as draft:
+        program.save(Path(draft, path.name), external_data=True)
+        for final in (beside, path):
+            with Path(draft, final.name).open("rb") as written, replacing(final) as file:
+                shutil.copyfileobj(written, file)
+    note(f"The weights are too large for one ONNX file, and lie in {beside}. Keep both together.")
