@@ -40,6 +40,8 @@ class Model(nn.Module):
         """How the crop is taken: `fit`, `center`, `center_floor`, `squash` or `border`."""
         self.interpolation = "bicubic"
         """The name of Pillow's filter that resizes images for it."""
+        self.pixel_ranges: dict[str, tuple[float, float]] = {}
+        """Black and white in `integer` and in `float` images of over 8 bits, where it knows."""
         self.shape = (size, size)
         """The height and width that the body samples from its square input."""
         self.classes = {head: list(names) for head, names in classes.items()}

@@ -19,7 +19,6 @@ from zoo.data.activations import Activations
 from zoo.data.decode import decode, has_labels, only
 from zoo.data.features import FolderPixels
 from zoo.data.images import Images
-from zoo.data.reading import with_shared_levels
 from zoo.errors import ZooError
 from zoo.progress import note
 
@@ -82,7 +81,7 @@ def list_images(
     elif class_from and (is_table or "annotations" in options):
         options["column"] = class_from
     dataset = registry.find("dataset", DATASET).load()(root=root, **options)
-    collection = with_shared_levels(dataset.load())
+    collection = dataset.load()
     return dataset, _in_numeric_order(collection) if is_table else collection
 
 

@@ -47,6 +47,7 @@ class Trained(Backbone):
     def finish(self, model: Model) -> None:
         model.backbone = replace(self._own.backbone, precision=self.precision)
         model.head_name = model.backbone.head_name
+        model.pixel_ranges = self._own.pixel_ranges
         if self.pretrained and self.keeps_heads:
             for head in model.classes:
                 self._copy_head(model, head)
