@@ -50,6 +50,8 @@ class Model(nn.Module):
         self.register_buffer("mean", torch.tensor(network.mean).float().view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(network.std).float().view(-1, 1, 1))
         self.body = network.body
+        self.without_gradients = network.without_gradients
+        """The names of the body's parameters that no gradient reaches."""
         self._has_nested_layers = network.nested_layers
         self.channels_last, self._stages = _try_out(network, size)
         self.neck: nn.Module = nn.Identity()
@@ -68,7 +70,13 @@ class Model(nn.Module):
         """Its body, not copied, as a backbone would build it."""
         mean, std = (tuple(values.flatten().tolist()) for values in (self.mean, self.std))
         return Network(
-            self.body, self.width, mean, std, self.channels_last, self._has_nested_layers
+            self.body,
+            self.width,
+            mean,
+            std,
+            self.channels_last,
+            self._has_nested_layers,
+            self.without_gradients,
         )
 
     @property
@@ -117,6 +125,8 @@ class Model(nn.Module):
         found, device = self._found_stages(), self.device
         if start == 0:
             x = ((x - self.mean) / self.std).to(self.mean.dtype)
+        elif not found:  # It may be cached, and a stage may overwrite its input.
+            x = x.clone()
         if start == 0 or (x.dim() == 4 and not found):
             x = x.contiguous(memory_format=_layout(self.channels_last and device.type != "mps"))
         precision = self.backbone.precision
