@@ -1,5 +1,6 @@
 """The cache of a frozen model's features on disk."""
 
+import runpy
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -74,6 +75,42 @@ def test_whatever_changes_the_features_misses_the_cache(own, passes, change):
     change(model)
     passes()
     assert confidences(model, own.fog / "Ring") != first and passes() == 20 + PROBE
+
+
+GATED = """
+from torch import nn
+
+class Gate(nn.Module):
+    limit = 2
+
+    def forward(self, x):
+        return x * (x.mean((1, 2, 3), keepdim=True) < self.limit * SCALE)
+
+SCALE = {}
+def build():
+    return nn.Sequential(Gate(), nn.Conv2d(3, 4, 8), nn.Flatten(), nn.Linear(4, 2))
+"""
+
+
+@pytest.mark.parametrize("change", ["code", "setting"])
+def test_a_change_that_only_some_images_show_misses_the_cache(own_cache, change):
+    """The gate shuts for white images alone, and so not for the one fixed image."""
+
+    def gated(scale):
+        Path("net.py").write_text(GATED.format(scale))
+        torch.manual_seed(0)
+        module = runpy.run_path("net.py")["build"]()
+        return load(module, size=8, mean=[0], std=[1])
+
+    model, white = gated(1.0), np.full((1, 8, 8, 3), 255, np.uint8)
+    before = features.FeatureCache(model).features(white)
+    if change == "code":
+        model = gated(0.4)
+    else:
+        next(part for part in model.modules() if hasattr(part, "limit")).limit = 0.8
+    expected = model.features(torch.ones(1, 3, 8, 8))
+    assert not torch.allclose(before, expected)
+    torch.testing.assert_close(features.FeatureCache(model).features(white), expected)
 
 
 @pytest.mark.parametrize("damage", ["a row", "the header", "cut short"])

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from zoo.contracts.model import Logits, Model
+from zoo.data.body_digest import body_digest
 from zoo.data.features import FeatureCache, FolderPixels
 from zoo.data.images import Images, rows_of
-from zoo.data.tensor_files import weights_digest
 
 BUDGET_BYTES = 2**30
 """For all tables together. One table may take half."""
@@ -31,10 +31,7 @@ class Activations:
     @cached_property
     def _body_key(self) -> str:
         """A key that models share when they were trained on top of one frozen body."""
-        model = self.model
-        return (
-            f"{model.body} {weights_digest(model.body)} {model.mean.tolist(), model.std.tolist()}"
-        )
+        return body_digest(self.model)
 
     @cached_property
     def _disk(self) -> FeatureCache:

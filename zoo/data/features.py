@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from zoo.contracts.model import Model
+from zoo.data.body_digest import body_digest
 from zoo.data.images import Pixels, to_float
-from zoo.data.tensor_files import tensors_checksum
 from zoo.errors import ZooError
 from zoo.files import cache_folder
 from zoo.identity import digest
@@ -46,13 +46,12 @@ class FeatureCache:
     @torch.no_grad()
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._store = Store()
-        # Weights do not tell all. The body's output for one fixed image also stands for its
-        # code, its normalisation, its precision and the device.
+        self._store, body = Store(), body_digest(model)
+        # The body's output for one fixed image stands for what no digest sees: the device, hooks,
+        # and the libraries that the body calls.
         probe = np.random.default_rng(0).integers(0, 256, (1, model.size, model.size, 3), np.uint8)
         self._example = self._compute(probe)
-        weights = tensors_checksum(model.body.state_dict())  # A quarter of SHA-256's time.
-        self._prefix = digest(weights, _to_bytes(self._example)[0].hex()).encode()
+        self._prefix = digest(body, _to_bytes(self._example)[0].hex()).encode()
 
     @torch.no_grad()
     def features(self, pixels: np.ndarray) -> Tensor:
