@@ -6,9 +6,12 @@ import shutil
 from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
+from torch import nn
 from typer.main import get_command
 
 import zoo
@@ -79,6 +82,22 @@ def test_a_model_of_format_1_predicts_as_it_did():
     assert (model.classes, model.size, model.crop) == ({"class": ["cat", "dog"]}, 32, 0.875)
     logits = model(torch.linspace(0, 1, 3 * 32 * 32).view(1, 3, 32, 32))["class"]
     assert logits[0].tolist() == pytest.approx([-0.15038, -0.07156], abs=1e-4)
+
+
+def test_a_model_of_format_2_opens_whole_and_keeps_all_when_saved_again():
+    def build():
+        layers = nn.Conv2d(3, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+        return nn.Sequential(*layers, nn.Linear(4, 2))
+
+    stored = zoo.load(build(), weights=STORED / "module-2.safetensors")
+    zoo.save(stored, "again.safetensors")
+    Image.fromarray(np.arange(4000, dtype="u2").reshape(50, 80)).save("12-bit.png")
+    for model in (stored, zoo.load(build(), weights="again.safetensors")):
+        assert (model.classes, model.aliases) == ({"class": ["cat", "dog"]}, {"puss": "cat"})
+        assert (model.shape, model.crop, model.crop_mode) == ((12, 16), 0.875, "center")
+        assert (model.interpolation, model.pixel_ranges) == ("bilinear", {})
+        (found,) = zoo.predict(model, "12-bit.png", device="cpu")
+        assert found.confidences["class"] == pytest.approx(0.530623, abs=1e-5)
 
 
 def test_an_adapters_state_of_format_1_goes_on():

@@ -21,6 +21,7 @@ from .contracts.shift import Partition as Partition
 from .contracts.shift import Shift as Shift
 from .contracts.split import Split as Split
 from .contracts.training import Training as Training
+from .data.metadata import open_image as open_image
 from .data.scenes import find_scenes as find_scenes
 from .errors import ZooError as ZooError
 from .files import cache_folder as cache_folder

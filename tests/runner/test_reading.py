@@ -37,8 +37,9 @@ def test_deep_images_share_one_range_so_a_dark_one_stays_dark(deepen, said, caps
     for name, grey in {"bright": GREY, "dark": GREY // 20}.items():
         Image.fromarray(deepen(grey)).save(f"d/{name}.tif")
     dataset, collection = list_images("d", size=16)
+    resize = Resize(16, 16, pixel_ranges=decode(dataset).pixel_ranges)
     for place, grey in ((1, GREY // 20), (0, GREY)):
-        pixels = decode(dataset, only(collection, np.array([place]))).pixels
+        pixels = decode(dataset, only(collection, np.array([place])), resize=resize).pixels
         np.testing.assert_array_equal(pixels[0, ..., 0], grey)
     err = capsys.readouterr().err
     assert said in err if said else "black" not in err
@@ -65,6 +66,28 @@ def test_resizing_is_timms_to_the_pixel(mode, shape):
         image = Image.fromarray(rng.integers(0, 256, (*sides, 3), dtype=np.uint8))
         shown = reading.as_shown(image, ours)[:: 24 // shape[0]]
         np.testing.assert_array_equal(shown, theirs(image).permute(1, 2, 0))
+
+
+@pytest.mark.parametrize("mode", ["fit", "center", "center_floor", "squash", "border"])
+@pytest.mark.parametrize("shape", [(1, 700), (700, 1), (5, 900), (900, 5)])
+def test_a_strip_is_not_enlarged_whole_and_gives_the_same_crop(mode, shape, monkeypatch):
+    strip = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8))
+    resize, areas = Resize(24, 24, 0.875, mode), []
+
+    def measured(image, size, *rest, real=Image.Image.resize, **options):
+        areas.append(size[0] * size[1])
+        return real(image, size, *rest, **options)
+
+    monkeypatch.setattr(Image.Image, "resize", measured)
+    shown = reading.as_shown(strip, resize)
+    assert max(areas) <= 27 * 27
+    monkeypatch.setattr("zoo.contracts.resize.STRIP_RATIO", np.inf)
+    np.testing.assert_allclose(shown, reading.as_shown(strip, resize).astype(int), atol=1)
+
+
+def test_a_side_past_the_limit_is_refused():
+    with pytest.raises(ZooError, match="1,000,000 pixels a side"):
+        reading.as_shown(Image.new("1", (10**6 + 1, 1)), 8)
 
 
 @pytest.mark.parametrize("error", [MemoryError(), OSError(5, "Input/output error")])

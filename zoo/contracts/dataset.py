@@ -52,6 +52,8 @@ class Dataset(Component, ABC):
     """Keep a central square of this share of the shorter side. By default, stretch the whole."""
     skip_unreadable: bool = False
     """Leave out unreadable images, and a table's rows with no class, instead of stopping."""
+    pixel_range: tuple[float, float] | None = None
+    """Black and white in images of over 8 bits. By default, the training images' range."""
 
     @abstractmethod
     def load(self) -> Collection:

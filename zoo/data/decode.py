@@ -9,17 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import PIL
 from rich.filesize import decimal
 
 from zoo.contracts.dataset import Collection, Dataset
-from zoo.contracts.resize import Resize
-from zoo.data.reading import Reader, report_unreadable, with_shared_levels
+from zoo.contracts.resize import Range, Resize, stated_ranges
+from zoo.data.depth import describe, shared_ranges
+from zoo.data.reading import Reader, Survey, report_unreadable
 from zoo.data.reading import as_shown as as_shown
 from zoo.files import cache_folder, locked, replacing, write
 from zoo.identity import code_version, digest
 from zoo.progress import Task, note
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Decoded:
     fingerprint: str
     """A hash of the pixels and labels."""
     crop: float | None
+    pixel_ranges: dict[str, Range]
+    """At which its images of over 8 bits were read. A model that learns from it records them."""
 
 
 def decode(
@@ -39,25 +43,36 @@ def decode(
     collection: Collection | None = None,
     skip: str = "set data.skip_unreadable=true",
     resize: Resize | None = None,
+    *,
+    for_training: bool = False,
 ) -> Decoded:
     """The dataset's images, or those of a part of it, from the cache if they are there.
 
     `skip` tells the user how to leave out unreadable images. `resize` replaces the dataset's own.
+    Under the dataset's own, or `for_training`, the training images set the range of deep images,
+    unless one is stated.
     """
     if collection is None:
-        collection = with_shared_levels(dataset.load())
+        collection = dataset.load()
         if collection.left_out:
             note(f"Leaving out {'; '.join(collection.left_out)}")
-    resize = resize or Resize(dataset.size, dataset.size, dataset.crop)
+    if resize is None:
+        resize, for_training = own_resize(dataset), True
     content, size = fingerprint(collection), resize.size
-    key = digest(FORMAT, content, len(collection), astuple(resize), code_version(type(dataset)))
+    surveyed = _may_train(collection) if for_training and not resize.pixel_ranges else []
+    code = code_version(type(dataset)), PIL.__version__
+    key = digest(FORMAT, content, len(collection), astuple(resize), surveyed, code)
     folder, reader = cache_folder("images", key), Reader(collection, resize)
     with locked(folder, "decoding these images"):
         record = _read_record(folder, len(collection), size)
         # A failure may have passed, as a lack of memory or of permission does: try those again.
         if record is None or any(reader.read([int(place)]) for place in record["unreadable"]):
-            record = _write_pixels(folder, Reader(collection, resize))
+            record = _write_record(folder, collection, resize, surveyed)
 
+    ranges = {kind: (black, white) for kind, (black, white) in record["pixel_ranges"].items()}
+    for kind, found in ranges.items():
+        if surveyed and (assumption := describe(kind, found)):
+            note(assumption)
     unreadable = {int(place): why for place, why in record["unreadable"].items()}
     may_skip = dataset.skip_unreadable and len(unreadable) < len(collection)
     report_unreadable(collection, unreadable, None if may_skip else skip)
@@ -73,7 +88,22 @@ def decode(
         np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape),
         digest(record["sha256"], size, listed, classes),
         resize.crop,
+        ranges,
     )
+
+
+def own_resize(dataset: Dataset) -> Resize:
+    """The one that its options ask for."""
+    ranges = stated_ranges(dataset.pixel_range)
+    return Resize(dataset.size, dataset.size, dataset.crop, pixel_ranges=ranges)
+
+
+def _may_train(collection: Collection) -> list[int]:
+    """The positions of all images but a published test part, and those that are already shifted."""
+    kept = collection.tags.get("part", np.full(len(collection), "train")) != "test"
+    if collection.reserved is not None:
+        kept &= ~collection.reserved
+    return np.flatnonzero(kept if kept.any() else ~kept).tolist()
 
 
 def _read_record(folder: Path, count: int, size: int) -> dict[str, Any] | None:
@@ -87,7 +117,28 @@ def _read_record(folder: Path, count: int, size: int) -> dict[str, Any] | None:
         return None
 
 
-def _write_pixels(folder: Path, reader: Reader) -> dict[str, Any]:
+def _write_record(
+    folder: Path, collection: Collection, resize: Resize, surveyed: list[int]
+) -> dict[str, Any]:
+    """Decode the images. If deep ones are to be surveyed, a first pass finds their range."""
+    reader = (Survey if surveyed else Reader)(collection, resize)
+    checksum = _write_pixels(folder, reader)
+    if isinstance(reader, Survey) and reader.deep:
+        measured = (reader.deep[place] for place in surveyed if place in reader.deep)
+        ranges = shared_ranges((kind, extremes) for kind, extremes in measured if extremes)
+        reader = Reader(collection, replace(resize, pixel_ranges=ranges))
+        checksum = _write_pixels(folder, reader)
+    record = {
+        "sha256": checksum,
+        "unreadable": reader.unreadable,
+        "pixel_ranges": reader.resize.pixel_ranges,
+    }
+    write(folder / "record.json", json.dumps(record))
+    return record
+
+
+def _write_pixels(folder: Path, reader: Reader) -> str:
+    """Returns their hash."""
     count, content = len(reader.collection), hashlib.sha256()
     needed, free = count * reader.resize.size**2 * 3, shutil.disk_usage(folder).free
     if needed > free:
@@ -105,9 +156,7 @@ def _write_pixels(folder: Path, reader: Reader) -> dict[str, Any]:
             file.write(pixels.data)
             content.update(pixels.data)
             task.advance()
-    record = {"sha256": content.hexdigest(), "unreadable": reader.unreadable}
-    write(folder / "record.json", json.dumps(record))
-    return record
+    return content.hexdigest()
 
 
 def fingerprint(collection: Collection) -> str:

@@ -1,99 +1,142 @@
 """Bring 16-bit, 32-bit and floating-point images to 8 bits.
 
 Such a file does not say which values are black and white: a 12-bit camera fills a sixteenth of its
-16 bits. The range is read from a dataset's values, and is the same for all of its images, so that
-a dark image stays darker than a bright one.
+16 bits. So that range is part of a model's preprocessing, fixed once from its training images. For
+a model that records none, each image's range is read from that image alone.
 """
 
-import re
-from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
 
 import numpy as np
 from PIL import Image
 
-Kind = Literal["integer", "float", "16-bit colour"]
+from zoo.contracts.resize import Range
+from zoo.progress import note
 
-USUAL_WHITES = (2**8, 2**10, 2**12, 2**14, 2**16)
+USUAL_INTEGER_RANGES = tuple((0.0, 2.0**bits) for bits in (8, 10, 12, 14, 16))
+USUAL_FLOAT_RANGES = ((0.0, 1.0), (-1.0, 1.0), *USUAL_INTEGER_RANGES)
+TWELVE_BITS = (0.0, 2.0**12)
+SIXTEEN_BITS = (0.0, 2.0**16)
 OVERSHOOT = 0.1
 """Resampling and noise leave values up to this share outside their range. They are clipped."""
 LEAST_FILLED = 1 / 8
-"""Values that fill less than this of the nearest usual range are stretched to their extremes."""
+"""Training images that span less of the nearest usual range are stretched to their extremes."""
+
+_note_once = cache(note)
 
 
-class Levels(NamedTuple):
-    """The values shown as black and white: x becomes ⌊256 (x - black) / (white - black)⌋."""
+@dataclass(frozen=True)
+class DeepImage:
+    """An image's stored values, (H, W) or (H, W, 3), and what its file says of them."""
 
-    black: float
-    white: float
+    values: np.ndarray
+    alpha: np.ndarray | None = None
+    is_packed_12_bit: bool = False
+    white_is_zero: bool = False
 
-    def holds(self, low: float, high: float) -> bool:
-        """Whether values between these extremes fit, but for some overshoot."""
-        margin = OVERSHOOT * (self.white - self.black)
-        return self.black - margin <= low and high <= self.white + margin
+    @classmethod
+    def of(cls, array: np.ndarray) -> Self:
+        """A grey, RGB or RGBA array, with its channels last. Alpha spans its type's whole range."""
+        if array.shape[2:] != (4,):
+            return cls(array)
+        opaque = 1 if array.dtype.kind == "f" else np.iinfo(array.dtype).max
+        return cls(array[..., :3], (array[..., 3] * (256 / opaque)).clip(0, 255).astype(np.uint8))
+
+    @property
+    def kind(self) -> str:
+        """`integer` or `float`. A model has a range for each."""
+        return "float" if self.values.dtype.kind == "f" else "integer"
+
+    def extremes(self) -> Range | None:
+        """Its least and greatest finite values, if it has any."""
+        return _extremes(self._black_is_zero(None))
+
+    def to_8_bits(self, ranges: Mapping[str, Range]) -> Image.Image:
+        """At the range that a model records for its kind, or else at its own. NaN is black."""
+        recorded = ranges.get(self.kind)
+        values = self._black_is_zero(recorded)
+        black, white = recorded or self._own_range(values)
+        levels = (values.astype(np.result_type(values, np.float32)) - black) * (
+            256 / (white - black)
+        )
+        if recorded and np.mean(np.abs(levels - 128) > 256) > 0.5:
+            _note_once(
+                f"Warning: an image lies mostly far outside the model's range for {self.kind} "
+                f"images, {black:g} to {white:g}, and is clipped to it."
+            )
+        if self.white_is_zero and values.dtype.kind != "u":
+            levels = 256 - levels
+        shown = Image.fromarray(np.nan_to_num(levels, copy=False).clip(0, 255).astype(np.uint8))
+        if self.alpha is not None:
+            shown.putalpha(Image.fromarray(self.alpha))
+        return shown
+
+    def _black_is_zero(self, recorded: Range | None) -> np.ndarray:
+        """Unsigned values, inverted if 0 is white. Others have no greatest value to count from."""
+        if not (self.white_is_zero and self.values.dtype.kind == "u"):
+            return self.values
+        may_be_12_bit = self.values.max() < 2**12 and (not recorded or recorded[1] <= 2**12)
+        return 2**12 - 1 - self.values if self.is_packed_12_bit or may_be_12_bit else ~self.values
+
+    def _own_range(self, values: np.ndarray) -> Range:
+        if self.is_packed_12_bit:
+            return TWELVE_BITS
+        low, high = _extremes(values) or (0, 0)
+        # Editors widen 8 bits to 16 by repeating the byte, and such an image may well be dark.
+        if self.kind == "integer" and 0 <= low <= high < 2**16 and not (values % 257).any():
+            return SIXTEEN_BITS
+        found = _narrowest_range(self.kind, low, high, least_filled=0)
+        if found not in (SIXTEEN_BITS, (0, 1)):
+            _note_once(
+                f"The model records no range for {self.kind} images of over 8 bits, so each is "
+                "read at the narrowest that holds its own values. Where brightness matters, "
+                "state the range: zoo.load(..., pixel_range=(BLACK, WHITE))."
+            )
+        return found
 
 
-FULL_RANGE = Levels(0, 2**16)
+def is_deep_array(array: np.ndarray, ranges: Mapping[str, Range]) -> bool:
+    """Whether it is to be read as a deep file is. Floats without a recorded range are in [0, 1]."""
+    if array.dtype.kind == "f":
+        return "float" in ranges
+    return array.dtype.kind in "iu" and array.dtype.itemsize in (2, 4)
 
 
-def deep_kind(image: Image.Image) -> Kind | None:
-    """The kind of an image with more than 8 bits a channel. Call it before the image is loaded."""
-    if image.mode == "F":
-        return "float"
-    if image.mode.startswith("I"):
-        return "integer"
-    # Pillow opens 16-bit colour as 8-bit RGB. Only the decoder's raw mode shows the difference.
-    tiles = getattr(image, "tile", None)
-    return "16-bit colour" if tiles and re.search(r"RGBA?;16[BLN]", str(tiles[0][3])) else None
+def shared_ranges(images: Iterable[tuple[str, Range]]) -> dict[str, Range]:
+    """For each kind, one range for all these images, which are given by kind and extremes."""
+    by_kind: dict[str, list[float]] = {}
+    for kind, extremes in images:
+        by_kind.setdefault(kind, []).extend(extremes)
+    return {
+        kind: _narrowest_range(kind, min(values), max(values), LEAST_FILLED)
+        for kind, values in sorted(by_kind.items())
+    }
 
 
-def extremes(image: Image.Image, kind: Kind) -> tuple[float, float]:
-    """The image's least and greatest finite values."""
-    values = _values(image, kind)
-    if kind == "float":
-        values = values[np.isfinite(values)]
-    return (float(values.min()), float(values.max())) if values.size else (0, 0)
-
-
-def levels_for(kind: Kind, ranges: Iterable[tuple[float, float]]) -> Levels:
-    """The narrowest usual range that holds images with these extremes, or else the extremes."""
-    lows, highs = zip(*ranges, strict=True)
-    low, high = min(lows), max(highs)
-    if kind == "float" and Levels(0, 1).holds(low, high):
-        return Levels(0, 1)
-    for white in USUAL_WHITES:
-        fits = Levels(0, white).holds(low, high) and (kind == "float" or high < white)
-        if fits and high >= LEAST_FILLED * white:
-            return Levels(0, white)
-    return Levels(low, high) if high > low else FULL_RANGE
-
-
-def to_8_bits(image: Image.Image, kind: Kind, levels: Levels) -> Image.Image:
-    """The image with these levels as black and white. NaN is black."""
-    scale = 256 / (levels.white - levels.black)
-    values = np.nan_to_num((_values(image, kind).astype(np.float32) - levels.black) * scale)
-    shown = Image.fromarray(values.clip(0, 255).astype(np.uint8))
-    if image.mode == "RGBA":
-        shown.putalpha(image.getchannel("A"))
-    elif kind == "16-bit colour" and "transparency" in image.info:
-        shown.info["transparency"] = image.info["transparency"]
-    return shown
-
-
-def describe(kind: Kind, levels: Levels) -> str | None:
-    """What was assumed, unless it is the file format's own full range."""
-    if kind != "float" and levels == FULL_RANGE:
+def describe(kind: str, pixel_range: Range) -> str | None:
+    """What was assumed, unless it is the full 16 bits."""
+    if kind == "integer" and pixel_range == SIXTEEN_BITS:
         return None
-    bits = int(levels.white).bit_length() - 1
-    is_usual = kind != "float" and levels.black == 0 and levels.white in USUAL_WHITES
-    depth = f" as {bits}-bit" if is_usual else ""
-    text = f"Reading {kind} images{depth}: {levels.black:g} is black and {levels.white:g} white."
-    if kind == "16-bit colour":
-        text += " Warning: only their upper 8 bits can be read. Save them at full range."
-    return text
+    black, white = pixel_range
+    is_usual = kind == "integer" and pixel_range in USUAL_INTEGER_RANGES
+    depth = f" as {int(white).bit_length() - 1}-bit" if is_usual else ""
+    return f"Reading {kind} images{depth}: {black:g} is black and {white:g} white."
 
 
-def _values(image: Image.Image, kind: Kind) -> np.ndarray:
-    if kind == "16-bit colour":
-        return np.asarray(image)[..., :3].astype(np.uint16) << 8
-    return np.asarray(image)
+def _narrowest_range(kind: str, low: float, high: float, least_filled: float) -> Range:
+    """The first usual range that holds these extremes and is filled by them, or else they."""
+    for black, white in USUAL_FLOAT_RANGES if kind == "float" else USUAL_INTEGER_RANGES:
+        fits_above = high <= (1 + OVERSHOOT) * white if kind == "float" else high < white
+        if fits_above and low >= black - OVERSHOOT * (high - black):
+            if high == low or high - low >= least_filled * (white - black):
+                return black, white
+            break
+    return (low, high) if high > low else SIXTEEN_BITS
+
+
+def _extremes(values: np.ndarray) -> Range | None:
+    finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
+    return (float(finite.min()), float(finite.max())) if finite.size else None

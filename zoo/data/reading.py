@@ -4,22 +4,21 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import replace
-from functools import cache
-from threading import Lock
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from zoo.contracts.dataset import Collection
-from zoo.contracts.resize import Resize
-from zoo.data import depth
+from zoo.contracts.resize import Range, Resize
+from zoo.data.deep_files import is_deep, read_deep
+from zoo.data.metadata import load_upright
 from zoo.errors import ZooError
 from zoo.progress import note
 
 MOST_PIXELS = 120 * 10**6
 """Of one image."""
+LONGEST_SIDE = 10**6
+"""Resampling takes memory by the length of a side, however thin the image."""
 MOST_THREADS = 32
 LARGE_PIXELS = 4 * 10**6
 LARGE_THREADS = 3
@@ -28,12 +27,6 @@ once would not bound the memory: the allocator keeps what each thread has freed 
 IMAGES_A_TASK = 8
 LEAST_READ_AHEAD = 128
 """In images: two batches, so that the model never waits for a decoder that is quick enough."""
-DEPTH_SAMPLE = 256
-"""This many of a collection's images, evenly spread, set the range of its deep ones."""
-_LEVELS = "zoo.levels"
-"""The key in `Image.info` under which a deep image carries its collection's range."""
-
-_note_once = cache(note)
 
 
 def as_shown(image: Image.Image, size: int | Resize, crop: float | None = None) -> np.ndarray:
@@ -42,72 +35,42 @@ def as_shown(image: Image.Image, size: int | Resize, crop: float | None = None) 
     The given image is not changed.
     """
     resize = size if isinstance(size, Resize) else Resize(size, size, crop)
+    return _to_pixels(_draft(_reopened(image), resize), resize)
+
+
+def _reopened(image: Image.Image) -> Image.Image:
+    """A second opening of a file that is not yet decoded, where decoding would alter the first.
+
+    A JPEG would shrink for good, 16-bit colour lose its lower bytes, and a TIFF some of its tags.
+    """
     file = getattr(image, "fp", None)
-    if (
-        file
-        and image.format in ("JPEG", "MPO")
-        and getattr(image, "tile", None)
-        and not image.tell()
-    ):
-        image = Image.open(file)  # `draft` would shrink the caller's image for good.
-    return _to_pixels(_draft(image, resize), resize)
+    if not (file and getattr(image, "tile", None)) or image.tell():
+        return image
+    if image.format not in ("JPEG", "MPO", "TIFF") and not is_deep(image):
+        return image
+    again = Image.open(file)
+    again.info = dict(image.info)
+    return again
 
 
 def _draft(image: Image.Image, resize: Resize) -> Image.Image:
     """The image, set to be decoded at a fraction of its size if it is a large JPEG."""
     if image.width * image.height > MOST_PIXELS:
         raise ZooError(f"larger than the limit of {MOST_PIXELS // 10**6} megapixels")
+    if max(image.size) > LONGEST_SIDE:
+        raise ZooError(f"longer than the limit of {LONGEST_SIDE:,} pixels a side")
     image.draft("RGB", (resize.least_side, resize.least_side))
     return image
 
 
 def _to_pixels(image: Image.Image, resize: Resize) -> np.ndarray:
-    kind = depth.deep_kind(image)
-    image.load()
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # Else it would make a copy.
-        image = ImageOps.exif_transpose(image)
-    if kind:
-        levels, extremes = image.info.get(_LEVELS), depth.extremes(image, kind)
-        if not (levels and levels.holds(*extremes)):
-            levels = depth.levels_for(kind, [extremes])
-            if depth.describe(kind, levels):
-                _note_once(
-                    f"Reading {kind} images that come alone at the range of their own values."
-                )
-        image = depth.to_8_bits(image, kind, levels)
+    if is_deep(image):
+        image = read_deep(image).to_8_bits(resize.pixel_ranges)
+    else:
+        image = load_upright(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(resize.apply(image if image.mode == "RGB" else image.convert("RGB")))
-
-
-def with_shared_levels(collection: Collection) -> Collection:
-    """The collection, whose deep images all get one range, even in a subset made later."""
-    lock = Lock()
-
-    @cache
-    def survey(kind: depth.Kind) -> depth.Levels | None:
-        ranges = []
-        for place in range(0, len(collection), -(-len(collection) // DEPTH_SAMPLE)):
-            # Decoding names a file that cannot be read. A lack of memory must not alter the range.
-            with suppress(OSError, ValueError, SyntaxError, ZooError, Image.DecompressionBombError):
-                image = collection.read(place)
-                if depth.deep_kind(image) == kind and image.width * image.height <= MOST_PIXELS:
-                    ranges.append(depth.extremes(image, kind))
-                    if kind != "float" and depth.levels_for(kind, ranges) == depth.FULL_RANGE:
-                        break
-        levels = depth.levels_for(kind, ranges) if ranges else None
-        if levels and (assumption := depth.describe(kind, levels)):
-            note(assumption)
-        return levels
-
-    def read(place: int) -> Image.Image:
-        image = collection.read(place)
-        if kind := depth.deep_kind(image):
-            with lock:
-                image.info[_LEVELS] = survey(kind)
-        return image
-
-    return replace(collection, read=read)
 
 
 class Reader:
@@ -163,6 +126,22 @@ class Reader:
         if image.format != "MPO" and getattr(image, "is_animated", False):
             self._with_frames.append(place)
         return pixels
+
+
+class Survey(Reader):
+    """A reader that only measures deep images, and yields them blank: their range is not known."""
+
+    def __init__(self, collection: Collection, resize: Resize) -> None:
+        super().__init__(collection, resize)
+        self.deep: dict[int, tuple[str, Range | None]] = {}
+        """The kind and the extremes of each deep image so far."""
+
+    def _decode(self, place: int, image: Image.Image) -> np.ndarray:
+        if not is_deep(image):
+            return super()._decode(place, image)
+        deep = read_deep(image)
+        self.deep[place] = deep.kind, deep.extremes()
+        return np.zeros((self.resize.size, self.resize.size, 3), np.uint8)
 
 
 def report_unreadable(data: Collection, reasons: dict[int, str], refusal: str | None) -> None:

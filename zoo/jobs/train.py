@@ -14,11 +14,12 @@ from zoo import registry
 from zoo.contracts.backbone import Backbone
 from zoo.contracts.dataset import Collection
 from zoo.contracts.model import Model
-from zoo.contracts.resize import Resize
+from zoo.contracts.resize import Resize, stated_ranges
 from zoo.contracts.shift import Holdout, Partition
 from zoo.contracts.split import Split
 from zoo.data.activations import Activations
 from zoo.data.batches import labelled
+from zoo.data.body_digest import body_digest
 from zoo.data.decode import decode, has_labels
 from zoo.data.features import FolderPixels
 from zoo.data.folders import SKIP, open_folder, subsample, train_and_validation
@@ -75,12 +76,14 @@ def train(
     balance: bool = False,
     weights: str | Path | None = None,
     class_from: str | None = None,
+    pixel_range: tuple[float, float] | None = None,
 ) -> Model:
     """A model of the folder's classes, from the epoch that validates best. It resumes if stopped.
 
     `backbone` is written as in a recipe, or is anything that `zoo.load` opens, with its `weights`.
     `size` is by default that model's own, or else near the images' own, up to 224. `frozen` trains
     only the head. `balance` makes every class count alike, however few its images.
+    `pixel_range` is black and white in images of over 8 bits: by default, these images' range.
     """
     if size is not None and not SMALLEST_SIZE <= size <= LARGEST_SIZE:
         raise ZooError(f"The size lies between {SMALLEST_SIZE} and {LARGEST_SIZE}, not at {size}.")
@@ -88,6 +91,7 @@ def train(
         raise ZooError("The epochs and the learning rate lie above 0.")
     if frozen and flip:
         raise ZooError("--frozen computes each image's features once, so it cannot --flip them.")
+    ranges = stated_ranges(pixel_range)
     chosen_device, architecture = find_device(device), _named_backbone(backbone, weights)
     if architecture and frozen and not architecture.pretrained:
         raise ZooError(f"--frozen would leave {backbone} at its random weights. Leave it out.")
@@ -114,7 +118,8 @@ def train(
             architecture = _with_new_heads(source, frozen=frozen)
             resize, title, width = Resize.of(source), backbone, source.width
         head = architecture.head(width, 2)
-    data = decode(replace(dataset, size=resize.size), collection, SKIP, resize)
+    resize = replace(resize, pixel_ranges=ranges)
+    data = decode(replace(dataset, size=resize.size), collection, SKIP, resize, for_training=True)
 
     holdout, pixels = Tenth(), FolderPixels(data.pixels, chosen_device)
     partition = holdout.divide(data.collection, np.random.default_rng(0))
@@ -162,7 +167,7 @@ def _named_backbone(backbone: str | Backbone, weights: str | Path | None) -> Bac
 def _with_new_heads(source: Model, *, frozen: bool) -> NewHeads:
     # Its output for fixed images stands for its code, which may be the user's own.
     output = source.features(trial_images(source.size)).tolist()
-    fingerprint = digest(weights_digest(source), output)
+    fingerprint = digest(weights_digest(source), body_digest(source), output)
     precision = source.backbone.precision if frozen else "auto"
     return NewHeads(source=source, fingerprint=fingerprint, precision=precision)
 

@@ -8,19 +8,47 @@ from pathlib import Path
 
 import torch
 
+from zoo.contracts.dataset import Dataset
 from zoo.contracts.model import Model
+from zoo.contracts.resize import Range
 from zoo.data.activations import Activations, Memory
-from zoo.data.decode import Decoded
+from zoo.data.decode import Decoded, decode, own_resize
 from zoo.data.splits import Parts
 from zoo.data.tensor_files import read_tensors, write_tensors
 from zoo.device import move_to, seeded
+from zoo.errors import ZooError
 from zoo.fast_layers import use_fast_layers
 from zoo.files import cache_folder, locked, write
 from zoo.identity import digest, identity, seed_from
 from zoo.planner import ModelPlan
+from zoo.progress import note
 from zoo.training.trainer import Trainer
 
 FORMAT = 1
+
+
+def decode_for(dataset: Dataset, plans: Iterable[ModelPlan]) -> Decoded:
+    """A recipe's data. A trained backbone that records a range for deep images gets that range."""
+    data = decode(dataset)
+    if dataset.pixel_range or not data.pixel_ranges:
+        return data
+    backbones = {digest(identity(p.backbone)): p.backbone for p in plans if p.backbone.pretrained}
+    recorded: dict[str, Range] = {}
+    for backbone in backbones.values():
+        blank = Model(replace(backbone, pretrained=False), dataset.size, data.collection.classes)
+        for kind, own in blank.pixel_ranges.items():
+            if kind in data.pixel_ranges and recorded.setdefault(kind, own) != own:
+                raise ZooError(
+                    f"The backbones take different ranges of {kind} images: {recorded[kind]} and "
+                    f"{own}. Give each a recipe of its own, or set data.pixel_range."
+                )
+    ranges = data.pixel_ranges | recorded
+    if ranges == data.pixel_ranges:
+        return data
+    for kind, (black, white) in recorded.items():
+        note(f"The backbone takes {kind} images from {black:g} to {white:g}, so that range holds.")
+    resize = replace(own_resize(dataset), pixel_ranges=ranges)
+    return decode(dataset, data.collection, resize=resize)
 
 
 def fetch_weights(data: Decoded, plans: Iterable[ModelPlan]) -> None:
@@ -104,7 +132,7 @@ class Models:
     def _blank(self, plan: ModelPlan, *, pretrained: bool) -> Model:
         backbone = replace(plan.backbone, pretrained=pretrained)
         model = Model(backbone, self.data.pixels.shape[1], self.data.collection.classes)
-        model.crop = self.data.crop
+        model.crop, model.pixel_ranges = self.data.crop, dict(self.data.pixel_ranges)
         return model
 
 

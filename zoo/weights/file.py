@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, TypeAdapter
+from pydantic import AfterValidator, BaseModel, Field, PositiveFloat, PositiveInt, TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from safetensors.torch import save as serialise
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from zoo import registry
 from zoo.contracts.backbone import Backbone
 from zoo.contracts.model import Model
+from zoo.contracts.resize import stated_ranges
 from zoo.errors import ZooError
 from zoo.files import writable, write
 from zoo.recipe.options import option_types
@@ -23,11 +24,15 @@ from zoo.weights.external import External, Origin, assemble
 from zoo.weights.fitting import resize_layers
 from zoo.weights.loaders import loader_named
 
-FORMAT = 2
-"""Format 2 added `origin`, and the preprocessing beyond size, crop, mean and std."""
+FORMAT = 3
+"""Format 2 added `origin`, and the preprocessing beyond size, crop, mean and std. Format 3 added
+`pixel_ranges`."""
 KEY = "zoo"
 
 _ORIGIN = TypeAdapter(Origin)
+_Range = Annotated[
+    tuple[float, float], AfterValidator(lambda given: stated_ranges(given)["integer"])
+]
 
 
 class _Settings(BaseModel):
@@ -41,6 +46,7 @@ class _Settings(BaseModel):
     )
     shape: tuple[PositiveInt, PositiveInt] | None = None
     aliases: dict[str, str] = {}
+    pixel_ranges: dict[Literal["integer", "float"], _Range] = {}
 
 
 def save(model: Model, path: str | Path) -> None:
@@ -68,6 +74,7 @@ def preprocessing(model: Model) -> dict[str, Any]:
         "crop": model.crop,
         "crop_mode": model.crop_mode,
         "interpolation": model.interpolation,
+        "pixel_ranges": model.pixel_ranges,
         "mean": model.mean.flatten().tolist(),
         "std": model.std.flatten().tolist(),
     }

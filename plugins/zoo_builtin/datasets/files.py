@@ -14,7 +14,7 @@ from zipfile import ZipFile, ZipInfo
 
 from PIL import Image
 
-from zoo import ZooError
+from zoo import ZooError, open_image
 from zoo_builtin.datasets.archive import open_archive
 
 SUFFIXES = (
@@ -114,11 +114,11 @@ class Files:
         if size > LARGEST_IMAGE_BYTES:
             raise ZooError(f"larger than {LARGEST_IMAGE_BYTES >> 20} MiB")
         if size > READ_WHOLE_BYTES:
-            return Image.open(self.open(name) if self._archive else self.root / name)
+            return open_image(self.open(name) if self._archive else self.root / name)
         if not size:  # A pipe or a device has no size either, and opening one may never return.
-            return Image.open(BytesIO())
+            return open_image(BytesIO())
         with self.open(name) as file:
-            return Image.open(BytesIO(file.read(size)))
+            return open_image(BytesIO(file.read(size)))
 
     def fingerprint(self, names: Sequence[str]) -> str:
         """A hash of these files' sizes and checksums: the same for an archive and its copy."""
