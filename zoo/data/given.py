@@ -11,7 +11,9 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from zoo.contracts.resize import Resize
+from zoo.data.depth import DeepImage, is_deep_array
 from zoo.data.images import to_bytes
+from zoo.data.metadata import open_image
 from zoo.data.reading import as_shown, why_unreadable
 from zoo.errors import ZooError
 
@@ -39,7 +41,7 @@ def _one(image: object, resize: Resize) -> Tensor:
             return _model_input(image[None], resize)[0].cpu()
         image = image.cpu().numpy()
     if isinstance(image, np.ndarray):
-        image = _from_array(image)
+        image = _from_array(image, resize)
     if not isinstance(image, Image.Image | str | PathLike):
         raise ZooError(
             f"Give Pillow images, arrays, paths or tensors, not a {type(image).__name__}."
@@ -47,7 +49,7 @@ def _one(image: object, resize: Resize) -> Tensor:
     try:
         if isinstance(image, Image.Image):
             return torch.tensor(as_shown(image, resize))
-        with Image.open(Path(image).expanduser()) as opened:
+        with open_image(Path(image).expanduser()) as opened:
             return torch.tensor(as_shown(opened, resize))
     except Exception as error:  # Each decoder has errors of its own.
         name = "An image" if isinstance(image, Image.Image) else image
@@ -67,7 +69,7 @@ def _model_input(images: Tensor, resize: Resize) -> Tensor:
     return to_bytes(images)
 
 
-def _from_array(array: np.ndarray) -> Image.Image:
+def _from_array(array: np.ndarray, resize: Resize) -> Image.Image:
     """It is grey, RGB or RGBA, with its channels last or else first."""
     shape = array.shape
     if array.ndim == 3 and shape[2] not in CHANNELS and shape[0] in CHANNELS:
@@ -75,10 +77,12 @@ def _from_array(array: np.ndarray) -> Image.Image:
     if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in CHANNELS)):
         raise ZooError(f"Give an array of (height, width, 3), not {shape}.")
     array = array[..., 0] if array.shape[2:] == (1,) else array
+    if is_deep_array(array, resize.pixel_ranges):
+        return DeepImage.of(array).to_8_bits(resize.pixel_ranges)
     if array.dtype.kind == "f":
         _require_unit_range(array.min(), array.max())
         array = (255 * array.astype(np.float32)).round().astype(np.uint8)
-    if array.dtype != np.uint8 and not (array.dtype == np.uint16 and array.ndim == 2):
+    if array.dtype != np.uint8:
         raise ZooError(f"Give images as uint8, or as floats in [0, 1], not as {array.dtype}.")
     return Image.fromarray(np.ascontiguousarray(array))
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from zoo.contracts.shift import Holdout
-from zoo.data.decode import Decoded, decode, has_labels
+from zoo.data.decode import Decoded, has_labels
 from zoo.data.images import Pixels, to_bytes
 from zoo.data.splits import Parts, divide, draw_for_training
 from zoo.device import describe
@@ -26,7 +26,7 @@ from zoo.runner.planning import stored_plan
 from zoo.runner.resuming import recorded_cells, refuse_others
 from zoo.selection import rank
 from zoo.store import RunFolder
-from zoo.training.models import Models, fetch_weights
+from zoo.training.models import Models, decode_for, fetch_weights
 
 SAMPLES = 8
 """How many images of each shift the report shows."""
@@ -38,7 +38,7 @@ class Run:
 
     def __init__(self, plan: Plan, device: torch.device) -> None:
         self.plan, self.device = plan, device
-        self.data: Decoded = decode(plan.recipe.data.component)
+        self.data: Decoded = decode_for(plan.recipe.data.component, plan.models)
         if not has_labels(self.data.collection):
             raise ZooError("A recipe needs labelled images. For others, see `zoo adapt`.")
         pixels, mistakes = Pixels(self.data.pixels, device), Mistakes()

@@ -12,6 +12,7 @@ from PIL import Image, UnidentifiedImageError
 from starlette.requests import ClientDisconnect
 
 from zoo.contracts.resize import Resize
+from zoo.data.metadata import open_image
 from zoo.data.reading import LARGE_THREADS, as_shown, why_unreadable
 
 MOST_REQUESTS = 128
@@ -67,7 +68,7 @@ class Intake:
 
     def _decode(self, body: BytesIO) -> np.ndarray:
         try:
-            image = Image.open(body, formats=self._formats)
+            image = open_image(body, self._formats)
             if image.width * image.height <= MOST_PIXELS:
                 return as_shown(image, self._resize)
         except UnidentifiedImageError:

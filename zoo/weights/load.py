@@ -9,6 +9,7 @@ from torch import nn
 
 from zoo.contracts.loader import LoadedModel, ModelRequest
 from zoo.contracts.model import Model
+from zoo.contracts.resize import stated_ranges
 from zoo.errors import ZooError
 from zoo.progress import note
 from zoo.weights.body import Wrapper, prepare, private_copy
@@ -39,6 +40,7 @@ def load(
     std: Sequence[float] | None = None,
     template: str | None = None,
     weights_key: str | None = None,
+    pixel_range: tuple[float, float] | None = None,
 ) -> Model:
     """A model on the CPU, which takes images in [0, 1].
 
@@ -52,7 +54,8 @@ def load(
 
     `classes` names all the outputs, or some to keep, or what a zero-shot model is to tell apart
     with the prompt `template`. `weights_key` picks one of a checkpoint's sets of weights. `size`,
-    which may be (height, width), and the rest replace the model's own preprocessing.
+    which may be (height, width), and the rest replace the model's own preprocessing. `pixel_range`
+    is the values of black and white in images of over 8 bits a channel.
     """
     if crop is not None and not 0.1 <= crop <= 1:
         raise ZooError(f"The crop lies between 0.1 and 1, not at {crop:g}.")
@@ -76,6 +79,7 @@ def load(
     if classes is not None:
         apply_classes(opened, classes)
     opened.crop = crop or opened.crop
+    opened.pixel_ranges = stated_ranges(pixel_range) or opened.pixel_ranges
     _set_normalisation(opened, mean, std)
     is_assumed = loaded and (weights or not loaded.mean or loaded.architecture is None)
     if is_assumed and not isinstance(model, nn.Module):
