@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -64,17 +65,11 @@ def writable(path: str | Path, *inputs: str | Path | None) -> Path:
 
 
 def _is_input(path: Path, given: Path) -> bool:
-    """Whether it is the given file, or lies in the given folder and is no earlier output."""
+    """Whether it is the given file, or lies in a model's or a run's folder, which is read whole."""
     if path.samefile(given):
         return True
-    if not any(parent.samefile(given) for parent in (*path.resolve().parents, *path.parents)):
-        return False
-    if (given / "config.json").exists():  # A model's folder, all of whose files may be read.
-        return True
-    with path.open("rb") as file:
-        opening = file.read(64)
-    is_predictions = not opening or opening.startswith(b"path,class,confidence")
-    return not is_predictions and path.suffix.lower() in (".csv", ".tsv", ".txt", ".zip")
+    is_whole = (given / "config.json").exists() or (given / "run.json").exists()
+    return is_whole and any(one.samefile(given) for one in (*path.resolve().parents, *path.parents))
 
 
 def _is_image(path: Path) -> bool:
@@ -90,12 +85,33 @@ def is_stream(path: Path) -> bool:
     return is_descriptor or (path.exists() and not path.is_file())
 
 
+def draft_in(folder: Path) -> Path:
+    """A new hidden name, for a file or folder that is being written."""
+    return folder / f".{uuid4().hex}.draft"
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Report a write that finds no room by its cause, and by this path, which tells the disk."""
+    try:
+        yield
+    except Exception as error:
+        # torch raises an error of its own while it handles the system's. safetensors quotes it.
+        codes = [getattr(one, "errno", None) for one in (error, error.__context__)]
+        codes += map(int, re.findall(r"\(os error (\d+)\)", str(error)))
+        name = getattr(error, "filename", None)
+        for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if code in codes and (name is None or ".draft" in str(name)):
+                raise OSError(code, os.strerror(code), str(path)) from error
+        raise
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write a file that appears whole or not at all. A link, pipe or device is written through."""
     real = Path(os.path.realpath(path))
-    draft = real.parent / f".{uuid4().hex}.draft"
-    try:
+    draft = draft_in(real.parent)
+    with naming(path):
         if is_stream(path):
             with path.open("ab") as file:
                 yield file
@@ -110,10 +126,6 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             draft.replace(real)
         finally:
             draft.unlink(missing_ok=True)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT) and error.filename in (None, str(draft)):
-            error.filename = str(path)  # A failed write names no file, and so no disk.
-        raise
 
 
 def write(path: Path, content: str | bytes) -> None:
@@ -134,7 +146,10 @@ def is_whole_zip(path: Path) -> bool:
 def remove_drafts(folder: Path) -> None:
     """Delete what killed writers left. The caller holds the folder's lock."""
     for draft in folder.glob(f".{'?' * 32}.draft"):
-        draft.unlink(missing_ok=True)
+        if draft.is_dir():
+            shutil.rmtree(draft, ignore_errors=True)
+        else:
+            draft.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -5,9 +5,11 @@ recipe.yaml      the resolved recipe
 cells/KEY.npz    one cell's scores, predictions, arrays and monitors' reports
 cells/KEY.txt    why a cell failed
 samples/KEY.npy  a few images of one shift
+.receipts        which reports, and which recipe.yaml, are as zoo wrote them
 """
 
 import json
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,13 +22,14 @@ from filelock import FileLock, Timeout
 from zoo.contracts.monitor import Report
 from zoo.errors import ZooError
 from zoo.files import is_whole_zip, remove_drafts, replacing, write
+from zoo.outputs import OutputFolder, unused
+from zoo.progress import note
+from zoo.receipts import LIST
 
 FORMAT = 2
 """The newest that this zoo reads. It differs from 1 only in tuned cells, so a run without
 any is still written as 1."""
-REPORT_MARK = ".report"
-
-_OUTPUTS = ("results.csv", "report.html", "tables.md", "tables.tex", "recipe.yaml", "cells")
+REPORT = ("results.csv", "tuning.csv", "report.html", "tables.md", "tables.tex")
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,13 @@ def report_from(stored: Mapping[str, np.ndarray]) -> Report:
 class RunFolder:
     """Reads and writes one run. Every file appears whole or not at all."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, *, force: bool = False) -> None:
+        self.path, self.force = path, force
+
+    @property
+    def output(self) -> OutputFolder:
+        """For the files that a person may edit. `zoo report` writes them in `zoo run`'s name."""
+        return OutputFolder(self.path, "run", force=self.force)
 
     def manifest(self) -> dict[str, Any]:
         """The content of run.json."""
@@ -87,25 +95,49 @@ class RunFolder:
         return path.read_text(encoding="utf-8") if path.exists() else ""
 
     def has_results(self) -> bool:
-        """Whether a run has finished any cell here. Raises if the folder holds something else."""
-        advice = "Choose another --out."
+        """Whether it has finished cells that a run must respect. Raises if it is no run."""
         if self.path.exists() and not self.path.is_dir():
-            raise ZooError(f"{self.path} is a file. {advice}")
+            raise ZooError(f"{self.path} is a file. Choose another --out.")
+        if self.force:
+            return False
         if not (self.path / "run.json").exists():
-            if taken := [name for name in _OUTPUTS if (self.path / name).exists()]:
-                raise ZooError(f"{self.path} is not a run, and has its own {taken[0]}. {advice}")
+            if (self.path / "cells").exists():
+                raise ZooError(
+                    f"{self.path} is not a run, and has its own cells. Choose another --out."
+                )
             return False
         self.manifest()  # Refuses a stranger's run.json, and one of a newer format.
         return any(self.path.glob("cells/*.npz"))
 
-    def reserve_for_report(self) -> None:
-        """Mark the folder for a report of other runs, unless it holds something else."""
-        is_report = (self.path / REPORT_MARK).exists()
-        taken = [name for name in ("run.json", *_OUTPUTS) if (self.path / name).exists()]
-        if taken and (not is_report or "run.json" in taken):
-            raise ZooError(f"{self.path} has its own {taken[0]}. Choose another --out.")
-        self.path.mkdir(parents=True, exist_ok=True)
-        (self.path / REPORT_MARK).touch()
+    def check_report(self) -> None:
+        """Refuse, before any work, if a report would replace a file that it may not."""
+        if not self._lacks_receipts():
+            output = self.output
+            output.expect(*REPORT, *(n for n in output.receipts.names() if n != "recipe.yaml"))
+
+    def check_recipe(self, given: Path | None) -> None:
+        """Likewise for recipe.yaml. `given` is the recipe that is about to run."""
+        stored, output = self.path / "recipe.yaml", self.output
+        if stored.is_file() and not self._lacks_receipts() and not output.receipts.cover(stored):
+            OutputFolder(self.path, "run", given, force=self.force).expect(stored.name)
+
+    def _lacks_receipts(self) -> bool:
+        """Whether it is a run or a report from before receipts, or was copied without them."""
+        is_ours = (self.path / "run.json").exists() or (self.path / ".report").exists()
+        return is_ours and not (self.path / LIST).exists()
+
+    def _adopt(self) -> None:
+        """Nothing tells whether a person edited its files, so copy them before they are renewed."""
+        files = [self.path / name for name in ("recipe.yaml", *REPORT)]
+        files = [file for file in (*files, *self.path.glob("figures/*.png")) if file.is_file()]
+        earlier = unused(self.path / "earlier")
+        for file in files:
+            copy = earlier / file.relative_to(self.path)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file, copy)
+        self.output.receipts.issue(dict.fromkeys(files, ""))
+        if files:
+            note(f"The report that was here is kept in {earlier}")
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -118,13 +150,17 @@ class RunFolder:
         except (PermissionError, NotADirectoryError, FileExistsError, FileNotFoundError) as error:
             raise ZooError(f"Cannot write to {self.path}: {error.strerror}.") from error
         with lock:
+            remove_drafts(self.path)
+            if self._lacks_receipts():
+                self._adopt()
             yield
 
     def begin(self, manifest: dict[str, Any], recipe: str) -> None:
         """Record what is about to run."""
         version = FORMAT if manifest["selections"] else 1
+        with self.output.drafting() as draft:
+            write(draft / "recipe.yaml", recipe)
         write(self.path / "run.json", json.dumps({"format": version} | manifest, indent=1))
-        write(self.path / "recipe.yaml", recipe)
         for name in ("cells", "samples"):
             (self.path / name).mkdir(exist_ok=True)
             remove_drafts(self.path / name)

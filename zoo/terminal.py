@@ -16,8 +16,3 @@ def printable(text: str) -> str:
 def say(text: str, *, style: str | None = None) -> None:
     """Print a message to stderr, with long paths left whole."""
     console(stderr=True).print(printable(text), style=style, soft_wrap=True)
-
-
-def inert(text: str) -> str:
-    """The text as a CSV cell that no spreadsheet will run."""
-    return f"'{text}" if text.startswith(tuple("=+-@\t\r")) else text

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,8 +8,10 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
+from typer.main import get_command
 
 from zoo import registry
+from zoo.cli.app import app
 from zoo.recipe import document
 from zoo.recipe.bundled import bundled
 from zoo.recipe.schema import options_schema
@@ -51,6 +54,8 @@ def test_a_copy_is_valid_and_never_overwrites(zoo):
     Path("quickstart.yaml").write_text("mine")
     assert zoo("copy", "quickstart").status == 2
     assert Path("quickstart.yaml").read_text() == "mine"
+    assert zoo("copy", "quickstart", "--force").status == zoo("copy", "quickstart").status == 0
+    assert zoo("copy", "quickstart.yaml", "--force").status == 2
 
 
 def test_the_schema_accepts_bundled_recipes_and_rejects_mistakes(zoo, tiny):
@@ -69,6 +74,18 @@ def test_a_dry_run_lists_cells_and_models_and_needs_no_data(zoo, own_cache):
     assert listed.status == 0
     assert "Models to train: 2\n" in listed.out and "Cells: 220\n" in listed.out
     assert not own_cache.exists() and not Path("runs").exists()
+
+
+def test_a_large_dry_run_fits_a_screen(zoo):
+    lines = zoo("run", "mitstates_continual", "--dry-run").out.splitlines()
+    assert len(lines) < 30 and max(map(len, lines)) <= 80
+    assert "  Holdouts (2): seen_pairs, unseen_pairs" in lines
+
+
+@pytest.mark.parametrize("command", ["", *get_command(app).commands])
+def test_help_shows_no_python(zoo, command):
+    page = zoo(*command.split(), "--help").out
+    assert "Usage: zoo" in page and not re.search(r"<\w+>|\{[A-Z]|list\[", page)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,11 @@
 """The `zoo` command."""
 
+import signal
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import TextIOWrapper
 
 from zoo.errors import ZooError
@@ -15,7 +19,8 @@ def main(arguments: list[str] | None = None) -> None:
     # Pillow's warning. Decoding has a limit of its own, and names the file.
     warnings.filterwarnings("ignore", message=r"Image size .* exceeds limit")
     try:
-        _dispatch(sys.argv[1:] if arguments is None else arguments)
+        with _tidy_when_terminated():
+            _dispatch(sys.argv[1:] if arguments is None else arguments)
     except ZooError as error:
         say(str(error), style="red")
         sys.exit(2)
@@ -28,6 +33,31 @@ def main(arguments: list[str] | None = None) -> None:
             raise
         say("The device ran out of memory. Lower --size, or give --device cpu.", style="red")
         sys.exit(1)
+
+
+@contextmanager
+def _tidy_when_terminated() -> Iterator[None]:
+    """Unwind on SIGTERM as on Ctrl-C, which removes drafts, and only then die of the signal."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+    terminated = threading.Event()
+
+    def unwind(*_: object) -> None:
+        if not terminated.is_set():  # `timeout` signals both the process and its group.
+            terminated.set()
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if terminated.is_set():
+            say("Stopped by SIGTERM. Finished work is kept.")
+            sys.stdout.flush()
+            signal.raise_signal(signal.SIGTERM)
 
 
 def _dispatch(arguments: list[str]) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from zoo.cli import model_options as given
-from zoo.cli.arguments import Device, ModelOut, Onnx, Plugins
+from zoo.cli.arguments import Device, Force, ModelOut, Onnx, Plugins
 from zoo.cli.model_out import Destination, Native
 from zoo.terminal import printable, say
 
@@ -49,6 +49,7 @@ def adapt(
     weights_key: given.WeightsKey = None,
     native: Native = None,
     plugins: Plugins = None,
+    force: Force = False,
 ) -> None:
     """Adapt a model to a folder, with any labels that it has, and check that it helped."""
     from zoo.jobs.adapt import adapt as job
@@ -56,12 +57,15 @@ def adapt(
     chosen = given.choose_labels(labels, no_labels)
     destination = Destination(
         out,
+        "adapt",
         given.file_of(model),
         weights,
         classes,
         source,
         target,
         labels,
+        *(plugins or ()),
+        force=force,
         onnx=onnx,
         native=native,
     )

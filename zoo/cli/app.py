@@ -26,9 +26,12 @@ from zoo.cli import (
     train,
     validate,
 )
+from zoo.cli.help_page import Command, Group
 from zoo.registry import DISTRIBUTION
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
 PANELS: dict[str, list[Callable[..., None]]] = {
     "Your model and images": [
         train.train,
@@ -44,7 +47,8 @@ PANELS: dict[str, list[Callable[..., None]]] = {
 }
 for panel, commands in PANELS.items():
     for command in commands:
-        app.command("list" if command is listing.listing else None, rich_help_panel=panel)(command)
+        name = "list" if command is listing.listing else None
+        app.command(name, cls=Command, rich_help_panel=panel)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -33,5 +33,11 @@ Plugins = Annotated[
         help="Run this file and add its components. Repeat it for more files.",
     ),
 ]
+Force = Annotated[
+    bool,
+    typer.Option(
+        "--force", help="Replace a file that this command did not write, or that has changed since."
+    ),
+]
 Onnx = Annotated[bool, typer.Option("--onnx", help="Also write an ONNX file, beside the first.")]
 ModelOut = Annotated[Path, typer.Option(metavar="PATH", help="The safetensors file to write.")]

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from zoo.cli.arguments import RecipeName
-from zoo.errors import ZooError
+from zoo.cli.arguments import Force, RecipeName
+from zoo.files import write
+from zoo.outputs import Output
 from zoo.recipe.bundled import locate
 from zoo.terminal import printable
 
@@ -14,15 +15,12 @@ from zoo.terminal import printable
 def copy(
     recipe: RecipeName,
     destination: Annotated[Path, typer.Argument(help="A new file, or a folder.")] = Path(),
+    force: Force = False,
 ) -> None:
     """Copy a recipe, to start your own from it."""
     source, path = locate(recipe), destination.expanduser()
     if path.is_dir():
         path /= source.name
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("xb") as file:
-            file.write(source.read_bytes())
-    except FileExistsError as error:
-        raise ZooError(f"{error.filename} exists. Name another file after the recipe.") from None
+    with Output(path, "copy", source, force=force).drafting() as draft:
+        write(draft, source.read_bytes())
     print(printable(f"Wrote {path}. Edit it, then: zoo run {path}"))

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from zoo.cli import model_options as given
-from zoo.cli.arguments import Device, Plugins
-from zoo.files import writable
+from zoo.cli.arguments import Device, Force, Plugins
+from zoo.outputs import Output
 from zoo.terminal import printable, say
 
 if TYPE_CHECKING:
@@ -41,12 +41,14 @@ def diagnose(
     template: given.Template = None,
     weights_key: given.WeightsKey = None,
     plugins: Plugins = None,
+    force: Force = False,
 ) -> None:
     """Find out whether the data shifted, and where in the network."""
     from zoo.jobs.diagnose import diagnose as job
     from zoo.jobs.inspection import SHIFT_TEST
 
-    page = out and writable(out, given.file_of(model), weights, classes, source, target)
+    inputs = (given.file_of(model), weights, classes, source, target, *(plugins or ()))
+    page = out and Output(out, "diagnose", *inputs, force=force)
     loaded = given.open_model(
         model,
         weights,
@@ -73,8 +75,9 @@ def diagnose(
     if page:
         from zoo.report.diagnosis import write_diagnosis
 
-        write_diagnosis(page, public, SHIFT_TEST, found._arrays, found._shown, found._compared)
-        say(f"Page: {page}")
+        with page.drafting() as draft:
+            write_diagnosis(draft, public, SHIFT_TEST, found._arrays, found._shown, found._compared)
+        say(f"Page: {page.path}")
 
 
 def _described(found: Diagnosis) -> str:

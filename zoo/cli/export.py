@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from zoo.cli.arguments import Device, ModelOut, Onnx, Plugins
+from zoo.cli.arguments import Device, Force, ModelOut, Onnx, Plugins
 from zoo.cli.model_out import Destination, Native
 
 
@@ -23,10 +23,15 @@ def export(
     device: Device = None,
     native: Native = None,
     plugins: Plugins = None,
+    force: Force = False,
 ) -> None:
     """Save a run's trained model, or one that a method adapted."""
     from zoo.jobs.from_run import from_run
 
-    destination = Destination(out, run, onnx=onnx, native=native)
+    destination = Destination(
+        out, "export", run, *(plugins or ()), force=force, onnx=onnx, native=native
+    )
     pairs = (pair.partition("=") for pair in where or ())
-    destination.write(from_run(run, {key.lower(): value for key, _, value in pairs}, device=device))
+    model = from_run(run, {key.lower(): value for key, _, value in pairs}, device=device)
+    destination.check(model)
+    destination.write(model)

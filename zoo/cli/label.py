@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from zoo.cli import model_options as given
-from zoo.cli.arguments import Device, Plugins
+from zoo.cli.arguments import Device, Force, Plugins
 from zoo.files import is_stream
 from zoo.terminal import printable
 
@@ -29,10 +29,14 @@ def label(
     template: given.Template = None,
     weights_key: given.WeightsKey = None,
     plugins: Plugins = None,
+    force: Force = False,
 ) -> None:
     """Pick the images that are most worth labelling."""
     from zoo.jobs.label import label as job
+    from zoo.jobs.label import outputs
 
+    inputs = (given.file_of(model), weights, classes, source, target, *(plugins or ()))
+    outputs(out, *inputs, force=force)  # The job knows neither the model's files nor the plugins.
     loaded = given.open_model(
         model,
         weights,
@@ -55,6 +59,7 @@ def label(
         device=device,
         skip_unreadable=skip_unreadable,
         class_from=class_from,
+        force=force,
     )
     if is_stream(out):
         return

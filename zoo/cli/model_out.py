@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from zoo.errors import ZooError
-from zoo.files import writable
+from zoo.files import is_stream, writable
+from zoo.outputs import Output, OutputFolder
 from zoo.terminal import printable, say
 
 if TYPE_CHECKING:
     from zoo.contracts.model import Model
+
+MODEL_FILES = ("*config.json", "model*.safetensors*", "pytorch_model*")
 
 Native = Annotated[
     Path | None,
@@ -28,7 +31,13 @@ class Destination:
     """Checked before the work begins."""
 
     def __init__(
-        self, out: Path, *inputs: str | Path | None, onnx: bool, native: Path | None = None
+        self,
+        out: Path,
+        command: str,
+        *inputs: str | Path | None,
+        force: bool,
+        onnx: bool,
+        native: Path | None = None,
     ) -> None:
         from zoo.weights.onnx import require_onnx
 
@@ -36,23 +45,41 @@ class Destination:
             raise ZooError(
                 "--out names the safetensors file. Add --onnx for an ONNX file beside it."
             )
-        self.path = writable(out, *inputs)
-        self.onnx = writable(self.path.with_suffix(".onnx"), *inputs) if onnx else None
-        self.native, self._inputs = native, inputs
-        if native and native.expanduser().resolve() in (
-            self.path.resolve(),
-            self.onnx and self.onnx.resolve(),
-        ):
-            raise ZooError(f"--native and --out both name {native}. Give each a path of its own.")
+        self._file = Output(out, command, *inputs, force=force)
+        self._inputs = inputs
+        self._onnx: Output | None = None
+        self._native: Output | None = None
+        self._native_path = native and native.expanduser()
+        beside = self._file.path.with_suffix(".onnx")
         if onnx:
             require_onnx()
+            if is_stream(self._file.path):
+                raise ZooError(f"--onnx writes beside --out, and {out} is no ordinary file.")
+            self._onnx = Output(beside, command, *inputs, force=force)
+        taken = [one.path.resolve() for one in (self._file, self._onnx) if one]
+        if self._native_path and self._native_path.resolve() in taken:
+            raise ZooError(f"--native and --out both name {native}. Give each a path of its own.")
 
     def check(self, model: Model) -> None:
         """Refuse a model that cannot be written in these forms."""
-        from zoo.weights.native import native_path
+        from zoo.weights.native import is_native_folder
 
-        if self.native:
-            self.native = native_path(model, self.native, *self._inputs)
+        if not self._native_path:
+            return
+        path, file = self._native_path, self._file
+        if is_native_folder(model):
+            if path.resolve() in (Path(one).expanduser().resolve() for one in self._inputs if one):
+                raise ZooError(f"{path} is an input, which zoo never overwrites. Name another one.")
+            writable(path.absolute().parent / "draft")
+            if file.path.resolve().parent == path.resolve():
+                raise ZooError(f"--out lies in {path}, which --native fills. Name another folder.")
+            self._native = folder = OutputFolder(
+                path, file.command, *self._inputs, force=file.force
+            )
+            # Its library would take any weights and settings there for part of the model.
+            folder.expect(*(one.name for ending in MODEL_FILES for one in path.glob(ending)))
+        else:
+            self._native = Output(path, file.command, *self._inputs, force=file.force)
 
     def write(self, model: Model, *, quiet: bool = False) -> None:
         """Save the model, and say where: on stderr if `quiet`, which keeps stdout for JSON."""
@@ -60,13 +87,14 @@ class Destination:
         from zoo.weights.native import save_native
         from zoo.weights.onnx import save_onnx
 
-        show = say if quiet else print
-        save(model, self.path)
-        show(printable(f"Model: {self.path}"))
-        if self.onnx:
-            save_onnx(model, self.onnx)
-            show(printable(f"ONNX:  {self.onnx}"))
-        if self.native:
-            self.check(model)
-            save_native(model, self.native)
-            show(printable(f"Native weights: {self.native}"))
+        forms = [
+            ("Model:", self._file, save),
+            ("ONNX: ", self._onnx, save_onnx),
+            ("Native weights:", self._native, save_native),
+        ]
+        for title, output, save_form in forms:
+            if output:
+                with output.drafting() as draft:
+                    save_form(model, draft)
+                show = say if quiet or is_stream(output.path) else print
+                show(printable(f"{title} {output.path}"))

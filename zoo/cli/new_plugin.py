@@ -8,7 +8,9 @@ from typing import Annotated
 import typer
 
 from zoo import registry
+from zoo.cli.arguments import Force
 from zoo.errors import ZooError, suggestion
+from zoo.outputs import OutputFolder
 from zoo.terminal import printable
 
 FILES = {
@@ -24,6 +26,7 @@ FILES = {
 def new_plugin(
     name: Annotated[Path, typer.Argument(help="The new folder, whose name the component takes.")],
     kind: Annotated[str, typer.Option(help=f"One of: {', '.join(registry.KINDS)}.")] = "method",
+    force: Force = False,
 ) -> None:
     """Write a package with a working plugin, its tests and a recipe."""
     from jinja2 import Environment, PackageLoader
@@ -38,8 +41,9 @@ def new_plugin(
         raise ZooError(
             f"{taken[0].package} already has a {taken[0].kind} '{component}'. Choose another name."
         )
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise ZooError(f"{folder} exists. Choose another name.")
+    output = OutputFolder(folder, "new-plugin", force=force)
+    if any(folder.glob("*")) and not (output.receipts.names() or force):
+        raise ZooError(f"{folder} exists. Choose another name, or give --force.")
     values = {
         "kind": kind,
         "component": component,
@@ -50,11 +54,13 @@ def new_plugin(
     }
     loader = PackageLoader("zoo.cli", "plugin_templates")
     templates = Environment(loader=loader, keep_trailing_newline=True)
-    for target, template in FILES.items():
-        path = folder / target.format(**values)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        text = templates.get_template(f"{template.format(**values)}.jinja").render(values)
-        path.write_text(text, encoding="utf-8")
+    output.expect(*(target.format(**values) for target in FILES))
+    with output.drafting() as draft:
+        for target, template in FILES.items():
+            path = draft / target.format(**values)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            text = templates.get_template(f"{template.format(**values)}.jinja").render(values)
+            path.write_text(text, encoding="utf-8")
     steps = [
         f"pip install -e {folder.absolute()}",
         f"zoo check {component}",

@@ -1,18 +1,19 @@
 """`zoo predict`."""
 
-import csv
 import sys
-from codecs import getwriter
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from zoo.cli import model_options as given
-from zoo.cli.arguments import Device, Plugins
+from zoo.cli.arguments import Device, Force, Plugins
+from zoo.csv_text import PathCells, csv_line
 from zoo.errors import ZooError
-from zoo.files import is_stream, replacing, writable
-from zoo.terminal import inert, printable
+from zoo.files import is_stream, replacing
+from zoo.outputs import Output
+from zoo.terminal import printable
 
 
 def predict(
@@ -40,11 +41,13 @@ def predict(
     template: given.Template = None,
     weights_key: given.WeightsKey = None,
     plugins: Plugins = None,
+    force: Force = False,
 ) -> None:
     """Write each image's class and confidence."""
     from zoo.jobs.predict import predict as job
 
-    out = writable(out, given.file_of(model), weights, classes, source, folder)
+    inputs = (given.file_of(model), weights, classes, source, folder, *(plugins or ()))
+    table = Output(out, "predict", *inputs, force=force)
     loaded = given.open_model(
         model,
         weights,
@@ -59,13 +62,11 @@ def predict(
         weights_key=weights_key,
     )
     others = [head for head in loaded.classes if head != "class"]
-    count, problem = 0, None
-    with replacing(out) as file:
-        table = csv.writer(getwriter("utf-8")(file, "backslashreplace"), lineterminator="\n")
-        titles = (inert(title) for head in others for title in (head, f"{head}_confidence"))
-        table.writerow(
-            ["path", "class", "confidence", *titles, *(["unfamiliar"] if source else [])]
-        )
+    count, problem, path_cell = 0, None, PathCells(table.path)
+    with table.drafting() as draft, replacing(draft) as file:
+        titles = [title for head in others for title in (head, f"{head}_confidence")]
+        titles += ["unfamiliar"] if source else []
+        file.write(csv_line(["path", "class", "confidence", *titles]))
         try:
             for one in job(
                 loaded,
@@ -75,11 +76,9 @@ def predict(
                 source=source,
                 class_from=class_from,
             ):
-                cells = [
-                    (inert(one.labels[h]), f"{one.confidences[h]:.6f}") for h in ("class", *others)
-                ]
+                cells = [(one.labels[h], f"{one.confidences[h]:.6f}") for h in ("class", *others)]
                 mark = [] if one.unfamiliar is None else [int(one.unfamiliar)]
-                table.writerow([inert(one.path), *(cell for pair in cells for cell in pair), *mark])
+                file.write(csv_line([path_cell(one.path), *chain(*cells), *mark]))
                 count += 1
         except ZooError as error:
             if not count:

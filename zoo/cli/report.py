@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from zoo.cli.arguments import Plugins
+from zoo.cli.arguments import Force, Plugins
 from zoo.errors import ZooError
 from zoo.terminal import printable
 
@@ -21,6 +21,7 @@ def report(
         typer.Option(metavar="URI", help="Also log cells and figures there: sqlite:///mlflow.db."),
     ] = None,
     plugins: Plugins = None,
+    force: Force = False,
 ) -> None:
     """Make tables, figures and one HTML page from stored runs, finished or not."""
     from zoo.report.publish import publish
@@ -32,11 +33,14 @@ def report(
     if out is None and len(runs) > 1:
         raise ZooError("A report of several runs needs a folder of its own. Give --out.")
     out = (out or runs[0]).expanduser()
-    if [run.expanduser().resolve() for run in runs] != [out.resolve()]:
-        RunFolder(out).reserve_for_report()
+    folder = RunFolder(out, force=force)
+    is_its_run = [run.expanduser().resolve() for run in runs] == [out.resolve()]
+    if (out / "run.json").exists() and not is_its_run:
+        raise ZooError(f"{out} has its own run.json. Choose another --out.")
+    folder.check_report()
     log = MlflowLog(mlflow, results) if mlflow else None
-    with RunFolder(out).claimed():
-        files = publish(results, out)
+    with folder.claimed():
+        files = publish(results, folder)
         if log:
             count = log.log(out, files)
             print(printable(f"MLflow:  {count} new cells in the experiment '{log.name}'"))

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from zoo.cli.arguments import Overrides, Plugins, RecipeName
+from zoo.cli.arguments import Force, Overrides, Plugins, RecipeName
 from zoo.errors import ZooError
-from zoo.terminal import printable, say
+from zoo.terminal import say
 
 
 def run(
@@ -27,7 +27,7 @@ def run(
         bool, typer.Option("--smoke", help="Try every component on tiny embedded data, offline.")
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List the cells and the models, and stop.")
+        bool, typer.Option("--dry-run", help="Say what would be trained and run, and stop.")
     ] = False,
     jobs: Annotated[
         int | None, typer.Option(metavar="N", help="Workers at once. By default one a device.")
@@ -38,17 +38,16 @@ def run(
         typer.Option(metavar="KEY=VALUE", help="What each asks of Ray or submitit: num_cpus=4."),
     ] = None,
     plugins: Plugins = None,
+    force: Force = False,
 ) -> None:
     """Run a recipe. Run it again, and it resumes."""
-    from zoo.jobs.run import checked_plan, execute
+    from zoo.jobs.run import checked_plan, execute, run_folder
 
     plan = checked_plan(recipe, overrides or (), smoke=smoke)
     if dry_run:
-        _list("Models to train", [model.title for model in plan.models])
-        if tuning := plan.recipe.tuning:
-            heading = f"Cells on {tuning.rule} validation images, to tune"
-            _list(heading, [cell.title for cell in plan.trials])
-        _list("Cells", [cell.title for cell in plan.cells])
+        from zoo.cli.dry_run import print_plan
+
+        print_plan(plan)
         return
     from zoo.device import keep_freed_memory
     from zoo.report.publish import publish
@@ -56,19 +55,16 @@ def run(
 
     keep_freed_memory()
     resources = dict(map(_parse_resource, resource or ()))
+    folder = run_folder(plan, recipe, out, force=force)
     try:
-        with execute(plan, out, device, jobs, executor, resources) as folder:
+        with execute(plan, folder, device, jobs, executor, resources):
             results = Results.read([folder])
-            publish(results, folder.path)
+            publish(results, folder)
     except KeyboardInterrupt:
         say("Stopped. The same command resumes the run.")
         raise typer.Exit(130) from None
     if results.unfinished():
         raise typer.Exit(1)
-
-
-def _list(heading: str, titles: list[str]) -> None:
-    print(f"{heading}: {len(titles)}", *(f"  {printable(title)}" for title in titles), sep="\n")
 
 
 def _parse_resource(text: str) -> tuple[str, Any]:

@@ -36,6 +36,9 @@ def serve(
     template: given.Template = None,
     weights_key: given.WeightsKey = None,
     plugins: Plugins = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace a --state that it cannot resume from.")
+    ] = False,
 ) -> None:
     """Classify over HTTP, adapt, and raise an alarm when the images shift."""
     from zoo.files import writable
@@ -44,7 +47,7 @@ def serve(
 
     require_server()
     if state:
-        writable(state, given.file_of(model), weights, classes, source)
+        writable(state, given.file_of(model), weights, classes, source, *(plugins or ()))
     loaded = given.open_model(
         model,
         weights,
@@ -65,6 +68,7 @@ def serve(
         host=host,
         port=port,
         state=state,
+        force=force,
         device=device,
         skip_unreadable=skip_unreadable,
         class_from=class_from,

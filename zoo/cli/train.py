@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from zoo.cli.arguments import Device, ModelOut, Onnx, Plugins
+from zoo.cli.arguments import Device, Force, ModelOut, Onnx, Plugins
 from zoo.cli.model_options import ClassFrom, Skip, file_of
 from zoo.cli.model_out import Destination
 
@@ -23,16 +23,22 @@ def train(
         ),
     ] = "resnet18",
     size: Annotated[
-        int | None, typer.Option(help="In pixels. By default a MODEL's own, or near the images'.")
+        int | None,
+        typer.Option(metavar="PIXELS", help="By default a MODEL's own, or near the images'."),
     ] = None,
     epochs: Annotated[
-        int | None, typer.Option(help="By default 4, or up to 30 for few images.")
+        int | None, typer.Option(metavar="N", help="By default 4, or up to 30 for few images.")
     ] = None,
     lr: Annotated[
-        float | None, typer.Option(help="AdamW's peak rate. By default 3e-3, and less for a MODEL.")
+        float | None,
+        typer.Option(
+            metavar="RATE", help="AdamW's peak rate. By default 3e-3, and less for a MODEL."
+        ),
     ] = None,
     flip: Annotated[bool, typer.Option("--flip", help="Mirror images at random.")] = False,
-    seed: Annotated[int, typer.Option(min=0, help="Of the new weights and the order.")] = 0,
+    seed: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Of the new weights and the order.")
+    ] = 0,
     onnx: Onnx = False,
     device: Device = None,
     skip_unreadable: Skip = False,
@@ -48,12 +54,15 @@ def train(
     ] = None,
     class_from: ClassFrom = None,
     plugins: Plugins = None,
+    force: Force = False,
 ) -> None:
     """Train a model on a folder of classes."""
     from zoo.device import keep_freed_memory
     from zoo.jobs.train import train as job
 
-    destination = Destination(out, folder, file_of(backbone), weights, onnx=onnx)
+    destination = Destination(
+        out, "train", folder, file_of(backbone), weights, *(plugins or ()), force=force, onnx=onnx
+    )
     keep_freed_memory()
     model = job(
         folder,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from torch import Tensor
 
+from zoo import registry
 from zoo.contracts.method import Method, Source
 from zoo.contracts.model import Model
 from zoo.contracts.monitor import Monitor
@@ -37,11 +38,18 @@ class Calibrations:
         path = folder / f"calibration-{key}.safetensors"
         with locked(folder, "reading this model's source data"):
             if (stored := read_tensors(path)) is None:
-                note(f"Reading the source data for {type(component).__name__}")
+                note(f"Reading the source data for {_name(component)}")
                 with seeded(seed_from(self.seed, "calibrate"), self.model.device):
                     write_tensors(path, component.calibrate(deepcopy(self.model), source))
                 stored = read_tensors(path) or {}
         return {name: tensor.to(self.model.device) for name, tensor in stored.items()}
+
+
+def _name(component: Method | Monitor) -> str:
+    """What a recipe calls it or, for a class that is no plugin, its nearest base that is."""
+    names = {(entry.point.module, entry.point.attr): entry.name for entry in registry.entries()}
+    homes = [(kind.__module__, kind.__qualname__) for kind in type(component).__mro__]
+    return next((names[home] for home in homes if home in names), "your own component")
 
 
 def _key(component: Method | Monitor) -> str:

@@ -1,7 +1,5 @@
 """Pick the images that are most worth labelling, and a random share that checks the result."""
 
-import csv
-from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +9,16 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from zoo.contracts.model import Model
+from zoo.csv_text import PathCells, csv_line
 from zoo.data.images import to_bytes
 from zoo.errors import ZooError
-from zoo.files import is_stream, read_text, writable, write
+from zoo.files import is_stream, write
 from zoo.jobs.inspection import Inspection
 from zoo.jobs.source import SourceFolder
 from zoo.jobs.target import MOST_IMAGES, TargetFolder
+from zoo.outputs import Output
 from zoo.progress import note
 from zoo.report.contact_sheet import write_contact_sheet
-from zoo.terminal import inert
 
 CHECK_SHARE = 0.25
 DIRECTIONS = 32
@@ -39,14 +38,15 @@ def label(
     device: str | None = None,
     skip_unreadable: bool = False,
     class_from: str | None = None,
+    force: bool = False,
 ) -> dict[str, str]:
     """`budget` absolute paths, each with its purpose: `teach`, or `check` if drawn at random.
 
     `out` names a CSV to write for a person to fill in, which gets a contact sheet beside it.
-    `source` helps to tell near-duplicates from images that are merely alike.
+    `source` helps to tell near-duplicates from images that are merely alike. Without `force`,
+    neither replaces a file that `label` did not write, or that has changed since.
     """
-    table = None if out is None else _new_table(out, source, target)
-    sheet = table and not is_stream(table) and writable(table.with_suffix(".html"), source, target)
+    table, sheet = (None, None) if out is None else outputs(out, source, target, force=force)
     reading: dict[str, Any] = {"skip_unreadable": skip_unreadable, "class_from": class_from}
     origin = None if source is None else SourceFolder(source, model, **reading)
     folder = TargetFolder(target, model, False, **reading)
@@ -68,30 +68,31 @@ def label(
         for rank, place in enumerate(picks)
     }
     if table:
-        rows = csv.writer(text := StringIO(), lineterminator="\n")
-        rows.writerows([HEADER, *([inert(path), "", own] for path, own in purposes.items())])
-        write(table, text.getvalue().encode(errors="backslashreplace"))
+        path_cell = PathCells(table.path)
+        rows = [HEADER, *([path_cell(path), "", own] for path, own in purposes.items())]
+        with table.drafting() as draft:
+            write(draft, b"".join(map(csv_line, rows)))
     if table and sheet:
         pixels = [
             one for part in sample.batch[picks].split(64) for one in to_bytes(part.images).cpu()
         ]
-        write_contact_sheet(sheet, table.name, list(purposes), pixels, model.classes["class"])
+        with sheet.drafting() as draft:
+            write_contact_sheet(
+                draft, table.path.name, list(purposes), pixels, model.classes["class"]
+            )
     return purposes
 
 
-def _new_table(out: str | Path, *inputs: str | Path | None) -> Path:
-    """Refuses a file in which a person may have written."""
-    path = Path(out).expanduser()
-    if path.is_file() and not is_stream(path):
-        rows = list(csv.reader(read_text(path).splitlines()))
-        if rows and (rows[0] != HEADER or any(row[1:2] != [""] for row in rows[1:] if row)):
-            raise ZooError(
-                f"{path} may hold labels, which zoo never overwrites. Name another file."
-            )
-        return writable(path)
-    if path.suffix.lower() == ".html":
+def outputs(
+    out: str | Path, *inputs: str | Path | None, force: bool
+) -> tuple[Output, Output | None]:
+    """The table, and the contact sheet beside it, unless the table goes into a pipe."""
+    if Path(out).suffix.lower() == ".html":
         raise ZooError("--out names the CSV. The contact sheet is written beside it.")
-    return writable(path, *inputs)
+    table = Output(out, "label", *inputs, force=force)
+    if is_stream(table.path):
+        return table, None
+    return table, Output(table.path.with_suffix(".html"), "label", *inputs, force=force)
 
 
 def _representatives(features: Tensor, count: int, fixed: int) -> np.ndarray:

@@ -31,6 +31,7 @@ def run(
     executor: str = "local",
     resources: Mapping[str, Any] | None = None,
     plugins: Sequence[str | Path] = (),
+    force: bool = False,
 ) -> pd.DataFrame:
     """Do as `zoo run` does, and return the table of results.csv. See `status` for failed cells."""
     from zoo.report.publish import publish
@@ -39,9 +40,10 @@ def run(
     overrides = [overrides] if isinstance(overrides, str) else overrides
     with plugin_files(plugins):
         plan = checked_plan(recipe, overrides, smoke=smoke)
-        with execute(plan, out, device, jobs, executor, resources or {}) as folder:
+        folder = run_folder(plan, recipe, out, force=force)
+        with execute(plan, folder, device, jobs, executor, resources or {}):
             results = Results.read([folder])
-            publish(results, folder.path, summary=False)
+            publish(results, folder, summary=False)
     return results.public()
 
 
@@ -52,28 +54,39 @@ def checked_plan(recipe: str | Path, overrides: Sequence[str], *, smoke: bool) -
     return plan
 
 
+def run_folder(
+    plan: planner.Plan, given: str | Path, out: str | Path | None, *, force: bool
+) -> RunFolder:
+    """Where the plan of the recipe `given` is run, if it replaces nothing there that it may not."""
+    from zoo.runner.resuming import refuse_others
+    from zoo.store import RunFolder
+
+    recipe = plan.recipe
+    name = f"{recipe.name}-smoke" if recipe.smoke else recipe.name
+    path = Path(out or f"runs/{name}-{digest(recipe.text)[:8]}").expanduser()
+    folder = RunFolder(path, force=force)
+    refuse_others(folder, plan)
+    folder.check_recipe(locate(str(given)))
+    folder.check_report()
+    return folder
+
+
 @contextmanager
 def execute(
     plan: planner.Plan,
-    out: str | Path | None,
+    folder: RunFolder,
     device: str | None,
     jobs: int | None,
     executor: str,
     resources: Mapping[str, Any],
-) -> Iterator[RunFolder]:
+) -> Iterator[None]:
     """Compute the cells that the folder lacks, and hold it for the block."""
     from zoo.device import find_device
     from zoo.report.results import Results
-    from zoo.runner.resuming import refuse_others
     from zoo.runner.run import Run
-    from zoo.store import RunFolder
     from zoo.workers.choice import open_pool
     from zoo.workers.dispatch import dispatch
 
-    recipe = plan.recipe
-    name = f"{recipe.name}-smoke" if recipe.smoke else recipe.name
-    folder = RunFolder(Path(out or f"runs/{name}-{digest(recipe.text)[:8]}").expanduser())
-    refuse_others(folder, plan)
     with ExitStack() as held:
         if pool := open_pool(executor, jobs, device, resources, folder.path):
             held.callback(pool.close)
@@ -88,7 +101,7 @@ def execute(
                 else:
                     prepared.compute(cells, folder)
         except KeyboardInterrupt:
-            with suppress(ZooError):
-                Results.read([folder]).write_csv(folder.path / "results.csv")
+            with suppress(ZooError), folder.output.drafting() as draft:
+                Results.read([folder]).write_csv(draft / "results.csv")
             raise
-        yield folder
+        yield

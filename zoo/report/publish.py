@@ -8,22 +8,24 @@ from zoo.report.page import write_page
 from zoo.report.results import Results, write_csv
 from zoo.report.summary import print_summary
 from zoo.report.tuning import tuning_table
+from zoo.store import RunFolder
 from zoo.terminal import printable
 
 
-def publish(results: Results, out: Path, *, summary: bool = True) -> list[Path]:
+def publish(results: Results, folder: RunFolder, *, summary: bool = True) -> list[Path]:
     """Write the results, tables, figures and page, and print the summary. Returns the files."""
-    written = [out / "results.csv"]
-    results.write_csv(out / "results.csv")
-    contents = Contents(results)
-    if contents.tuned:
-        written.append(out / "tuning.csv")
-        write_csv(tuning_table(contents.tuned), out / "tuning.csv")
+    out, contents = folder.path, Contents(results)
+    with folder.output.drafting() as draft:  # First, so that a failure in drawing loses nothing.
+        results.write_csv(draft / "results.csv")
+        if contents.tuned:
+            write_csv(tuning_table(contents.tuned), draft / "tuning.csv")
+        written = [out / file.name for file in sorted(draft.iterdir())]
     if summary:
         print_summary(contents)
     for warning in contents.warnings:
         note(f"Warning: {warning}")
-    written += write_page(contents, out)
+    with folder.output.drafting() as draft:
+        written += [out / file.relative_to(draft) for file in write_page(contents, draft)]
     if summary:
         print(printable(f"Results: {out / 'results.csv'}\nReport:  {out / 'report.html'}"))
     return written

@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from zoo.csv_text import csv_line
 from zoo.files import write
 from zoo.report.older_runs import current_manifest
 from zoo.selection import Ranking, rank
 from zoo.store import RunFolder
-from zoo.terminal import inert
 
 CELL = ["data", "holdout", "backbone", "shift", "shots", "batch_size", "method", "seed", "repeat"]
 PLACE = [*CELL, "usual_batch", "split", "head"]
@@ -109,8 +109,8 @@ def by_shots_used(table: pd.DataFrame) -> pd.DataFrame:
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Write a table, with text that a spreadsheet would run marked as text."""
-    safe = table.map(lambda value: inert(value) if isinstance(value, str) else value)
-    write(path, safe.astype(table.dtypes).to_csv(index=False, lineterminator="\n"))
+    rows = table.astype(object).where(table.notna(), "").itertuples(index=False)
+    write(path, b"".join(map(csv_line, [table.columns, *rows])))
 
 
 def _data_names(runs: Sequence[StoredRun]) -> list[str]:

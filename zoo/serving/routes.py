@@ -14,6 +14,8 @@ from zoo.serving.intake import Intake
 from zoo.serving.page import status_page
 from zoo.serving.service import Service
 
+READING = ["GET", "HEAD"]
+
 
 def application(service: Service) -> FastAPI:
     """FastAPI's own documentation pages are off: they load scripts from elsewhere."""
@@ -45,21 +47,21 @@ def application(service: Service) -> FastAPI:
 
     app.add_route("/predict", predict, ["POST"])  # A plain route: it has nothing to validate.
 
-    @app.get("/status")
+    @app.api_route("/status", methods=READING)
     async def status() -> Response:
         facts = vars(service.status).copy()
         del facts["unfamiliar_images"]
         return JSONResponse(facts)
 
-    @app.get("/health")
+    @app.api_route("/health", methods=READING)
     async def health() -> Response:
         return JSONResponse({"status": "ok"})
 
-    @app.get("/metrics")
+    @app.api_route("/metrics", methods=READING)
     async def prometheus() -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/")
+    @app.api_route("/", methods=READING)
     def page() -> Response:
         return HTMLResponse(status_page(service.status, list(service.history)))
 

@@ -31,10 +31,12 @@ def serve(
     device: str | None = None,
     skip_unreadable: bool = False,
     class_from: str | None = None,
+    force: bool = False,
 ) -> None:
     """Classify the images that are posted to `/predict`, until the process is stopped.
 
-    `state` is a file that is saved as it goes. If it exists, the server resumes from it.
+    `state` is a file that is saved as it goes. If it exists, the server resumes from it. One
+    that it cannot resume from is refused or, with `force`, replaced.
     """
     require_server()
     import uvicorn
@@ -48,7 +50,7 @@ def serve(
         raise ZooError(f"{path} is no ordinary file, so it cannot hold a state.")
     with ExitStack() as stack:
         listener = stack.enter_context(_bound(host, port))
-        keeper = stack.enter_context(claimed_state(path)) if path else None
+        keeper = stack.enter_context(claimed_state(path, force=force)) if path else None
         adapter = Adapter(
             model,
             source,

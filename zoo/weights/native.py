@@ -23,19 +23,22 @@ DIRECTIONS = ("weight", "weight_v", "parametrizations.weight.original1")
 """A linear layer's keys: plain, or under either form of weight normalisation."""
 
 
-def native_path(model: Model, path: str | Path, *inputs: str | Path | None) -> Path:
-    """A path at which this model's native form can be written, and which is none of the inputs."""
-    origin, path = _origin(model), Path(path).expanduser()
+def is_native_folder(model: Model) -> bool:
+    """Whether its native form is a folder, and not a file. Raises if it has none."""
+    origin = _origin(model)
     if origin and origin.native_form is None:
         raise ZooError(
             "This model has no native form: its library has no class for its head. zoo's own "
             "file opens with zoo.load, and --onnx writes one that needs no zoo."
         )
-    if not (origin and origin.native_form == "folder"):
-        return writable(path, *inputs)
-    is_input = any(Path(one).expanduser().resolve() == path.resolve() for one in inputs if one)
-    if is_input:
-        raise ZooError(f"{path} is an input, which zoo never overwrites. Name another folder.")
+    return bool(origin and origin.native_form == "folder")
+
+
+def _native_path(model: Model, path: str | Path) -> Path:
+    """A path at which this model's native form can be written."""
+    path = Path(path).expanduser()
+    if not is_native_folder(model):
+        return writable(path)
     if path.is_file() or (any(path.glob("*")) and not (path / "config.json").is_file()):
         raise ZooError(f"This model's native form is a folder, and {path} holds something else.")
     writable(path.absolute().parent / "draft")
@@ -47,7 +50,7 @@ def save_native(model: Model, path: str | Path) -> None:
 
     A path that ends in `.safetensors` gets that format, and any other that of `torch.save`.
     """
-    origin, path = _origin(model), native_path(model, path)
+    origin, path = _origin(model), _native_path(model, path)
     if not isinstance(model.neck, nn.Identity):
         raise ZooError("This model has a method's own layers, which its own class cannot load.")
     if others := [head for head in model.classes if head != "class"]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from filecmp import cmp
 from pathlib import Path
 
 import numpy as np
@@ -45,18 +46,29 @@ def annotate(images: Collection, folder: Path, file: Path, column: str | None) -
 def _locate(paths: Sequence[str], files: Sequence[str], folder: Path, table: Path) -> list[int]:
     """Which file each path names.
 
-    A path may start from the images' folder, the table's or the current one. If it leads nowhere,
-    the folder may have moved since, so its ending decides.
+    All paths start from the table's folder, the images' or the current one: whichever fits most.
+    If a path leads nowhere, or to a copy, the folder may have moved since, so its ending decides.
     """
     places = {Path(file).resolve(): place for place, file in enumerate(files)}
     places |= {Path(file).absolute(): place for place, file in enumerate(files)}
 
+    def place_of(path: Path) -> int | None:
+        return places.get(path.absolute(), places.get(path.resolve()))
+
+    starts = sorted(
+        dict.fromkeys([table.parent, folder, Path()]),
+        key=lambda start: sum(place_of(start / path) is None for path in paths),
+    )
+
     def locate(path: Path) -> int:
-        readings = [folder / path, table.parent / path, path]
-        if not any(one.is_file() for one in readings):
-            readings += [folder.joinpath(*path.parts[cut:]) for cut in range(1, len(path.parts))]
+        readings = [start / path for start in starts]
+        existing = [one for one in readings if one.is_file()]
+        for cut in range(1, len(path.parts)):
+            moved = folder.joinpath(*path.parts[cut:])
+            if not existing or (moved.is_file() and cmp(moved, existing[0], shallow=False)):
+                readings.append(moved)
         for one in readings:
-            if (place := places.get(one.absolute(), places.get(one.resolve()))) is not None:
+            if (place := place_of(one)) is not None:
                 return place
         raise ZooError(f"{table} labels {path}, which is none of the images in {folder}.")
 

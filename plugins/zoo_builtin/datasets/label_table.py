@@ -21,6 +21,8 @@ SPACED = re.compile(
     rf"""["']?(.*?(?:{"|".join(map(re.escape, SUFFIXES))}))["']? +(\S.*)""", re.IGNORECASE
 )
 """A line `path label`, in which both may have spaces of their own."""
+OWN_HEADER = re.compile(rf'"?path"?([{SEPARATORS}])"?class\b')
+"""That of zoo's own tables. It settles the separator, whatever the files' names hold."""
 Row = tuple[int, list[str]]
 """A line's number and its cells."""
 
@@ -61,7 +63,8 @@ def read_table(path: Path, folder: Path | None = None) -> LabelTable:
     text = read_text(path)
     if "\0" in text:
         raise ZooError(f"{path} is not text that zoo can read. Save it as CSV UTF-8.")
-    rows, finder = _split_rows(path, text), Finder(path, folder or path.parent)
+    finder = Finder(path, folder or path.parent)
+    rows = _split_rows(path, text, finder)
     has_suffixes = any(names_image(cell) for _, cells in rows for cell in cells)
     is_path = names_image if has_suffixes else finder.has
     paths, header, body, above = _divide(path, rows, is_path)
@@ -134,7 +137,7 @@ def _path_column(path: Path, rows: list[Row], is_path: Callable[[str], bool]) ->
     return max(likely, key=lambda k: (k in titled, votes[k]))
 
 
-def _split_rows(path: Path, text: str) -> list[Row]:
+def _split_rows(path: Path, text: str, finder: Finder) -> list[Row]:
     """The rows that are not empty, under the separator that best parts a path from the rest."""
     opening = [line.strip() for line in text[: 2**16].splitlines()]
 
@@ -143,10 +146,12 @@ def _split_rows(path: Path, text: str) -> list[Row]:
         parted = sum(len(cells) > 1 and any(map(names_image, cells)) for cells in rows)
         return parted, sum(len(cells) > 1 for cells in rows)
 
-    separator = max(SEPARATORS, key=merit)
+    own_header = OWN_HEADER.match(text)
+    separator = own_header[1] if own_header else max(SEPARATORS, key=merit)
     parted, divided = merit(separator)
     is_spaced = any(SPACED.fullmatch(line) and not names_image(line) for line in opening)
-    if (is_spaced and not parted) or not (divided or any(map(names_image, opening))):
+    is_divided = divided or any(map(names_image, opening))
+    if not own_header and ((is_spaced and not parted) or not is_divided):
         lines = enumerate(re.split(r"\r\n?|\n", text), 1)
         return [(number, _split_at_spaces(line.strip())) for number, line in lines if line.strip()]
     reader = csv.reader(StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
@@ -155,7 +160,8 @@ def _split_rows(path: Path, text: str) -> list[Row]:
     except csv.Error as error:
         raise ZooError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from error
     for line, cells in rows:
-        pieces = (re.split(r"[,;\t|\r\n]", cell) for cell in cells if "\n" in cell)
+        tall = (cell for cell in cells if "\n" in cell and not finder.spelled(cell))
+        pieces = (re.split(r"[,;\t|\r\n]", cell) for cell in tall)
         if any(names_image(piece) for cell in pieces for piece in cell):
             raise ZooError(f"{path}, line {line}: a cell holds several rows. Is a quote left open?")
     return [(line, cells) for line, cells in rows if any(cells)]
@@ -173,4 +179,4 @@ def _split_at_spaces(line: str) -> list[str]:
 
 def _clean_cell(text: str) -> str:
     """Without padding, or the apostrophe that keeps a spreadsheet from running it."""
-    return re.sub(r"^'(?=[=+\-@])", "", text.strip())
+    return re.sub(r"^'(?='*[=+\-@])", "", text.strip())

@@ -1,6 +1,5 @@
 """Find the files that a table names: by path, or by a name or id alone, as Kaggle's tables do."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -10,6 +9,10 @@ from unicodedata import normalize
 
 from zoo import ZooError
 from zoo_builtin.datasets.files import Files
+from zoo_builtin.datasets.listed_files import ListedFiles
+
+ESCAPE = re.compile(r"\\u(dc[89a-f][0-9a-f]|005c)")
+"""How zoo spells a name's byte that is no UTF-8, and a backslash that would look like one."""
 
 
 class Finder:
@@ -17,6 +20,7 @@ class Finder:
 
     def __init__(self, table: Path, folder: Path) -> None:
         self.table, self.folder = table, folder
+        self._starts = [ListedFiles(one) for one in {folder, table.parent}]
 
     @cached_property
     def _index(self) -> dict[str, list[tuple[str, str]]]:
@@ -34,17 +38,36 @@ class Finder:
         """Whether some image goes by this name."""
         return _key(cell) in self._index
 
+    def spelled(self, cell: str) -> str | None:
+        """The cell as a path that leads to a file, from the folder or from the table."""
+        unescaped = ESCAPE.sub(lambda found: chr(int(found[1], 16)), cell)
+        for path in dict.fromkeys([unescaped, cell, cell.replace("\\", "/")]):
+            if any(start.has(path) for start in self._starts):
+                return path.removeprefix("./")
+        return None
+
     def locate(self, cells: Sequence[str]) -> list[str]:
         """Each cell's path from the folder. One that is not found stays as it is."""
-        paths = [cell.replace("\\", "/").removeprefix("./") for cell in cells]
-        # `Path.is_file` would raise for a name that is too long.
-        missing = {p for p in paths if not os.path.isfile(self.folder / p)}  # noqa: PTH113
+        spelled = {cell: self.spelled(cell) for cell in cells}
+        paths = [spelled[cell] or cell.replace("\\", "/").removeprefix("./") for cell in cells]
+        missing = set(paths).difference(spelled.values())
+        if missing == set(paths) and (moved := self._moved(paths)):
+            return moved
         matches = {path: self._index.get(_key(path), []) for path in sorted(missing)}
         if len(missing) < len(set(paths)):  # The paths are right: a namesake elsewhere is no match.
             matches = {path: [m for m in own if not m[0]] for path, own in matches.items()}
         votes = Counter(folder for own in matches.values() for folder in {m[0] for m in own})
         found = {path: self._choose(path, own, votes) for path, own in matches.items() if own}
         return [found.get(path, path) for path in paths]
+
+    def _moved(self, paths: list[str]) -> list[str] | None:
+        """Absolute paths from before a move, without the opening that makes them all miss."""
+        if not all(re.match(r"/|[A-Za-z]:/", path) for path in paths):
+            return None
+        for cut in range(1, min(path.count("/") for path in paths) + 1):
+            if all(self.spelled(path.split("/", cut)[cut]) for path in paths):
+                return [self.spelled(path.split("/", cut)[cut]) or "" for path in paths]
+        return None
 
     def _choose(self, path: str, matches: list[tuple[str, str]], votes: Counter[str]) -> str:
         """Among namesakes, the one in the folder with most of the table's images.
