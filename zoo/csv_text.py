@@ -23,10 +23,14 @@ def _cell(value: object) -> str:
 
 
 class PathCells:
-    """Names images from a table's own folder, so that the two can move together."""
+    """Names images from a table's own folder, so that the two can move together.
 
-    def __init__(self, table: Path) -> None:
-        self._home = None if is_stream(table) else table.parent
+    With `keep_absolute`, an image outside that folder keeps an absolute path that it was given by.
+    """
+
+    def __init__(self, table: Path, *, keep_absolute: bool = False) -> None:
+        self._home = None if is_stream(table) else table.parent.absolute()
+        self._keep_absolute = keep_absolute
         self._route = lru_cache(1024)(self._route_to)
 
     def __call__(self, image: str) -> str:
@@ -40,9 +44,9 @@ class PathCells:
         """Absolute if the two share no folder but the root, as on different disks."""
         if self._home is None:
             return folder
-        if folder.absolute().parts[:2] != self._home.absolute().parts[:2] and not (
-            folder.absolute().is_relative_to(self._home.absolute())
-        ):
+        is_apart = folder.absolute().parts[:2] != self._home.parts[:2]
+        is_kept = self._keep_absolute and folder.is_absolute()
+        if (is_apart or is_kept) and not folder.absolute().is_relative_to(self._home):
             return folder.absolute()
         route = os.path.relpath(folder, self._home)
         if (self._home / route).resolve() != folder.resolve():  # `..` leads out of a link's target.

@@ -38,16 +38,17 @@ def fill(table, label):
 @given(
     st.sets(NAMES.filter(lambda name: name[0] != "."), min_size=1, max_size=5),
     st.sampled_from(["t.csv", "images/t.csv", "out/t.csv"]),
+    st.booleans(),
 )
-@example({"\udcff", r"\udcff", r"\u005cudcff"}, "t.csv")
-@example({"a.png;\nb.png;\nc", " a", "a"}, "images/t.csv")
-def test_any_names_are_read_back_after_a_move(names, place):
+@example({"\udcff", r"\udcff", r"\u005cudcff"}, "out/t.csv", True)
+@example({"a.png;\nb.png;\nc", " a", "a"}, "images/t.csv", False)
+def test_any_names_are_read_back_after_a_move(names, place, keep_absolute):
     old, new = Path(mkdtemp(dir="."), "old").absolute(), Path(mkdtemp(dir="."), "new")
     expected = {f"images/{name}.png": CLASSES[n % 5] for n, name in enumerate(sorted(names))}
     for name in (*expected, place):
         (old / name).parent.mkdir(parents=True, exist_ok=True)
         (old / name).touch()
-    cell = PathCells(old / place)
+    cell = PathCells(old / place, keep_absolute=keep_absolute)
     rows = [["path", "class"], *([cell(str(old / name)), k] for name, k in expected.items())]
     (old / place).write_bytes(b"".join(map(csv_line, rows)))
     old.rename(new)

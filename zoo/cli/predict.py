@@ -62,7 +62,7 @@ def predict(
         weights_key=weights_key,
     )
     others = [head for head in loaded.classes if head != "class"]
-    count, problem, path_cell = 0, None, PathCells(table.path)
+    count, problem, path_cell = 0, None, PathCells(table.path, keep_absolute=True)
     with table.drafting() as draft, replacing(draft) as file:
         titles = [title for head in others for title in (head, f"{head}_confidence")]
         titles += ["unfamiliar"] if source else []

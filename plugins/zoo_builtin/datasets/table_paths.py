@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from unicodedata import normalize
 
@@ -51,7 +52,7 @@ class Finder:
         spelled = {cell: self.spelled(cell) for cell in cells}
         paths = [spelled[cell] or cell.replace("\\", "/").removeprefix("./") for cell in cells]
         missing = set(paths).difference(spelled.values())
-        if missing == set(paths) and (moved := self._moved(paths)):
+        if missing == set(paths) and (moved := self._moved(cells)):
             return moved
         matches = {path: self._index.get(_key(path), []) for path in sorted(missing)}
         if len(missing) < len(set(paths)):  # The paths are right: a namesake elsewhere is no match.
@@ -60,13 +61,21 @@ class Finder:
         found = {path: self._choose(path, own, votes) for path, own in matches.items() if own}
         return [found.get(path, path) for path in paths]
 
-    def _moved(self, paths: list[str]) -> list[str] | None:
-        """Absolute paths from before a move, without the opening that makes them all miss."""
+    def _moved(self, cells: Sequence[str]) -> list[str] | None:
+        """Absolute paths from before a move: their longest endings that all lead to files.
+
+        The table and its images may lie side by side in the folder that moved.
+        """
+        paths = [cell if cell.startswith("/") else cell.replace("\\", "/") for cell in cells]
         if not all(re.match(r"/|[A-Za-z]:/", path) for path in paths):
             return None
-        for cut in range(1, min(path.count("/") for path in paths) + 1):
-            if all(self.spelled(path.split("/", cut)[cut]) for path in paths):
-                return [self.spelled(path.split("/", cut)[cut]) or "" for path in paths]
+        depth = min(path.count("/") for path in paths)
+        for cut in range(1, depth + 1):
+            # A bare name says too little to be sought above the table.
+            for up in range(len(self.table.absolute().parents) if cut < depth else 1):
+                endings = (self.spelled("../" * up + path.split("/", cut)[cut]) for path in paths)
+                if len(found := list(takewhile(bool, endings))) == len(paths):
+                    return list(map(str, found))
         return None
 
     def _choose(self, path: str, matches: list[tuple[str, str]], votes: Counter[str]) -> str:
