@@ -160,7 +160,8 @@ def _split_rows(path: Path, text: str, finder: Finder) -> list[Row]:
     except csv.Error as error:
         raise ZooError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from error
     for line, cells in rows:
-        tall = (cell for cell in cells if "\n" in cell and not finder.spelled(cell))
+        tall = [cell for cell in cells if "\n" in cell]
+        tall = [cell for cell in tall if not (finder.spelled(cell) or finder.moved([cell]))]
         pieces = (re.split(r"[,;\t|\r\n]", cell) for cell in tall)
         if any(names_image(piece) for cell in pieces for piece in cell):
             raise ZooError(f"{path}, line {line}: a cell holds several rows. Is a quote left open?")

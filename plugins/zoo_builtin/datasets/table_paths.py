@@ -52,7 +52,7 @@ class Finder:
         spelled = {cell: self.spelled(cell) for cell in cells}
         paths = [spelled[cell] or cell.replace("\\", "/").removeprefix("./") for cell in cells]
         missing = set(paths).difference(spelled.values())
-        if missing == set(paths) and (moved := self._moved(cells)):
+        if missing == set(paths) and (moved := self.moved(cells)):
             return moved
         matches = {path: self._index.get(_key(path), []) for path in sorted(missing)}
         if len(missing) < len(set(paths)):  # The paths are right: a namesake elsewhere is no match.
@@ -61,7 +61,7 @@ class Finder:
         found = {path: self._choose(path, own, votes) for path, own in matches.items() if own}
         return [found.get(path, path) for path in paths]
 
-    def _moved(self, cells: Sequence[str]) -> list[str] | None:
+    def moved(self, cells: Sequence[str]) -> list[str] | None:
         """Absolute paths from before a move: their longest endings that all lead to files.
 
         The table and its images may lie side by side in the folder that moved.
