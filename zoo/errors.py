@@ -1,6 +1,6 @@
 """The error that stands for bad input, and help with wording it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -14,3 +14,9 @@ def suggestion(wrong: str, choices: Iterable[str]) -> str:
     if close := get_close_matches(wrong.lower(), choices, n=1):
         return f"Did you mean '{close[0]}'?"
     return f"Choose from: {', '.join(choices)}." if choices else "There are none."
+
+
+def first_few(items: Sequence[str], most: int = 8) -> str:
+    """A list for a message, cut short if it is long."""
+    rest = f", and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest

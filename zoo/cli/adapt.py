@@ -81,6 +81,7 @@ def adapt(
         class_from=class_from,
         template=template,
         weights_key=weights_key,
+        device=device,
     )
     destination.check(loaded)
     found = job(

@@ -61,6 +61,7 @@ def diagnose(
         class_from=class_from,
         template=template,
         weights_key=weights_key,
+        device=device,
     )
     found = job(
         loaded,

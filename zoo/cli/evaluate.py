@@ -52,6 +52,7 @@ def evaluate(
         class_from=class_from,
         template=template,
         weights_key=weights_key,
+        device=device,
     )
     found = job(
         loaded,

@@ -49,6 +49,7 @@ def label(
         class_from=class_from,
         template=template,
         weights_key=weights_key,
+        device=device,
     )
     picks = job(
         loaded,

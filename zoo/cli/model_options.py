@@ -9,12 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from zoo.errors import ZooError
-from zoo.terminal import say
 
 if TYPE_CHECKING:
     from zoo.contracts.model import Model
-
-SHOWN_CLASSES = 12
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -101,25 +98,22 @@ def open_model(
     classes: Path | None,
     source: Path | None,
     *,
+    device: str | None = None,
     class_from: str | None = None,
     template: str | None = None,
     weights_key: str | None = None,
     size: str | int | None = None,
     **preprocessing: Any,
 ) -> Model:
-    """Load a model. If its outputs have no names, a labelled source's classes name them."""
+    """Load a model. If its outputs have no names, `--classes` or a labelled source names them."""
     from zoo.device import keep_freed_memory
-    from zoo.files import read_text
-    from zoo.weights.class_names import is_unnamed
-    from zoo.weights.file import is_model_file
-    from zoo.weights.load import load
+    from zoo.weights.class_list import read_class_list
+    from zoo.weights.class_names import apply_classes, is_unnamed
+    from zoo.weights.load import load_whole
 
     keep_freed_memory()
-    names = None
-    if classes:
-        lines = read_text(classes.expanduser()).splitlines()
-        names = [line.strip() for line in lines if line.strip()]
-    model = load(
+    names = read_class_list(classes) if classes else None
+    model = load_whole(
         name,
         weights=weights,
         classes=names,
@@ -128,30 +122,29 @@ def open_model(
         weights_key=weights_key,
         **preprocessing,
     )
-    is_saved = any(is_model_file(Path(path).expanduser()) for path in (name, weights) if path)
-    if source and not classes and not is_saved and is_unnamed(model):
-        _name_after_source(model, source, class_from, is_required=weights is not None)
-    return model
+    if source and is_unnamed(model) and len(names or ()) != len(model.classes["class"]):
+        model = _named_by_source(model, source, class_from, device, is_required=bool(weights))
+    if names is not None:
+        apply_classes(model, names)
+    return model.requires_grad_(False)
 
 
-def _name_after_source(
-    model: Model, source: Path, class_from: str | None, *, is_required: bool
-) -> None:
+def _named_by_source(
+    model: Model, source: Path, class_from: str | None, device: str | None, *, is_required: bool
+) -> Model:
     from zoo.data.decode import has_labels
     from zoo.data.folders import list_images
-    from zoo.weights.class_names import apply_classes
+    from zoo.jobs.source import match_source
+    from zoo.weights.class_names import is_unnamed
 
-    _, collection = list_images(source, class_from=class_from, skip_unreadable=True)
-    names = list(collection.classes["class"])
-    if has_labels(collection) and (is_required or len(names) == len(model.classes["class"])):
-        if len(names) != len(model.classes["class"]):
-            raise ZooError(
-                f"The model has {len(model.classes['class'])} outputs, but {len(names)} classes "
-                f"are in {source}. List them all in the outputs' order, with --classes."
-            )
-        apply_classes(model, names)
-        listed = ", ".join(names[:SHOWN_CLASSES]) + (", ..." if names[SHOWN_CLASSES:] else "")
-        say(f"Taking its outputs to be {listed}, in that order. --classes corrects that.")
+    _, listed = list_images(source, class_from=class_from, skip_unreadable=True)
+    model, names = match_source(model, listed, source, device)
+    if is_required and has_labels(listed) and is_unnamed(model):
+        raise ZooError(
+            f"The model has {len(model.classes['class'])} outputs, but {len(names)} classes "
+            f"are in {source}. List them all in the outputs' order, with --classes."
+        )
+    return model
 
 
 def _parse_size(size: str | int | None) -> int | tuple[int, int] | None:

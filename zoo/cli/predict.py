@@ -60,6 +60,7 @@ def predict(
         std=std,
         template=template,
         weights_key=weights_key,
+        device=device,
     )
     others = [head for head in loaded.classes if head != "class"]
     count, problem, path_cell = 0, None, PathCells(table.path, keep_absolute=True)

@@ -60,6 +60,7 @@ def serve(
         std=std,
         template=template,
         weights_key=weights_key,
+        device=device,
     )
     job(
         loaded,

@@ -59,6 +59,13 @@ class Backbone(Component, ABC):
     def finish(self, model: Model) -> None:
         """Change the new model: give its heads trained weights, say."""
 
+    def trained_head(self, model: Model, head: str) -> tuple[Model, str] | None:
+        """A trained model, and its head, whose outputs this head of the new model starts from.
+
+        zoo finds which of those outputs is which class of the data.
+        """
+        return None
+
     def native_state(self, model: Model) -> dict[str, Tensor]:
         """What `--native` writes: by default the body's weights, and the head as `head_name`."""
         head = model.heads["class"].state_dict(prefix=f"{self.head_name}.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
@@ -41,6 +41,18 @@ class Collection:
 
     def __len__(self) -> int:
         return len(self.labels["class"])
+
+    def in_order(self, classes: Sequence[str]) -> Collection:
+        """The same images, with the classes of the head `class` in another order."""
+        import numpy as np
+
+        places = {name: place for place, name in enumerate(classes)}
+        new = np.array([places[name] for name in self.classes["class"]])
+        return replace(
+            self,
+            classes={**self.classes, "class": list(classes)},
+            labels={**self.labels, "class": new[self.labels["class"]]},
+        )
 
 
 class Dataset(Component, ABC):

@@ -50,8 +50,8 @@ class LoadedModel:
     """False for a feature extractor, even if the module ends in an untrained linear layer."""
     classes: Sequence[str] | None = None
     """The outputs' names."""
-    aliases: Mapping[str, str] = field(default_factory=dict)
-    """Other names under which folders may hold a class, each with that class's name."""
+    aliases: Mapping[str, str | int] = field(default_factory=dict)
+    """Other names under which folders may hold a class, each with that class's name or output."""
     is_zero_shot: bool = False
     """Whether its classifier is made from the request's classes."""
 

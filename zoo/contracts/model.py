@@ -1,8 +1,10 @@
 """A backbone with its heads, class names and preprocessing."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
+from typing import Literal
 from unicodedata import normalize
 
 import torch
@@ -47,6 +49,9 @@ class Model(nn.Module):
         self.classes = {head: list(names) for head, names in classes.items()}
         self.aliases: dict[str, str] = {}
         """Other names for the outputs of the head `class`."""
+        self.unverified: dict[str, Literal["assumed", "given"]] = {}
+        """Which of `classes`, `size` and `normalisation` did not come with the weights, but from
+        zoo's guess or from the user. Labelled images put them to the test."""
         self.register_buffer("mean", torch.tensor(network.mean).float().view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(network.std).float().view(-1, 1, 1))
         self.body = network.body
@@ -108,17 +113,27 @@ class Model(nn.Module):
         return dict(layers) | heads
 
     def outputs_for(self, names: Sequence[str], head: str = "class") -> list[int | None]:
-        """Each name's output, if any. Letter case, and spaces against underscores, do not count."""
-        exact = {name: place for place, name in enumerate(self.classes[head])}
-        outputs: dict[str, int] = {}
-        for place, name in enumerate(self.classes[head]):
-            # ImageNet's classes go by their number or by their word: `n01440764 tench`.
-            parts = name.split(" ", 1) if re.match(r"n\d{8} ", name) else []
-            outputs |= {key: place for key in map(_folded, [name, *parts]) if key not in outputs}
-        for alias, name in self.aliases.items():
-            if name in exact:
-                outputs.setdefault(_folded(alias), exact[name])
-        return [exact.get(name, outputs.get(_folded(name))) for name in names]
+        """Each name's output, if any. Letter case, and spaces against underscores, do not count.
+
+        A name that could mean two outputs is a `ZooError`.
+        """
+        own = self.classes[head]
+        exact = {name: place for place, name in enumerate(own)}
+        spellings = [(one, place) for place, name in enumerate(own) for one in _forms(name, place)]
+        spellings += [(alias, exact[name]) for alias, name in self.aliases.items() if name in exact]
+        as_typed, loosely = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
+        for spelling, place in spellings:
+            as_typed[spelling].add(place)
+            loosely[folded(spelling)].add(place)
+
+        def output(name: str) -> int | None:
+            places = {exact[name]} if name in exact else as_typed[name] or loosely[folded(name)]
+            if len(places) > 1:
+                choices = " or ".join(f"'{own[place]}'" for place in sorted(places))
+                raise ZooError(f"The class '{name}' could be {choices}. Use one of those names.")
+            return min(places, default=None)
+
+        return [output(name) for name in names]
 
     def features(self, x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
         """The body's output for images; or that of `stages[start:stop]`, for their input."""
@@ -187,7 +202,16 @@ def _layout(channels_last: bool) -> torch.memory_format:
     return torch.channels_last if channels_last else torch.contiguous_format
 
 
-def _folded(name: str) -> str:
+def _forms(name: str, place: int) -> list[str]:
+    """What a class goes by: `n01440764 tench` by either part, and output 134, `crane 134`, also by
+    the name that it shares with another."""
+    if re.match(r"n\d{8} ", name):
+        return [name, *name.split(" ", 1)]
+    return [name, name.removesuffix(f" {place}")]
+
+
+def folded(name: str) -> str:
+    """A class's name without what does not count: letter case, spacing and underscores."""
     return " ".join(normalize("NFC", name).casefold().replace("_", " ").split())
 
 

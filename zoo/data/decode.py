@@ -5,6 +5,7 @@ import hashlib
 import json
 import shutil
 from dataclasses import astuple, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +32,20 @@ class Decoded:
     collection: Collection
     pixels: np.ndarray
     """(N, size, size, 3) uint8, mapped from the cache."""
-    fingerprint: str
-    """A hash of the pixels and labels."""
+    checksum: str
+    """Of the pixels."""
     crop: float | None
     pixel_ranges: dict[str, Range]
     """At which its images of over 8 bits were read. A model that learns from it records them."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the pixels and labels."""
+        data = self.collection
+        columns = {**data.labels, **data.tags, "reserved": data.reserved}
+        listed = {name: np.asarray(column).tolist() for name, column in columns.items()}
+        classes = {head: list(names) for head, names in data.classes.items()}
+        return digest(self.checksum, self.pixels.shape[1], listed, classes)
 
 
 def decode(
@@ -80,13 +90,10 @@ def decode(
         collection = only(collection, np.delete(np.arange(len(collection)), list(unreadable)))
 
     shape = (len(collection), size, size, 3)
-    columns = {**collection.labels, **collection.tags, "reserved": collection.reserved}
-    listed = {name: np.asarray(column).tolist() for name, column in columns.items()}
-    classes = {head: list(names) for head, names in collection.classes.items()}
     return Decoded(
         collection,
         np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape),
-        digest(record["sha256"], size, listed, classes),
+        record["sha256"],
         resize.crop,
         ranges,
     )

@@ -1,8 +1,8 @@
 """A user's folders, as a model's source and target."""
 
-import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from zoo.data.activations import Activations
 from zoo.data.decode import decode, has_labels, only
 from zoo.data.features import FolderPixels
 from zoo.data.images import Images
-from zoo.errors import ZooError
+from zoo.errors import ZooError, first_few
 from zoo.progress import note
 
 DATASET = f"{registry.DISTRIBUTION}:folder"
@@ -32,22 +32,29 @@ SAME_SHARE = 0.9
 
 
 def open_folder(
-    folder: str | Path, role: str, model: Model | None = None, **options: Any
+    folder: str | Path,
+    role: str,
+    model: Model | None = None,
+    *,
+    held_out: bool = False,
+    **options: Any,
 ) -> tuple[Dataset, Collection]:
     """`list_images`, and the two lines on what it found with which each command begins.
 
     `role` opens them, as in "Target". For images without labels they list the model's classes.
+    With `held_out`, a folder that has a training part stands for its test or validation part.
     """
-    dataset, collection = list_images(folder, **options)
+    dataset, collection = (_list_held_out if held_out else list_images)(folder, **options)
     line = f"{role}: {len(collection):,} image{'' if len(collection) == 1 else 's'} in {folder}"
-    if parts := Counter(collection.tags.get("part", ())):
+    if parts := Counter(filter(None, collection.tags.get("part", ()))):
         line += f" ({', '.join(f'{count:,} {part}' for part, count in parts.items())})"
     if collection.left_out:
         line += f". Leaving out {'; '.join(collection.left_out)}"
     if has_labels(collection):
-        sizes = np.bincount(collection.labels["class"])
+        present, sizes = np.unique(collection.labels["class"], return_counts=True)
+        names = [collection.classes["class"][k] for k in present]
         each = f"{sizes.min():,}" + (f" to {sizes.max():,}" if np.ptp(sizes) else "")
-        classes = f"{_list_classes(collection.classes['class'])}. Images of each: {each}"
+        classes = f"{_list_classes(names)}. Images of each: {each}"
     elif "label" in collection.tags:
         given = Counter(filter(None, collection.tags["label"].tolist()))
         classes = f"{given.total():,} have labels, of {_list_classes(sorted(given))}"
@@ -60,9 +67,7 @@ def open_folder(
 
 
 def _list_classes(names: Sequence[str]) -> str:
-    shown = ", ".join(names[:MOST_CLASSES_SHOWN])
-    if len(names) > MOST_CLASSES_SHOWN:
-        shown += f", and {len(names) - MOST_CLASSES_SHOWN:,} more"
+    shown = first_few(names, MOST_CLASSES_SHOWN)
     return f"1 class: {shown}" if len(names) == 1 else f"{len(names):,} classes, in order: {shown}"
 
 
@@ -81,21 +86,23 @@ def list_images(
     elif class_from and (is_table or "annotations" in options):
         options["column"] = class_from
     dataset = registry.find("dataset", DATASET).load()(root=root, **options)
-    collection = dataset.load()
-    return dataset, _in_numeric_order(collection) if is_table else collection
+    return dataset, dataset.load()
 
 
-def _in_numeric_order(collection: Collection) -> Collection:
-    """With whole-number classes in the order of a model trained on those numbers: 2 before 10."""
-    names = collection.classes["class"]
-    if not all(re.fullmatch(r"-?\d{1,18}", name) for name in names):
-        return collection
-    order = np.argsort([int(name) for name in names], kind="stable")
-    return replace(
-        collection,
-        classes={**collection.classes, "class": [names[place] for place in order]},
-        labels={**collection.labels, "class": order.argsort()[collection.labels["class"]]},
-    )
+def _list_held_out(folder: str | Path, **options: Any) -> tuple[Dataset, Collection]:
+    """A figure on images that the model may have been trained on would flatter it."""
+    dataset, whole = list_images(folder, **options)
+    if set(whole.tags.get("part", ())) == {"train"} and has_labels(whole):
+        unlabelled = list_images(folder, **options | {"labels": False})  # As in a competition.
+        if "test" in unlabelled[1].tags.get("part", ()):
+            dataset, whole = unlabelled
+    parts = whole.tags.get("part", np.array([]))
+    wanted = next((part for part in ("test", "validation") if part in parts.tolist()), None)
+    if wanted is None or "train" not in parts:
+        return dataset, whole
+    others = f"{(parts != wanted).sum():,} images outside its {wanted} part"
+    kept = only(whole, np.flatnonzero(parts == wanted))
+    return dataset, replace(kept, left_out=[*whole.left_out, others])
 
 
 def same_images(source: Collection, target: Collection) -> bool:
@@ -135,6 +142,15 @@ def train_and_validation(collection: Collection) -> tuple[np.ndarray, np.ndarray
 def subsample(positions: np.ndarray, most: int) -> np.ndarray:
     """At most this many of them, shuffled in a fixed way."""
     return np.random.default_rng(0).permutation(positions)[:most]
+
+
+def usual_side(collection: Collection) -> int:
+    """The median longer side of some of the images."""
+    sides = []
+    for place in subsample(np.arange(len(collection)), 64):
+        with suppress(Exception):  # Decoding names the file.
+            sides.append(max(collection.read(place).size))
+    return int(np.median(sides or [224]))
 
 
 @dataclass(frozen=True)
@@ -182,9 +198,3 @@ class Sample:
                         f"stand in for those {is_unknown.sum():,} labels."
                     )
         return Labelled(self.batch, labels)
-
-
-def unknown_classes(model: Model, classes: Mapping[str, Any]) -> list[str]:
-    """Those of a folder's classes that the model has no output for."""
-    names = classes["class"]
-    return [name for name, row in zip(names, model.outputs_for(names), strict=True) if row is None]

@@ -92,14 +92,15 @@ def adapt(
             "Choose another, or keep it running with zoo.Adapter."
         )
     reading: dict[str, Any] = {"skip_unreadable": skip_unreadable, "class_from": class_from}
-    origin = None if source is None else SourceFolder(source, model, **reading)
-    folder = TargetFolder(target, model, labels, **reading)
+    origin = None if source is None else SourceFolder(source, model, device, **reading)
+    folder = TargetFolder(target, model, labels, origin, device, **reading)
+    model = folder.model
     if not folder.classes and (named.support == "required" or named.oracle):
         raise ZooError(
             f"This method needs labels. Sort {target} into a folder for each class, "
             "or give --labels."
         )
-    if new := folder.new_classes(model):
+    if new := folder.new_classes:
         _announce_new_classes(new, named, has_source=origin is not None)
 
     many = method is not None or bool(folder.classes)
@@ -131,6 +132,8 @@ def adapt(
         + source_warnings(original, final, forget=forget)
     )
     adapted, confidence = deepcopy(final.model), float(final.confidences.mean())
+    for part in ("size", "normalisation"):  # It has now been fitted under these.
+        adapted.unverified.pop(part, None)
     # Where zoo cannot tell, adapting must not make the model any surer of its answers.
     aim = min(found.after.value, float(original.confidences.mean()) if found.doubt else 0.99)
     if found.doubt or _is_miscalibrated(confidence, found):

@@ -62,7 +62,7 @@ class Adapter:
         sample = None
         if source is not None:
             folder = SourceFolder(
-                source, model, skip_unreadable=skip_unreadable, class_from=class_from
+                source, model, device, skip_unreadable=skip_unreadable, class_from=class_from
             )
             sample = SourceSample(folder, Activations(frozen))
             with full_precision(self._device):

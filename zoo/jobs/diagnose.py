@@ -81,11 +81,11 @@ def diagnose(
 ) -> Diagnosis:
     """Test at the 1% level whether the target's images differ from the source's."""
     reading: dict[str, Any] = {"skip_unreadable": skip_unreadable, "class_from": class_from}
-    origin = SourceFolder(source, model, **reading)
-    folder = TargetFolder(target, model, False, **reading)
+    origin = SourceFolder(source, model, device, **reading)
+    folder = TargetFolder(target, model, False, origin, device, **reading)
     if len(folder.collection) < 2:
         raise ZooError(f"{target} has one image. A test needs more: 50 are enough.")
-    seen = Inspection.of(model, origin, folder, device)
+    seen = Inspection.of(folder.model, origin, folder, device)
     report, sample = seen.report(SHIFT_TEST), seen.target
     assert report.level and report.p_value and report.recommended
     assert report.image_scores is not None and report.unfamiliar is not None

@@ -64,14 +64,14 @@ def evaluate(
     `source` holds the images that the model was trained on, which sharpen an estimate.
     """
     reading: dict[str, Any] = {"skip_unreadable": skip_unreadable, "class_from": class_from}
-    origin = None if source is None else SourceFolder(source, model, **reading)
-    folder = TargetFolder(target, model, labels, **reading)
-    if (new := folder.new_classes(model)) and new == folder.classes and labels is True:
+    origin = None if source is None else SourceFolder(source, model, device, **reading)
+    folder = TargetFolder(target, model, labels, origin, device, **reading)
+    if (new := folder.new_classes) and new == folder.classes and labels is True:
         note("None of these classes is the model's, so they are not taken for labels.")
-        folder = TargetFolder(target, model, False, **reading)
+        folder = TargetFolder(target, model, False, origin, device, **reading)
     elif new:
         note(f"Warning: the model lacks {', '.join(new[:8])}, so those images count as wrong.")
-    seen = Inspection.of(model, origin, folder, device, many=bool(folder.classes))
+    seen = Inspection.of(folder.model, origin, folder, device, many=bool(folder.classes))
     sample = seen.target
     is_labelled = sample.labels != ""
     checks = np.flatnonzero(is_labelled & ((sample.purposes != "teach") | is_labelled.all()))

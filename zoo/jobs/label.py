@@ -48,8 +48,9 @@ def label(
     """
     table, sheet = (None, None) if out is None else outputs(out, source, target, force=force)
     reading: dict[str, Any] = {"skip_unreadable": skip_unreadable, "class_from": class_from}
-    origin = None if source is None else SourceFolder(source, model, **reading)
-    folder = TargetFolder(target, model, False, **reading)
+    origin = None if source is None else SourceFolder(source, model, device, **reading)
+    folder = TargetFolder(target, model, False, origin, device, **reading)
+    model = folder.model
     most = min(len(folder.collection), MOST_IMAGES)
     if not 1 <= budget <= most:
         raise ZooError(f"The budget lies between 1 and {most:,} images here, not at {budget:,}.")

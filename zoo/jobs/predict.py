@@ -54,7 +54,8 @@ def predict(
     marks unfamiliar images. That takes the whole folder, so predictions then come at the end.
     """
     reading: dict[str, Any] = {"skip_unreadable": skip_unreadable, "class_from": class_from}
-    origin = None if source is None else SourceFolder(source, model, **reading)
+    origin = None if source is None else SourceFolder(source, model, device, **reading)
+    model = origin.model if origin else model
     _, collection = open_folder(folder, "Input", model, labels=False)
     frozen, paths = frozen_copy(model, device), collection.files or []
     model, marker = frozen.model, origin and _Marker(origin, frozen)

@@ -1,5 +1,6 @@
 """The folder that a user's model was trained on, and what methods and monitors read from it."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo.classes.in_folders import examples_in
+from zoo.classes.matching import match
+from zoo.classes.spelling import refuse_mistyped_new
 from zoo.contracts.batch import Labelled
 from zoo.contracts.dataset import Collection
 from zoo.contracts.method import Method, Source
 from zoo.contracts.model import Model
 from zoo.contracts.monitor import Monitor
 from zoo.data.activations import Activations
-from zoo.data.decode import has_labels
+from zoo.data.decode import has_labels, only
 from zoo.data.folders import (
     Sample,
     open_folder,
@@ -22,14 +26,14 @@ from zoo.data.folders import (
     same_images,
     subsample,
     train_and_validation,
-    unknown_classes,
 )
 from zoo.data.scenes import thumbnails
 from zoo.data.tensor_files import weights_digest
 from zoo.engine.calibration import Calibrations
-from zoo.errors import ZooError
+from zoo.errors import ZooError, first_few
 from zoo.files import cache_folder
 from zoo.identity import digest
+from zoo.jobs.preparation import frozen_copy
 from zoo.progress import note
 
 SOURCE_PIXELS = 2**24
@@ -38,23 +42,48 @@ FEWEST_IMAGES = 500
 MOST_IMAGES = 4000
 
 
-class SourceFolder:
-    """Listed and checked, but not yet read. `options` are those of `open_folder`."""
+def match_source(
+    model: Model, listed: Collection, path: str | Path, device: str | None
+) -> tuple[Model, list[str]]:
+    """`match`, on a source's images. Its test part, if it has one, is left out of that."""
+    names = list(listed.classes["class"])
+    if not has_labels(listed):
+        return model, names
+    labels = np.where(listed.tags.get("part", "") == "test", -1, listed.labels["class"])
+    frozen = frozen_copy(model, device)
+    examples = examples_in(listed, names, labels, frozen, where=str(path), is_source=True)
+    refuse_mistyped_new(model, examples)
+    return match(model, examples)
 
-    def __init__(self, path: str | Path, model: Model, **options: Any) -> None:
+
+class SourceFolder:
+    """Listed, and matched with the model's classes. `options` are those of `open_folder`."""
+
+    def __init__(self, path: str | Path, model: Model, device: str | None, **options: Any) -> None:
         self.path = path
-        self.dataset, self.collection = open_folder(path, "Source", model, **options)
-        self.train, self.validation = train_and_validation(self.collection)
-        unknown = unknown_classes(model, self.collection.classes)
-        self.has_labels = len(unknown) < len(self.collection.classes["class"])
+        self.dataset, listed = open_folder(path, "Source", model, **options)
+        train_and_validation(listed)
+        self.model, names = match_source(model, listed, path, device)
+        """With names for its outputs, if it had none and these images show them."""
+        self.names = dict(zip(listed.classes["class"], names, strict=True))
+        """The model's name for each class of the folder."""
+        outputs = self.model.outputs_for(names)
+        unknown = [name for name, output in zip(names, outputs, strict=True) if output is None]
+        self.has_labels = len(unknown) < len(names)
+        self.collection = replace(listed, classes={**listed.classes, "class": names})
         if not self.has_labels:
-            problem = "none of the model's classes" if has_labels(self.collection) else "no labels"
+            problem = "none of the model's classes" if has_labels(listed) else "no labels"
             note(f"The source has {problem}, so the model's own answers stand for them.")
-        elif unknown:
+        elif unknown and len(set(outputs) - {None}) < len(self.model.classes["class"]):
             raise ZooError(
-                f"{path} has classes that the model lacks: {', '.join(unknown[:8])}. "
+                f"{path} has classes that the model lacks: {first_few(unknown)}. "
                 "The source is the images that the model was trained on."
             )
+        elif unknown:  # The model was cut down to some of its classes.
+            note(f"Leaving out the source's classes that the model lacks: {first_few(unknown)}.")
+            is_known = np.array([output is not None for output in outputs])[listed.labels["class"]]
+            self.collection = only(self.collection, np.flatnonzero(is_known))
+        self.train, self.validation = train_and_validation(self.collection)
 
     def refuse_as_target(self, target: Collection) -> None:
         """Raise if these are the source's own images, among which no shift can show."""

@@ -1,6 +1,6 @@
 """The folder that a user's model meets now, with labels for all, some or none of its images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo.classes.in_folders import examples_in
+from zoo.classes.matching import match
+from zoo.classes.orders import are_numbers
+from zoo.classes.spelling import refuse_mistyped_new
 from zoo.contracts.batch import Batch, Labelled
 from zoo.contracts.dataset import Collection
 from zoo.contracts.model import Model
@@ -16,6 +20,8 @@ from zoo.data.activations import Activations
 from zoo.data.decode import has_labels
 from zoo.data.folders import Sample, open_folder, rank_in_class, subsample
 from zoo.data.scenes import find_scenes, thumbnails
+from zoo.jobs.preparation import frozen_copy
+from zoo.jobs.source import SourceFolder
 from zoo.progress import note
 
 TARGET_PIXELS = 2**25
@@ -28,26 +34,64 @@ CHUNK = 256
 
 
 class TargetFolder:
-    """Listed and checked, but not yet read. `options` are those of `open_folder`.
+    """Listed, and matched with the model's classes. `options` are those of `open_folder`.
 
     `labels` is True for those of the folder itself, False for none, or a CSV that has some.
     """
 
     def __init__(
-        self, path: str | Path, model: Model, labels: bool | str | Path, **options: Any
+        self,
+        path: str | Path,
+        model: Model,
+        labels: bool | str | Path,
+        source: SourceFolder | None,
+        device: str | None,
+        **options: Any,
     ) -> None:
-        self.path = path
+        self.path, self.model = path, source.model if source else model
+        """With names for its outputs, if it had none and the labels show them."""
         if not isinstance(labels, bool):
             options["annotations"] = Path(labels).expanduser()
         self.dataset, self.collection = open_folder(
-            path, "Target", model, labels=labels is True, **options
+            path, "Target", self.model, labels=labels is True, held_out=True, **options
         )
         self.classes = [str(name) for name in np.unique(_labels_of(self.collection)) if name]
-        """Those that the labels name."""
+        """Those that the labels name, as the model calls them."""
+        if self.classes:
+            self._rename(self._match(source, device))
 
-    def new_classes(self, model: Model) -> list[str]:
+    def _match(self, source: SourceFolder | None, device: str | None) -> list[str]:
+        """A labelled source has settled the order. A shift may then confuse any classes."""
+        is_settled = source is not None and source.has_labels
+        names = [source.names.get(name, name) if source else name for name in self.classes]
+        if is_settled and None not in self.model.outputs_for(names):
+            return names
+        given = _labels_of(self.collection)
+        labels = np.where(given == "", -1, np.searchsorted(self.classes, given))
+        frozen = frozen_copy(self.model, device)
+        examples = examples_in(
+            self.collection, names, labels, frozen, where=str(self.path), is_source=False
+        )
+        refuse_mistyped_new(self.model, examples)
+        if is_settled and not are_numbers(names):
+            return names
+        self.model, names = match(self.model, examples)
+        return names
+
+    def _rename(self, names: list[str]) -> None:
+        new, old = dict(zip(self.classes, names, strict=True)), self.collection
+        if "label" in old.tags:
+            column = np.array([new.get(label, "") for label in old.tags["label"].tolist()])
+            self.collection = replace(old, tags={**old.tags, "label": column})
+        else:
+            renamed = [new.get(name, name) for name in old.classes["class"]]
+            self.collection = replace(old, classes={**old.classes, "class": renamed})
+        self.classes = list(dict.fromkeys(names))
+
+    @property
+    def new_classes(self) -> list[str]:
         """Those that the model has no output for."""
-        outputs = model.outputs_for(self.classes)
+        outputs = self.model.outputs_for(self.classes)
         return [name for name, row in zip(self.classes, outputs, strict=True) if row is None]
 
     def read(self, frozen: Activations, reference: Tensor | None, *, many: bool) -> "TargetSample":

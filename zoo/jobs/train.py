@@ -1,7 +1,5 @@
 """Train a model on a folder."""
 
-from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from math import ceil
 from pathlib import Path
@@ -11,6 +9,7 @@ import torch
 from torch import nn
 
 from zoo import registry
+from zoo.classes.spelling import refuse_mistyped
 from zoo.contracts.backbone import Backbone
 from zoo.contracts.dataset import Collection
 from zoo.contracts.model import Model
@@ -22,7 +21,7 @@ from zoo.data.batches import labelled
 from zoo.data.body_digest import body_digest
 from zoo.data.decode import decode, has_labels
 from zoo.data.features import FolderPixels
-from zoo.data.folders import SKIP, open_folder, subsample, train_and_validation
+from zoo.data.folders import SKIP, open_folder, train_and_validation, usual_side
 from zoo.data.images import Images
 from zoo.data.splits import Parts
 from zoo.data.tensor_files import weights_digest
@@ -103,12 +102,13 @@ def train(
             f"{folder} needs a folder of images for each class, and two classes or more."
         )
     train_and_validation(collection)
+    refuse_mistyped(collection, str(folder))
 
     # A backbone's mistakes, and a failed download, come before the long work.
     source = None
     with seeded(seed, torch.device("cpu")):
         if architecture:
-            size = size or _natural_size(collection, subsample(np.arange(len(collection)), 64))
+            size = size or int(np.clip(usual_side(collection) // 32 * 32, 32, 224))
             resize, title = Resize(size, size), type(architecture).__name__
             width = architecture.build(size).width
         else:
@@ -177,15 +177,6 @@ def _usual_rate(source: Model | None) -> float:
         return BACKBONE_RATE
     has_layer_norm = any(isinstance(part, nn.LayerNorm) for part in source.modules())
     return TRANSFORMER_RATE if has_layer_norm else MODEL_RATE
-
-
-def _natural_size(collection: Collection, places: Iterable[int]) -> int:
-    """The images' median longer side, rounded down to a multiple of 32."""
-    sides = []
-    for place in places:
-        with suppress(Exception):  # Decoding names the file.
-            sides.append(max(collection.read(place).size))
-    return int(np.clip(np.median(sides or [224]) // 32 * 32, 32, 224))
 
 
 def _report(trained: Activations, split: Split, counts: np.ndarray, *, is_balanced: bool) -> None:

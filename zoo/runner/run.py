@@ -4,12 +4,14 @@ import errno
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, groupby
 
 import numpy as np
 import torch
 
+from zoo.classes.spelling import refuse_mistyped
 from zoo.contracts.shift import Holdout
 from zoo.data.decode import Decoded, has_labels
 from zoo.data.images import Pixels, to_bytes
@@ -26,7 +28,7 @@ from zoo.runner.planning import stored_plan
 from zoo.runner.resuming import recorded_cells, refuse_others
 from zoo.selection import rank
 from zoo.store import RunFolder
-from zoo.training.models import Models, decode_for, fetch_weights
+from zoo.training.models import Models, decode_for
 
 SAMPLES = 8
 """How many images of each shift the report shows."""
@@ -36,11 +38,17 @@ FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 class Run:
     """A plan with its data. Making one finds what is wrong with them, and trains nothing."""
 
-    def __init__(self, plan: Plan, device: torch.device) -> None:
+    def __init__(self, plan: Plan, device: torch.device, classes: Sequence[str] = ()) -> None:
+        """`classes` puts the data's classes in the order that a stored run has them in."""
         self.plan, self.device = plan, device
         self.data: Decoded = decode_for(plan.recipe.data.component, plan.models)
         if not has_labels(self.data.collection):
             raise ZooError("A recipe needs labelled images. For others, see `zoo adapt`.")
+        listed = self.data.collection
+        if not classes:
+            refuse_mistyped(listed, "the data")
+        elif set(classes) == set(listed.classes["class"]):
+            self.data = replace(self.data, collection=listed.in_order(classes))
         pixels, mistakes = Pixels(self.data.pixels, device), Mistakes()
         self.parts: dict[Choice[Holdout], Parts] = {}
         for holdout in plan.recipe.holdouts:
@@ -54,7 +62,9 @@ class Run:
         for backbone in plan.recipe.backbones:
             check_heads(plan.recipe, backbone, outputs, mistakes)
         mistakes.raise_any()
-        fetch_weights(self.data, plan.models)
+        for holdout, parts in self.parts.items():
+            own = [model for model in plan.models if model.holdout is holdout]
+            Models(self.data, parts, device).try_starting(own)
         if device.type == "cuda":
             torch.cuda.set_device(device)  # Triton launches its kernels on the current device.
         self._models: dict[object, Models] = {}
@@ -171,7 +181,7 @@ class Run:
 
 def reopen(folder: RunFolder, device: torch.device, plan: Plan | None = None) -> Run:
     """The run that a folder holds, on the same images. Give its `stored_plan` if you have it."""
-    run = Run(plan or stored_plan(folder), device)
+    run = Run(plan or stored_plan(folder), device, folder.manifest()["classes"]["class"])
     if run.data.fingerprint != folder.manifest()["fingerprint"]:
         raise ZooError(
             f"The images at the recipe's path are no longer those that {folder.path} was run on. "

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from zoo.classes.in_recipes import inherit_heads
 from zoo.contracts.dataset import Dataset
 from zoo.contracts.model import Model
 from zoo.contracts.resize import Range
@@ -51,18 +52,6 @@ def decode_for(dataset: Dataset, plans: Iterable[ModelPlan]) -> Decoded:
     return decode(dataset, data.collection, resize=resize)
 
 
-def fetch_weights(data: Decoded, plans: Iterable[ModelPlan]) -> None:
-    """Get the published weights that training will need, so that none is missed hours later."""
-    wanted = {
-        digest(identity(plan.backbone)): plan.backbone
-        for plan in plans
-        if plan.parent is None and plan.backbone.pretrained
-        if not (_folder(data, plan) / "model.safetensors").exists()
-    }
-    for backbone in wanted.values():
-        backbone.build(data.pixels.shape[1])
-
-
 class Models:
     """The models of one holdout and seed.
 
@@ -87,6 +76,18 @@ class Models:
         if isinstance(ready, Exception):
             raise ready
         return ready
+
+    def try_starting(self, plans: Iterable[ModelPlan]) -> None:
+        """Get the published weights that training will need, and match their classes with the
+        data's, so that no mistake shows hours later."""
+        wanted = {
+            digest(identity(plan.backbone)): plan
+            for plan in plans
+            if plan.parent is None and plan.backbone.pretrained
+            if not (self.folder(plan) / "model.safetensors").exists()
+        }
+        for plan in wanted.values():
+            self._blank(plan, pretrained=True)
 
     def folder(self, plan: ModelPlan) -> Path:
         """Where the model is cached, and with it what methods read from it."""
@@ -133,6 +134,8 @@ class Models:
         backbone = replace(plan.backbone, pretrained=pretrained)
         model = Model(backbone, self.data.pixels.shape[1], self.data.collection.classes)
         model.crop, model.pixel_ranges = self.data.crop, dict(self.data.pixel_ranges)
+        if pretrained:
+            inherit_heads(model, backbone, self.parts.train, self.device)
         return model
 
 

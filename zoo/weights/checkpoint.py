@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -21,9 +22,9 @@ class Checkpoint:
 
     def __init__(self, path: Path, key: str | None = None) -> None:
         """With a `key`, only the tensors under it."""
-        self.path = path
+        self.path, self.content = path, _read(path)
         # torch.compile puts `_orig_mod` into the names of whatever it wraps.
-        found = {name.replace("_orig_mod.", ""): t for name, t in _flatten(_read(path), "", ())}
+        found = {name.replace("_orig_mod.", ""): t for name, t in _flatten(self.content, "", ())}
         if not found:
             raise ZooError(
                 f"{path} holds no weights that zoo can read, as it never unpickles code. "
@@ -75,7 +76,10 @@ def _read(path: Path) -> object:
     if not path.is_file():
         raise ZooError(f"{path} is no file.")
     try:
-        return load_file(path) if path.suffix.lower() == ".safetensors" else read_pickle(path)
+        if path.suffix.lower() != ".safetensors":
+            return read_pickle(path)
+        with safe_open(path, "pt") as file:
+            return (file.metadata() or {}) | load_file(path)
     except Exception as error:  # A damaged pickle shows as almost any error.
         if "TorchScript" not in str(error):
             raise ZooError(f"{path} is truncated, or is no file of weights.") from error

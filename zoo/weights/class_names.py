@@ -11,15 +11,27 @@ from zoo.errors import ZooError, suggestion
 from zoo.weights.external import External, update_origin
 
 
-def is_unnamed(model: Model) -> bool:
-    """Whether its outputs only have numbers, as transformers' `LABEL_0` is one too."""
-    names = model.classes["class"]
+def are_placeholders(names: Sequence[str]) -> bool:
+    """Whether they only number the outputs, as transformers' `LABEL_0` does too."""
     return all(re.fullmatch(rf"(LABEL_)?{place}", name) for place, name in enumerate(names))
+
+
+def is_unnamed(model: Model) -> bool:
+    """Whether nothing has yet said what its outputs are."""
+    return "classes" in model.unverified
+
+
+def has_foreign_head(model: Model) -> bool:
+    """Whether its outputs got their names after training, so that these may be misplaced."""
+    return isinstance(model.backbone, External) and model.backbone.origin.classes is not None
 
 
 def apply_classes(model: Model, names: Sequence[str]) -> None:
     """Keep the outputs that have these names, in this order; or else give the outputs these."""
-    own, outputs = model.classes["class"], model.outputs_for(names)
+    own = model.classes["class"]
+    outputs = (
+        _outputs_if_clear(model, names) if len(names) == len(own) else model.outputs_for(names)
+    )
     is_reordering = None not in outputs and len(set(outputs)) == len(own) and not is_unnamed(model)
     if len(names) == len(own) and not is_reordering:
         moved = [n for place, n in enumerate(names) if outputs[place] not in (None, place)]
@@ -49,10 +61,20 @@ def apply_classes(model: Model, names: Sequence[str]) -> None:
         _keep_outputs(model, [place for place in outputs if place is not None])
 
 
+def _outputs_if_clear(model: Model, names: Sequence[str]) -> list[int | None]:
+    """In a list for all the outputs, a name that could mean two is settled by its place."""
+    try:
+        return model.outputs_for(names)
+    except ZooError:
+        exact = {name: place for place, name in enumerate(model.classes["class"])}
+        return [exact.get(name) for name in names]
+
+
 def name_outputs(model: Model, names: Sequence[str]) -> None:
     """Give every output a new name."""
     new = dict(zip(model.classes["class"], distinct(names), strict=True))
-    model.classes["class"], model.aliases = distinct(names), {}
+    model.classes, model.aliases = model.classes | {"class": distinct(names)}, {}
+    _mark_named(model)
     if isinstance(model.backbone, External) and (own := model.backbone.origin.classes):
         update_origin(model, classes=[new.get(name, name) for name in own])
 
@@ -72,3 +94,8 @@ def _keep_outputs(model: Model, outputs: list[int]) -> None:
     last.out_features = len(outputs)
     kept = model.classes["class"] = [model.classes["class"][place] for place in outputs]
     model.aliases = {alias: name for alias, name in model.aliases.items() if name in kept}
+    _mark_named(model)
+
+
+def _mark_named(model: Model) -> None:
+    model.unverified = {part: how for part, how in model.unverified.items() if part != "classes"}

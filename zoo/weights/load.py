@@ -1,6 +1,7 @@
 """Open any kind of MODEL."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,11 +15,12 @@ from zoo.errors import ZooError
 from zoo.progress import note
 from zoo.weights.body import Wrapper, prepare, private_copy
 from zoo.weights.checkpoint import Checkpoint
-from zoo.weights.class_names import apply_classes, distinct
+from zoo.weights.class_names import apply_classes, are_placeholders, distinct, has_foreign_head
 from zoo.weights.external import External, from_loaded, update_origin
 from zoo.weights.file import is_model_file, needs_module, read
 from zoo.weights.fitting import fit_checkpoint
 from zoo.weights.loaders import loader_of
+from zoo.weights.stated_classes import stated_classes
 
 FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".tar", ".onnx")
 SMALLEST_SIZE = 8
@@ -57,6 +59,37 @@ def load(
     which may be (height, width), and the rest replace the model's own preprocessing. `pixel_range`
     is the values of black and white in images of over 8 bits a channel.
     """
+    opened = load_whole(
+        model,
+        weights=weights,
+        classes=classes,
+        size=size,
+        crop=crop,
+        mean=mean,
+        std=std,
+        template=template,
+        weights_key=weights_key,
+        pixel_range=pixel_range,
+    )
+    if classes is not None:
+        apply_classes(opened, classes)
+    return opened.requires_grad_(False)
+
+
+def load_whole(
+    model: str | Path | nn.Module,
+    *,
+    weights: str | Path | None = None,
+    classes: Sequence[str] | None = None,
+    size: int | tuple[int, int] | None = None,
+    crop: float | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    template: str | None = None,
+    weights_key: str | None = None,
+    pixel_range: tuple[float, float] | None = None,
+) -> Model:
+    """As `load`, but the outputs are not yet renamed or picked by `classes`."""
     if crop is not None and not 0.1 <= crop <= 1:
         raise ZooError(f"The crop lies between 0.1 and 1, not at {crop:g}.")
     mean, std = _three_channels(mean), _three_channels(std)
@@ -76,13 +109,10 @@ def load(
             f"{model} is a feature extractor, with no classifier. Fit one to your images: "
             f"zoo train DIR --backbone {model} --frozen --out model.safetensors"
         )
-    if classes is not None:
-        apply_classes(opened, classes)
     opened.crop = crop or opened.crop
     opened.pixel_ranges = stated_ranges(pixel_range) or opened.pixel_ranges
     _set_normalisation(opened, mean, std)
-    is_assumed = loaded and (weights or not loaded.mean or loaded.architecture is None)
-    if is_assumed and not isinstance(model, nn.Module):
+    if "assumed" in (opened.unverified.get("size"), opened.unverified.get("normalisation")):
         note(_assumptions(opened))
     return opened.eval().requires_grad_(False)
 
@@ -96,11 +126,13 @@ def load_backbone(
     keep_heads: bool = True,
     classes: Sequence[str] | None = None,
     template: str | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
     may_run_code: bool = False,
 ) -> Model:
     """A MODEL for a backbone to build on. It has no heads if it is a feature extractor.
 
-    Only a zero-shot model reads `classes` and `template`. Unless `may_run_code`, names such as
+    `classes`, `template`, `mean` and `std` are as in `load`. Unless `may_run_code`, names such as
     `net.py:build` are refused, as they must be if they come from a recipe.
     """
     request = ModelRequest(
@@ -109,8 +141,11 @@ def load_backbone(
     opened, _ = _open(
         model, request, weights, None, may_run_code=may_run_code, keep_heads=keep_heads
     )
+    _set_normalisation(opened, _three_channels(mean), _three_channels(std))
     if not keep_heads:
         _drop_heads(opened)
+    elif classes is not None and opened.classes:
+        apply_classes(opened, classes)
     return opened.eval().requires_grad_(False)
 
 
@@ -171,6 +206,12 @@ def _open(
         class_count=len(request.classes) if request.classes else None,
     )
     _describe(opened, loaded)
+    opened.unverified = {}
+    if request.shape is None and (checkpoint or not loaded.shape):
+        opened.unverified["size"] = "assumed"
+    if checkpoint or not loaded.mean:
+        opened.unverified["normalisation"] = "assumed"
+    _name(opened, loaded, checkpoint, name, is_overruled=request.classes is not None)
     if not (loaded.has_classifier or checkpoint):
         _drop_heads(opened)
     return opened, loaded
@@ -184,7 +225,7 @@ def _is_file(path: Path) -> bool:
 
 
 def _describe(model: Model, loaded: LoadedModel) -> None:
-    """Give the model the loader's preprocessing and class names."""
+    """Give the model the loader's preprocessing."""
     model.crop, model.crop_mode = loaded.crop, loaded.crop_mode
     model.interpolation = loaded.interpolation
     mean, std = loaded.mean or USUAL_MEAN, loaded.std or USUAL_STD
@@ -192,17 +233,47 @@ def _describe(model: Model, loaded: LoadedModel) -> None:
         mean, std = ([sum(values) / len(values)] * 3 for values in (mean, std))
     _set_normalisation(model, mean, std)
 
-    names = list(loaded.classes or ())
-    if len(names) == 1:  # One logit.
-        names = ["0", "1"] if names == ["LABEL_0"] else [f"not {names[0]}", names[0]]
-    if len(names) == len(model.classes["class"]):
-        model.classes["class"], model.aliases = distinct(names), dict(loaded.aliases)
-    update_origin(model, classes=list(model.classes["class"]))
+
+def _name(
+    model: Model,
+    loaded: LoadedModel,
+    checkpoint: Checkpoint | None,
+    title: str,
+    *,
+    is_overruled: bool,
+) -> None:
+    """Name the outputs as the checkpoint does, or else the loader, or else the module itself."""
+    outputs, names, aliases = len(model.classes["class"]), None, {}
+
+    def stated(content: object, where: str) -> list[str] | None:
+        with suppress(ZooError) if is_overruled else nullcontext():
+            return stated_classes(content, outputs, where)
+        return None
+
+    if checkpoint:
+        names = stated(checkpoint.content, str(checkpoint.path))
+    if not names and loaded.classes:
+        names, aliases = list(loaded.classes), dict(loaded.aliases)
+        if len(names) == 1:  # One logit.
+            names = ["0", "1"] if names == ["LABEL_0"] else [f"not {names[0]}", names[0]]
+    elif not names and loaded.architecture is None:
+        names = stated(loaded.module, title)
+    if names and len(names) == outputs:
+        own = model.classes["class"] = distinct(names)
+        model.aliases = {a: own[to] if isinstance(to, int) else to for a, to in aliases.items()}
+    update_origin(model, classes=None if loaded.is_zero_shot else list(model.classes["class"]))
+    _mark_if_unnamed(model)
+
+
+def _mark_if_unnamed(model: Model) -> Model:
+    if has_foreign_head(model) and are_placeholders(model.classes["class"]):
+        model.unverified["classes"] = "assumed"
+    return model
 
 
 def _drop_heads(model: Model) -> None:
     model.heads.clear()
-    model.classes, model.aliases = {}, {}
+    model.classes, model.aliases, model.unverified = {}, {}, {}
     update_origin(model, classes=None)
 
 
@@ -224,7 +295,7 @@ def _of_shape(model: Model, shape: tuple[int, int] | None, path: Path) -> Model:
             f"{path} takes {model.size} px images, and no other size. Leave out --size or, in a "
             f"recipe, set data.size={model.size}."
         )
-    return model
+    return _mark_if_unnamed(model)
 
 
 def _three_channels(values: Sequence[float] | None) -> list[float] | None:
@@ -241,6 +312,7 @@ def _set_normalisation(
     for own, given in ((model.mean, mean), (model.std, std)):
         if given is not None:
             own.copy_(torch.tensor(given).view(-1, 1, 1))
+            model.unverified["normalisation"] = "given"
 
 
 def _assumptions(model: Model) -> str:

@@ -21,6 +21,11 @@ class Trained(Backbone):
     """A model that zoo saved, a save_pretrained folder or, with `model`, your own weights."""
     model: str | None = None
     """A name of timm, torchvision or the hub."""
+    classes: tuple[str, ...] | None = None
+    """The names of all its outputs, in order, if its weights do not have them."""
+    mean: tuple[float, float, float] | None = None
+    std: tuple[float, float, float] | None = None
+    """Its normalisation, if that is not the architecture's."""
 
     def __post_init__(self) -> None:
         if self.file is None and self.model is None:
@@ -37,9 +42,7 @@ class Trained(Backbone):
 
     def build(self, size: int) -> Network:
         self._own = self._load(size)
-        network = self._own.network
-        self._own.body = nn.Identity()  # Only its heads are needed from here on.
-        return network
+        return self._own.network
 
     def head(self, width: int, outputs: int) -> nn.Module:
         return self._own.backbone.head(width, outputs)
@@ -48,33 +51,17 @@ class Trained(Backbone):
         model.backbone = replace(self._own.backbone, precision=self.precision)
         model.head_name = model.backbone.head_name
         model.pixel_ranges = self._own.pixel_ranges
-        if self.pretrained and self.keeps_heads:
-            for head in model.classes:
-                self._copy_head(model, head)
 
-    def _copy_head(self, model: Model, head: str) -> None:
-        own, own_head, wanted = self._own, head, model.classes[head]
-        if not own.classes:  # A zero-shot model has a head once it is told the classes.
-            own, own_head = self._load(model.size, wanted), "class"
-        if not own.classes:
-            Task.note(f"{self.model or self.file} has no classifier, so '{head}' starts at random.")
-            return
-        if own_head not in own.classes:
-            raise ZooError(f"The trained model has no head '{head}', which the data has.")
-        rows = own.outputs_for(wanted, own_head)
-        if own.classes[own_head] == [str(place) for place in range(len(wanted))] and self.model:
-            rows = list(range(len(wanted)))  # A user's weights name no classes.
-        if None in rows:
-            raise ZooError(
-                f"The trained model has no {head} '{wanted[rows.index(None)]}'. "
-                "The backbone `features` takes the same options, and has new heads."
-            )
-        state = own.heads[own_head].state_dict()
-        last_layer = list(state)[-1].rpartition(".")[0]
-        for key in state:
-            if key.rpartition(".")[0] == last_layer:
-                state[key] = state[key][rows]
-        model.heads[head].load_state_dict(state)
+    def trained_head(self, model: Model, head: str) -> tuple[Model, str] | None:
+        if not self.keeps_heads:
+            return None
+        if self._own.classes:
+            return self._own, head
+        zero_shot = self._load(model.size, model.classes[head])  # It needs to be told the classes.
+        if zero_shot.classes:
+            return zero_shot, "class"
+        Task.note(f"{self.model or self.file} has no classifier, so '{head}' starts at random.")
+        return None
 
     def _load(self, size: int, classes: list[str] | None = None) -> Model:
         name, weights = (self.model, self.file) if self.model else (str(self.file), None)
@@ -86,7 +73,9 @@ class Trained(Backbone):
             size=size,
             pretrained=self.pretrained,
             keep_heads=self.keeps_heads,
-            classes=classes,
+            classes=classes or (self.classes if self.pretrained else None),
+            mean=self.mean,
+            std=self.std,
             template=getattr(self, "template", None),
         )
 

@@ -9,8 +9,8 @@ from zoo_builtin.datasets.annotations import annotate
 from zoo_builtin.datasets.files import Files
 from zoo_builtin.datasets.label_columns import read_labels, without_labels
 from zoo_builtin.datasets.label_table import names_image, read_table
-from zoo_builtin.datasets.layout import read_layout
-from zoo_builtin.datasets.listing import collect
+from zoo_builtin.datasets.layout import read_layout, read_parts
+from zoo_builtin.datasets.listing import collect, in_numeric_order
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 SPREADSHEET_SUFFIXES = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
@@ -43,7 +43,7 @@ class Folder(Dataset):
         if suffix in SPREADSHEET_SUFFIXES:
             raise ZooError(f"{self.root} is a spreadsheet. Save it as CSV, and give that.")
         if suffix in TABLE_SUFFIXES:
-            return self._from_table()
+            return in_numeric_order(self._from_table())
         if names_image(suffix):
             return collect(Files(self.root.parent), [self.root.name], {"class": [""]}, {}, [])
         return self._from_folders()
@@ -57,12 +57,13 @@ class Folder(Dataset):
         # Zipping a flat folder puts that folder into the archive, where it is no class.
         wraps_all = not self.root.is_dir() and len({name.rpartition("/")[0] for name in names}) == 1
         if not self.labels or (wraps_all and not self.level):
-            return collect(files, names, {"class": [""] * len(names)}, {}, left_out)
+            return _unlabelled(files, names, left_out)
         layout = read_layout(str(self.root), names, self.level)
         names, left_out = list(layout.classes), layout.left_out + left_out
         tables = [name for name in files.names if name.lower().endswith((".csv", ".tsv"))]
-        if tables and not any(layout.classes.values()):
-            left_out.append(f"any labels in {tables[0]} (give that file to use them)")
+        if not any(layout.classes.values()):
+            left_out += [f"any labels in {one} (give that file to use them)" for one in tables[:1]]
+            return _unlabelled(files, names, left_out)
         tags = {"part": [layout.parts[name] for name in names]} if layout.parts else {}
         return collect(files, names, {"class": list(layout.classes.values())}, tags, left_out)
 
@@ -75,3 +76,9 @@ class Folder(Dataset):
         return collect(
             Files(self.root.parent), found.paths, found.heads, found.tags, found.left_out
         )
+
+
+def _unlabelled(files: Files, names: list[str], left_out: list[str]) -> Collection:
+    parts = read_parts(names)
+    tags = {"part": [parts.get(name, "") for name in names]} if "train" in parts.values() else {}
+    return collect(files, names, {"class": [""] * len(names)}, tags, left_out)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -73,6 +74,16 @@ def read_layout(root: str, names: Sequence[str], level: Level | None) -> Layout:
     where = "in no class's folder" + (" of a part" if layout.parts else "")
     layout.left_out += counted(loose, f"image {where}", f"images {where}")
     return layout
+
+
+def read_parts(names: Sequence[str]) -> dict[str, str]:
+    """The part of each image that is plainly in one, whether or not its folders name classes."""
+    layout, folders = Layout(), _unwrap({name: name.split("/")[:-1] for name in names})
+    with suppress(ZooError):
+        _take_parts("", folders, None, layout)
+        if not layout.parts:
+            _take_inner_parts(folders, layout)
+    return layout.parts
 
 
 def _first_folders(folders: Folders) -> Counter[str]:

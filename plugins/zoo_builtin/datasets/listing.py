@@ -1,5 +1,6 @@
 """Turn a list of image files, with names for their labels, into a collection."""
 
+import re
 from collections.abc import Mapping, Sequence
 from unicodedata import normalize
 
@@ -17,6 +18,14 @@ def numbered(names: Sequence[str]) -> tuple[list[str], np.ndarray]:
         spellings.setdefault(keys[name], normalize("NFC", name).strip())
     places = {key: place for place, key in enumerate(spellings)}
     return list(spellings.values()), np.array([places[keys[name]] for name in names], np.int64)
+
+
+def in_numeric_order(collection: Collection) -> Collection:
+    """With whole-number classes in the order of a model trained on those numbers: 2 before 10."""
+    names = collection.classes["class"]
+    if not all(re.fullmatch(r"-?\d{1,18}", name) for name in names):
+        return collection
+    return collection.in_order(sorted(names, key=int))
 
 
 def collect(

@@ -14,16 +14,15 @@ def imagenet_synsets() -> dict[str, str]:
     return dict(zip(info.label_names(), info.label_descriptions(), strict=True))
 
 
-def aliases_of(names: Sequence[str]) -> dict[str, str]:
+def aliases_of(names: Sequence[str]) -> dict[str, int]:
     """A class's first word, if no other has it, and its WordNet id if they are ImageNet's."""
     words = [name.partition(",")[0] for name in names]
     counts = Counter(words)
-    aliases = {
-        w: name for w, name in zip(words, names, strict=True) if counts[w] == 1 and w != name
-    }
+    aliases = {w: k for k, w in enumerate(words) if counts[w] == 1 and w != names[k]}
     if len(names) != IMAGENET_CLASSES:
         return aliases
     synsets = imagenet_synsets()
     # Libraries word a few classes differently, such as the two cranes.
     alike = sum(text.startswith(w) for w, text in zip(words, synsets.values(), strict=True))
-    return aliases | dict(zip(synsets, names, strict=True)) if alike > 0.9 * len(names) else aliases
+    wordnet_ids = {one: k for k, one in enumerate(synsets)}
+    return aliases | wordnet_ids if alike > 0.9 * len(names) else aliases

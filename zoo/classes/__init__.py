@@ -1,0 +1,1 @@
+"""Which output of a model is which class of the data. Recipes and commands all ask `matching`."""
