@@ -1,6 +1,6 @@
 # Five streams of PACS's photos, and its other domains, for a zero-shot SigLIP.
 # Its corruptions are kept for testing: see "Blind streams" in docs/methods.md. Set data.root.
-data: {use: domain_folders, name: pacs, size: 112}
+data: {use: domain_folders, name: pacs, size: 224}
 holdout: {use: single_domain, domain: photo}
 backbone: {use: zero_shot, model: google/siglip-base-patch16-224}
 train: {epochs: 0}

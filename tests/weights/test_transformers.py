@@ -150,3 +150,34 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr("zoo_builtin.loaders.transformers_models.find_spec", lambda name: None)
     with pytest.raises(zoo.ZooError, match=r"pip install 'shiftzoo\[transformers\]'"):
         zoo.load(folder)
+
+
+def test_siglip_gets_lower_case_prompts_and_images_of_its_own_size():
+    folder, images = saved(two_towers("Siglip")), torch.rand(2, 3, 16, 16)
+    own = zoo.load(folder, classes=["cat", "dog"], template="a photo of {}")
+    small = zoo.load(folder, classes=["Cat", "DOG"], template="A Photo of {}", size=16)
+    zoo.save(small, "m.safetensors")
+    enlarged = torch.nn.functional.interpolate(images, 32, mode="bicubic")
+    torch.testing.assert_close(zoo.load("m.safetensors")(images), own(enlarged))
+
+
+@pytest.mark.parametrize("revision", ["v1.0", "refs/pr/2"])
+def test_every_file_comes_from_the_named_revision(revision, monkeypatch):
+    folder, asked = saved(two_towers("CLIP")), []
+
+    def config(repository, name, revision):
+        asked.append((repository, revision))
+        return Path(folder, name).absolute()
+
+    def redirected(load):
+        def from_folder(pretrained_model_name_or_path, revision=None, **options):
+            asked.append((pretrained_model_name_or_path, revision))
+            return load(folder, **options)
+
+        return from_folder
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", config)
+    for auto in (hf.AutoModel, hf.AutoTokenizer, hf.AutoImageProcessor):
+        monkeypatch.setattr(auto, "from_pretrained", redirected(auto.from_pretrained))
+    zoo.load(f"owner/clip@{revision}", classes=["cat", "dog"], template="a photo of {}")
+    assert asked == [("owner/clip", revision)] * 4

@@ -42,6 +42,7 @@ class Wrapper(nn.Module):
     def __init__(self, module: nn.Module, anatomy: Anatomy) -> None:
         super().__init__()
         self.module, self.anatomy = module, anatomy
+        self.training = module.training
 
     def extra_repr(self) -> str:
         return repr(self.anatomy)

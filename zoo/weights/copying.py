@@ -12,6 +12,7 @@ from types import CellType, FunctionType
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn.parameter import UninitializedBuffer
 
 Memo = dict[int, Any]
 """As `deepcopy` has it: each object's copy, by the original's id."""
@@ -48,6 +49,8 @@ def _copy(module: nn.Module, memo: Memo, make: Callable[[], nn.Module]) -> nn.Mo
         if isinstance(value, FunctionType):
             cells = tuple(CellType() for _ in value.__closure__ or ())
             memo[id(value)] = FunctionType(value.__code__, value.__globals__, closure=cells)
+        elif isinstance(value, UninitializedBuffer):  # Of a lazy layer that has not run yet.
+            memo[id(value)] = UninitializedBuffer()
         else:
             memo[id(value)] = value.detach().clone() if isinstance(value, Tensor) else value
     copy = make()
@@ -78,7 +81,7 @@ def _awkward(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
     seen[id(value)] = value  # Kept alive, so that no later object gets its id.
     inside: Any = ()
     if isinstance(value, Tensor):
-        if not value.is_leaf:
+        if isinstance(value, UninitializedBuffer) or not value.is_leaf:
             yield value
     elif isinstance(value, FunctionType):
         if value.__closure__ or any(isinstance(v, nn.Module) for v in value.__defaults__ or ()):

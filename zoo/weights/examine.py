@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from zoo.device import seeded
 from zoo.errors import ZooError
 from zoo.progress import note
 from zoo.stages import TRIAL_IMAGES
 from zoo.weights.body import Anatomy, call, make_body, output_tensors, replace_part
-from zoo.weights.trial import seeded_on_cpu
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def _first_pass(
             calls.clear()
             used.clear()
             try:
-                with seeded_on_cpu(0):
+                with seeded(0, images.device):
                     output = call(module, images.clone(), anatomy)
             except Exception as error:  # It is the user's code.
                 errors.append(error)
@@ -170,7 +170,7 @@ def _gives_features(
     try:
         if not anatomy.is_wrapped:
             return _returns(body, images, linear.features)
-        with seeded_on_cpu(0):
+        with seeded(0, images.device):
             return _equal(body(images.clone()), linear.features)
     except Exception:  # The network may read the layer's attributes.
         return False

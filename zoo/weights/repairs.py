@@ -72,7 +72,7 @@ class _Repairing(TorchFunctionMode):
             args = (args[0], tuple(range(1, args[0].dim())))
         if "detach" in self.repairs and func in DETACHES:
             return args[0]
-        if "no_grad" not in self.repairs or torch.compiler.is_exporting():
+        if "no_grad" not in self.repairs or torch.compiler.is_compiling():
             return func(*args, **kwargs)
         if func in (Tensor.numpy, Tensor.__array__):
             args = (args[0].detach(), *args[1:])

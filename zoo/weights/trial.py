@@ -5,13 +5,15 @@ So a copy must run its own weights, and an image's features must depend on that 
 Gradients are wanted too, but a body without them still serves the methods that take no steps.
 """
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import pickle
+import random
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
@@ -25,6 +27,8 @@ from zoo.weights.repairs import Repair, repair_forward
 
 TOLERANCE = 2e-4
 """Of the features' length. Rounding in float32 moves them by about a hundredth of that."""
+DRAWS = 30
+"""A body that draws random numbers runs this often. A coin flip may well repeat itself once."""
 RULE = "An image's answer must depend on that image alone"
 
 
@@ -82,17 +86,31 @@ def _repairs_for_answers(body: nn.Module, images: Tensor) -> frozenset[Repair]:
         copy = _trial_copy(body, repairs)
         together = _features_of_batch(copy, images)
         try:
-            alone, failure = copy(images[-1:].clone()), None
+            if _repeats(copy, images[-1:], together[-1:]):
+                return repairs
+            failure = None
         except Exception as error:  # It is the user's code.
             failure = error
-        else:
-            if _is_close(alone, together[-1:]):
-                return repairs
     if failure:
         raise ZooError(
             f"The model fails on a batch of one image, with {type(failure).__name__}: {failure}"
         ) from failure
     raise _dependence(copy, images)
+
+
+def _repeats(copy: nn.Module, image: Tensor, features: Tensor) -> bool:
+    """Whether the image alone gets these features, and not by luck."""
+    for _ in range(DRAWS):
+        before = _random_state()
+        if not _is_close(copy(image.clone()), features):
+            return False
+        if _random_state() == before:
+            break
+    return True
+
+
+def _random_state() -> bytes:
+    return pickle.dumps((torch.get_rng_state().numpy(), np.random.get_state(), random.getstate()))
 
 
 def _features_of_batch(copy: nn.Module, images: Tensor) -> Tensor:
@@ -137,14 +155,16 @@ class _UsedParameters(TorchFunctionMode):
 
 def _dependence(copy: nn.Module, images: Tensor) -> ZooError:
     """Why an image's features vary, and in which part that begins."""
-    first, again = (_outputs(copy, images, seed=0) for _ in range(2))
-    if place := _first_difference(first, again):
-        cause = "changes from call to call: it keeps state, or draws random numbers outside torch"
-    elif place := _first_difference(first, _outputs(copy, images, seed=1)):
-        cause = "draws random numbers even in evaluation mode"
+    before, first = _random_state(), _outputs(copy, images)
+    is_random = _random_state() != before
+    place = _first_difference(first, _outputs(copy, images))
+    if is_random:
+        place, cause = place or _named("", copy), "is random even in evaluation mode"
+    elif place:
+        cause = "changes from call to call: it keeps state"
     else:
         # Only the last image's rows are compared, between two batches that both end with it.
-        other = _outputs(copy, images[[2, 2, 2]], seed=0)
+        other = _outputs(copy, images[[2, 2, 2]])
         rows = [{n: t[-1] for n, t in o.items() if t.shape[:1] == (3,)} for o in (first, other)]
         place = _first_difference(*rows) or _named("", copy)
         cause = (
@@ -154,7 +174,7 @@ def _dependence(copy: nn.Module, images: Tensor) -> ZooError:
     return ZooError(f"{RULE}, but the output of {place} {cause}.")
 
 
-def _outputs(copy: nn.Module, images: Tensor, seed: int) -> dict[str, Tensor]:
+def _outputs(copy: nn.Module, images: Tensor) -> dict[str, Tensor]:
     """Each part's first output, in the order in which the parts finish."""
     outputs: dict[str, Tensor] = {}
 
@@ -163,19 +183,10 @@ def _outputs(copy: nn.Module, images: Tensor, seed: int) -> dict[str, Tensor]:
             outputs.setdefault(_named(path, part), tensors[0].float().clone())
 
     with ExitStack() as stack:
-        stack.enter_context(seeded_on_cpu(seed))
         for path, part in copy.named_modules():
             stack.enter_context(part.register_forward_hook(partial(record, path)))
         copy(images.clone())
     return outputs
-
-
-@contextmanager
-def seeded_on_cpu(seed: int) -> Iterator[None]:
-    """With the same random numbers each time, and the caller's left as they were."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
 
 
 def _first_difference(first: dict[str, Tensor], second: dict[str, Tensor]) -> str | None:

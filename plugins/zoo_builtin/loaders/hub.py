@@ -10,13 +10,22 @@ from zoo import ZooError
 
 HUB_PREFIX = re.compile(r"^hf[-_]hub:")
 """timm's way to say that a name is on the hub."""
-REPOSITORY = re.compile(r"(?!torchvision/)\w[\w.-]*/[\w.-]+(@[\w.-]+)?")
+REPOSITORY = re.compile(r"(?!torchvision/)\w[\w.-]*/[\w.-]+(@[\w./-]+)?")
+"""A revision is a branch, a tag, a commit, or a pull request such as `refs/pr/1`."""
 
 
 def location(name: str) -> str:
     """The folder or the repository, as libraries take it."""
     folder = Path(name).expanduser()
     return str(folder) if folder.is_dir() else HUB_PREFIX.sub("", name)
+
+
+def source_of(name: str) -> dict[str, str]:
+    """The arguments of transformers' `from_pretrained` that name a folder, or `repo@revision`."""
+    place = location(name)
+    repository, _, revision = (place, "", "") if Path(place).is_dir() else place.partition("@")
+    pinned = {"revision": revision} if revision else {}
+    return {"pretrained_model_name_or_path": repository, **pinned}
 
 
 def config_of(name: str) -> dict[str, Any]:

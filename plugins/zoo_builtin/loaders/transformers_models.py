@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from zoo import LoadedModel, Loader, Model, ModelRequest, Task, ZooError
 from zoo_builtin.loaders import transformers_processors as processors
 from zoo_builtin.loaders import zero_shot
-from zoo_builtin.loaders.hub import config_of, first_line, location
+from zoo_builtin.loaders.hub import config_of, first_line, source_of
 from zoo_builtin.loaders.imagenet import aliases_of
 
 NAMES_CODE = ("_", "auto_map", "attn_implementation", "experts_implementation", "quantization")
@@ -48,13 +48,15 @@ class TransformersLoader(Loader):
             )
             if isinstance(own_size, int):
                 loaded = replace(loaded, shape=(own_size, own_size))
-            return processors.with_preprocessing(loaded, location(request.name), channels)
+            return processors.with_preprocessing(loaded, request.name, channels)
 
     def build(self, architecture: dict[str, Any], shape: tuple[int, int]) -> nn.Module:
         with _quietly("This model"):
             config = _config(architecture["config"])
             if architecture.get("zero_shot"):
-                return zero_shot.ZeroShot.untrained(config)
+                module = zero_shot.ZeroShot.untrained(config)
+                module.least_side = int(architecture.get("least_side", 0))
+                return module
             return _auto_class(config).from_config(config, trust_remote_code=False)
 
     def write_folder(
@@ -111,14 +113,17 @@ def _load_zero_shot(request: ModelRequest, config: Any) -> LoadedModel:
         module = zero_shot.ZeroShot.of(whole)
         if prompts:
             tokenizer = AutoTokenizer.from_pretrained(
-                location(request.name), trust_remote_code=False
+                **source_of(request.name), trust_remote_code=False
             )
             module.classifier = zero_shot.text_classifier(whole, tokenizer, prompts)
     else:
         module = zero_shot.ZeroShot.untrained(config)
+    module.least_side = side = config.vision_config.image_size
+    if request.pretrained and request.shape and min(request.shape) < side:
+        Task.note(f"{request.name} needs {side} px, so smaller images are enlarged to that.")
     return LoadedModel(
         module=module,
-        architecture={"config": _as_json(config), "zero_shot": True},
+        architecture={"config": _as_json(config), "zero_shot": True, "least_side": side},
         has_classifier=bool(names),
         classes=names,
         is_zero_shot=True,
@@ -129,7 +134,7 @@ def _load_zero_shot(request: ModelRequest, config: Any) -> LoadedModel:
 def _from_pretrained(auto: Any, name: str, config: Any) -> tuple[Any, list[str]]:
     """The model, and the names of the weights that its files lacked."""
     module, report = auto.from_pretrained(
-        location(name),
+        **source_of(name),
         config=config,
         dtype=torch.float32,
         output_loading_info=True,

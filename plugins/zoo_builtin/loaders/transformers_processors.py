@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from zoo import LoadedModel, Model, Task
+from zoo_builtin.loaders.hub import source_of
 
 FILE = "preprocessor_config.json"
 RAMP_WIDTH = 640
@@ -22,13 +23,14 @@ LARGEST_CROP_ERROR = 0.02
 """As a share of the image's side. A processor that is further from every crop gets a warning."""
 
 
-def with_preprocessing(loaded: LoadedModel, place: str, channels: int) -> LoadedModel:
+def with_preprocessing(loaded: LoadedModel, name: str, channels: int) -> LoadedModel:
     """The model with its processor's preprocessing. A folder may have been saved without one."""
     from transformers import AutoImageProcessor
 
-    if Path(place).is_dir() and not any(Path(place).glob("*processor_config.json")):
+    folder = Path(name).expanduser()
+    if folder.is_dir() and not any(folder.glob("*processor_config.json")):
         return loaded
-    processor = AutoImageProcessor.from_pretrained(place, trust_remote_code=False)
+    processor = AutoImageProcessor.from_pretrained(**source_of(name), trust_remote_code=False)
     settings = _read(processor, "L" if channels == 1 else "RGB")
     own = {"options": json.loads(processor.to_json_string()), "settings": settings}
     return replace(

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import interpolate, normalize
 
 from zoo import ZooError
 from zoo_builtin.loaders.imagenet import imagenet_synsets
@@ -29,6 +29,9 @@ class ZeroShot(nn.Module):
         self.vision_model, self.projection = vision_model, projection or nn.Identity()
         width = projection.out_features if projection else vision_model.config.hidden_size
         self.classifier = nn.Linear(width, 2)
+        self.least_side = 0
+        """Smaller images are enlarged to this. On fewer patches than it was trained on, the tower
+        no longer agrees with the text, however its position embeddings are resampled."""
 
     @classmethod
     def of(cls, whole: Any) -> Self:
@@ -47,6 +50,9 @@ class ZeroShot(nn.Module):
         return cls(tower, nn.Linear(vision.hidden_size, config.projection_dim, bias=False))
 
     def forward(self, images: Tensor) -> Tensor:
+        if (scale := self.least_side / min(images.shape[2:])) > 1:
+            shape = [round(scale * side) for side in images.shape[2:]]
+            images = interpolate(images, shape, mode="bicubic")
         pooled = self.vision_model(images, interpolate_pos_encoding=True).pooler_output
         return self.classifier(normalize(self.projection(pooled)))
 
@@ -71,8 +77,11 @@ def prompts(names: Sequence[str], template: str | None) -> list[str]:
 def text_classifier(whole: Any, tokenizer: Any, texts: Sequence[str]) -> nn.Linear:
     """logits = exp(logit_scale) * cosine(image, text) + logit_bias, the last only in SigLIP."""
     length = whole.config.text_config.max_position_embeddings
-    # SigLIP reads its embedding at the last position, so it needs the padding that it trained on.
-    padding = "max_length" if whole.config.model_type == "siglip" else True
+    padding: str | bool = True
+    if whole.config.model_type == "siglip":
+        # It reads its embedding at the last position, so it needs the padding that it trained on.
+        # It also trained on lower case, to which SigLIP 2's tokenizer does not convert.
+        padding, texts = "max_length", [text.lower() for text in texts]
     embeddings = []
     for first in range(0, len(texts), PROMPTS_A_BATCH):
         batch = list(texts[first : first + PROMPTS_A_BATCH])

@@ -11,6 +11,7 @@ from zoo_builtin.methods.auto.correction import Correction
 from zoo_builtin.methods.auto.verdicts import VERDICTS
 from zoo_builtin.methods.few_shot.refit.body import self_train
 from zoo_builtin.methods.label_shift.mix_filter import MixFilter
+from zoo_builtin.nn.gradients import has_gradients
 from zoo_builtin.nn.norms import batch_norms
 from zoo_builtin.stats.frames import Frames
 
@@ -90,6 +91,7 @@ def _can_train(correction: Correction, scenes: int) -> bool:
         choice.is_repeatable
         and scenes >= FEWEST_TRAINING_IMAGES
         and bool(batch_norms(model.body))
+        and has_gradients(model, model.parameters())
         and len(model.heads) == 1
     )
 

@@ -11,6 +11,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from zoo import Labelled, Logits, Method, Model, Outcome, Target
+from zoo_builtin.nn.gradients import require_gradients
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,6 +64,9 @@ class FewShot(Method):
 
     def for_smoke(self) -> Self:
         return replace(self, epochs=2, validation_images=64)
+
+    def check(self, model: Model) -> None:
+        require_gradients(model, model.parameters())
 
     def run_epochs(
         self,

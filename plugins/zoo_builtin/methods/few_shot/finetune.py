@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from zoo import Batch, Logits, Model, Target, ZooError
 from zoo_builtin.methods.few_shot.base import MOMENTUM, FewShot, distances, loss_of
+from zoo_builtin.nn.gradients import require_gradients
 from zoo_builtin.nn.norms import affines, batch_norms
 
 
@@ -82,7 +83,7 @@ class Finetune(FewShot):
     """Names of the backbone's layers, `norm` for all normalisation layers, or `all`."""
 
     def check(self, model: Model) -> None:
-        chosen_parameters(model, self.layers)
+        require_gradients(model, chosen_parameters(model, self.layers))
 
     def fit(self, target: Target) -> None:
         self.fitted = fit_layers(self, self.layers, target)

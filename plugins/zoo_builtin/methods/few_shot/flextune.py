@@ -3,7 +3,8 @@
 import numpy as np
 
 from zoo import Target
-from zoo_builtin.methods.few_shot.finetune import Finetune, fit_layers
+from zoo_builtin.methods.few_shot.finetune import Finetune, chosen_parameters, fit_layers
+from zoo_builtin.nn.gradients import has_gradients
 
 
 class Flextune(Finetune):
@@ -22,7 +23,9 @@ class Flextune(Finetune):
 
     def fit(self, target: Target) -> None:
         fits = {
-            name: fit_layers(self, (name,), target) for name in self.layers or self.model.layers
+            name: fit_layers(self, (name,), target)
+            for name in self.layers or self.model.layers
+            if has_gradients(self.model, chosen_parameters(self.model, (name,)))
         }
         accuracy = {
             name: self.validate(fit.model, target, fit.stage)[1] for name, fit in fits.items()

@@ -19,6 +19,7 @@ from zoo_builtin.methods.few_shot.learned_rule.rule import Rule
 from zoo_builtin.methods.few_shot.sensitivity import sensitivities
 from zoo_builtin.methods.mapping import MapsSurprise
 from zoo_builtin.monitors.surprise_map import short_names
+from zoo_builtin.nn.gradients import require_gradients
 from zoo_builtin.nn.units import Units, units_of
 from zoo_builtin.stats.stored import flattened, group_of
 
@@ -48,6 +49,9 @@ class LearnedRule(MapsSurprise):
 
     def for_smoke(self) -> Self:
         return replace(self, episodes=2, updates=2)
+
+    def check(self, model: Model) -> None:
+        require_gradients(model, model.parameters())
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
         stored = super().calibrate(model, source)

@@ -19,6 +19,7 @@ from zoo_builtin.methods.few_shot.refit.body import (
     train_with_replay,
 )
 from zoo_builtin.methods.few_shot.refit.head import TOLERATED_LOSS, fit_rows, protect
+from zoo_builtin.nn.gradients import has_gradients
 from zoo_builtin.nn.heads import classifier, penultimate, require_linear_heads
 from zoo_builtin.nn.norms import batch_norms
 from zoo_builtin.stats.image_statistics import ImageStatistics
@@ -123,6 +124,8 @@ class Refit(Method):
         """Whether stored source images can keep the other classes while the body trains."""
         if self.trains_body or not self.calibration or not self.is_left_out.any():
             return False
+        if not has_gradients(self.model, self.model.parameters()):
+            return False
         is_transformer = any(isinstance(part, nn.LayerNorm) for part in self.model.modules())
         a_class = len(self.calibration["replay/labels"]) / len(self.calibration["labels"].unique())
         is_enough = a_class >= FEWEST_REPLAYED_A_CLASS
@@ -160,6 +163,8 @@ class Refit(Method):
     def _suits_body(self, batches: list[Batch]) -> bool:
         """Whether it has batch normalisation, and there are enough images, which look new."""
         if not batch_norms(self.model) or sum(map(len, batches)) < FEWEST_FOR_BODY:
+            return False
+        if not has_gradients(self.model, self.model.parameters()):
             return False
         if len(self.model.heads) > 1:  # The other heads have no pseudo-labels to keep them right.
             return False

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from zoo import Labelled, Model
+from zoo_builtin.nn.gradients import has_gradients
 from zoo_builtin.stats.source_summary import SourceSummary, as_rows, stage_outputs
 
 SUPPORT_BATCH = 37
@@ -29,6 +30,12 @@ def _layers(model: Model) -> list[nn.Conv2d | nn.Linear]:
 def is_deep(model: Model) -> bool:
     """Whether so many layers follow the first that large steps there wreck the network."""
     return len(_layers(model)) > MOST_SHALLOW_LAYERS
+
+
+def can_repair(model: Model) -> bool:
+    """Whether it has first layers, and gradients reach them."""
+    first = nn.ModuleList(_layers(model)[: len(RATES)])
+    return bool(first) and has_gradients(model, first.parameters())
 
 
 def repair_first_layers(

@@ -12,7 +12,11 @@ from torch import Tensor
 from zoo import Batch, Labelled, Logits, Method, Model, Source, Target
 from zoo_builtin.methods.few_shot.base import distances
 from zoo_builtin.methods.few_shot.surprise_plus.classifier import refit_classifier
-from zoo_builtin.methods.few_shot.surprise_plus.first_layers import is_deep, repair_first_layers
+from zoo_builtin.methods.few_shot.surprise_plus.first_layers import (
+    can_repair,
+    is_deep,
+    repair_first_layers,
+)
 from zoo_builtin.nn.heads import require_linear_heads
 from zoo_builtin.nn.moments import restore_moments
 from zoo_builtin.nn.norms import batch_norms
@@ -57,7 +61,8 @@ class SurprisePlus(Method):
         self.adapted = deepcopy(self.model)
         self.is_shifted = source.statistics.differ(source.statistics.points(support.batch))
         self.new_classes = len(labels[~known[labels]].unique())
-        if self.is_shifted:
+        self.is_repaired = self.is_shifted and can_repair(self.model)
+        if self.is_repaired:
             if corrected := is_deep(self.model) and bool(batch_norms(self.model)):
                 sample = support[:MOMENT_IMAGES]
                 mix = sample.labels["class"].bincount(minlength=classes) / len(sample)
@@ -66,25 +71,26 @@ class SurprisePlus(Method):
             options = {"restoration": self.restoration, "replay": self.replay and not corrected}
             repair_first_layers(self.adapted, support, known, source, self.steps, **options)
         self.is_refitted = bool(self.new_classes) or (
-            not self.is_shifted and _does_worse(support, source)
+            not self.is_repaired and _does_worse(support, source)
         )
         if self.is_refitted:
             refit_classifier(self.adapted, support, source, self.source_share)
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> Logits:
-        if self.is_shifted:
+        if self.is_repaired:
             return self.adapted(batch.images)
         return self.adapted.classify(batch.features)
 
     def explain(self) -> str:
         repairs = []
-        if self.is_shifted:
+        if self.is_repaired:
             repairs.append("The images look new, so it repaired the first layers.")
         if self.new_classes:
             repairs.append(f"It taught the classifier new classes: {self.new_classes}.")
         if self.is_refitted and not repairs:
-            return "The images look familiar but are often missed, so it refitted the classifier."
+            looks = "new and" if self.is_shifted else "familiar but"
+            return f"The images look {looks} are often missed, so it refitted the classifier."
         return " ".join(repairs) or "The model does as well as on the source, so it is unchanged."
 
     def arrays(self) -> dict[str, np.ndarray]:
