@@ -68,14 +68,48 @@ class _Features(Exception):
 class _Exit(nn.Module):
     """Stands where the classifier stood, so that no softmax after it is applied to the features."""
 
+    def __init__(self, classifier: nn.Module) -> None:
+        super().__init__()
+        self.axis = 1 if isinstance(classifier, nn.Conv2d) else -1
+        self.outputs = getattr(classifier, "out_features", getattr(classifier, "out_channels", 1))
+        self.raises = True
+
     def forward(self, features: Tensor) -> Tensor:
-        raise _Features(features)
+        if self.raises:
+            raise _Features(features)
+        shape = list(features.shape)
+        shape[self.axis] = self.outputs
+        return features.new_zeros(shape)
+
+
+class _Traceable(nn.Module):
+    """A `Wrapper` that runs on past the classifier's place, and leaves the result unused."""
+
+    def __init__(self, wrapper: Wrapper) -> None:
+        super().__init__()
+        self.module, self.anatomy = wrapper.module, wrapper.anatomy
+
+    def forward(self, images: Tensor) -> Tensor:
+        features: list[Tensor] = []
+        place = self.module.get_submodule(str(self.anatomy.classifier))
+        with place.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0])):
+            call(self.module, images, self.anatomy)
+        return features[0].reshape(images.shape[0], -1)
+
+
+def traceable(body: nn.Module) -> nn.Module:
+    """Take a body apart for `torch.export`, which cannot follow an exception out of a module."""
+    exits = [part for part in body.modules() if isinstance(part, _Exit)]
+    for part in exits:
+        part.raises = False
+    return _Traceable(body) if exits and isinstance(body, Wrapper) else body
 
 
 def make_body(module: nn.Module, anatomy: Anatomy) -> nn.Module:
     """The body of a network, which loses its classifier."""
-    if anatomy.classifier:
-        replace_part(module, anatomy.classifier, _Exit() if anatomy.is_wrapped else nn.Identity())
+    if path := anatomy.classifier:
+        classifier = module.get_submodule(path)
+        replace_part(module, path, _Exit(classifier) if anatomy.is_wrapped else nn.Identity())
     return Wrapper(module, anatomy) if anatomy.is_wrapped else module
 
 

@@ -125,7 +125,7 @@ def _first_pass(
             calls.clear()
             used.clear()
             try:
-                with seeded(0, images.device):
+                with seeded(0, images.device), torch.no_grad():
                     output = call(module, images.clone(), anatomy)
             except Exception as error:  # It is the user's code.
                 errors.append(error)
@@ -170,7 +170,7 @@ def _gives_features(
     try:
         if not anatomy.is_wrapped:
             return _returns(body, images, linear.features)
-        with seeded(0, images.device):
+        with seeded(0, images.device), torch.no_grad():
             return _equal(body(images.clone()), linear.features)
     except Exception:  # The network may read the layer's attributes.
         return False

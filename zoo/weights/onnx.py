@@ -18,6 +18,7 @@ from zoo.errors import ZooError
 from zoo.files import replacing, writable, write
 from zoo.progress import note
 from zoo.registry import DISTRIBUTION
+from zoo.weights.body import traceable
 from zoo.weights.file import FORMAT, KEY, preprocessing
 
 MOST_BYTES_INSIDE = 3 * 2**29
@@ -34,6 +35,7 @@ class _Outputs(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = deepcopy(model).cpu().float()
+        self.model.body = traceable(self.model.body)
         self.model.backbone = replace(model.backbone, precision="float32")
         # The exporter writes modules' names as Python, where `class` is a keyword.
         heads = enumerate(self.model.heads.values())
