@@ -90,6 +90,27 @@ def test_a_refusal_by_sbatch_is_a_message(zoo, tiny, tmp_path, monkeypatch):
     assert "Slurm refused a job: sbatch: error: invalid partition" in refused.err
 
 
+def test_sbatch_gets_the_users_settings_and_not_the_allocation_around_zoo(
+    zoo, tiny, tmp_path, monkeypatch
+):
+    pytest.importorskip("submitit")
+    for name in ("sbatch", "srun"):
+        Path(name).write_text(
+            f"#!/bin/sh\nenv | grep -E '^(SLURM|SBATCH)' > {tmp_path}/seen\nexit 1\n"
+        )
+        Path(name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    settings = {"SBATCH_ACCOUNT": "lab", "SLURM_CONF": "slurm.conf"}
+    for name, value in (settings | {"SLURM_CPU_BIND": "mask", "SLURM_MEM_PER_CPU": "1"}).items():
+        monkeypatch.setenv(name, value)
+    zoo("run", tiny, "--executor", "slurm")
+    seen = dict(line.split("=", 1) for line in Path("seen").read_text().splitlines())
+    assert settings.items() <= seen.items() and not {"SLURM_CPU_BIND", "SLURM_MEM_PER_CPU"} & {
+        *seen
+    }
+    assert os.environ["SLURM_CPU_BIND"] == "mask"
+
+
 def test_ray_keeps_a_gpu_worker_for_its_next_task(monkeypatch):
     ray = pytest.importorskip("ray")
     from zoo.workers.on_ray import RayPool

@@ -1,8 +1,10 @@
 """Workers as Slurm jobs, through submitit."""
 
+import os
 import shutil
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -16,6 +18,8 @@ from zoo.workers.worker_task import TimeLimit, WorkerTask
 
 DEFAULT_JOBS = 8
 DEFAULT_MINUTES = 240
+SETTINGS = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
+"""How the variables begin that say which cluster and account to use. They describe no job."""
 
 
 class SlurmPool:
@@ -46,7 +50,8 @@ class SlurmPool:
 
     def submit(self, task: WorkerTask) -> Job:
         try:
-            self._jobs.append(self._executor.submit(_run, task, self._device))
+            with _outside_the_allocation():
+                self._jobs.append(self._executor.submit(_run, task, self._device))
         except (FailedJobError, FailedSubmissionError) as error:
             raise ZooError(
                 f"Slurm refused a job: {error}\nChange --resource (slurm_partition, slurm_account, "
@@ -58,6 +63,18 @@ class SlurmPool:
         for job in self._jobs:
             if not job.done():
                 job.cancel(check=False)
+
+
+@contextmanager
+def _outside_the_allocation() -> Iterator[None]:
+    """Hide the variables of a job that zoo itself runs in, which its workers would inherit.
+
+    submitit also hides those with which a user or a site sets up sbatch, so they are put back.
+    """
+    settings = {name: value for name, value in os.environ.items() if name.startswith(SETTINGS)}
+    with submitit.helpers.clean_env():
+        os.environ.update(settings)
+        yield
 
 
 class _SlurmJob:
