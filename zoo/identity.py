@@ -3,15 +3,17 @@
 import ast
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
 
 from zoo.contracts.component import Component
-from zoo.sources import syntax, with_imports
+from zoo.sources import CORE, core_module_defining, core_modules_used, syntax, with_imports
 
-CORE_REVISION = 1
-"""Raise this when a change to the core alters trained models or predictions."""
+RESULT_MAKERS = ("run_cell", "cached_report")
+"""The core's functions whose results are stored. The modules that they import, however indirectly,
+decode, train, calibrate and predict. The commands, reports and server are not among them."""
 LARGE_FILE_BYTES = 2**23
 
 
@@ -27,14 +29,35 @@ def seed_from(*parts: object) -> int:
 
 @cache
 def code_version(kind: type) -> str:
-    """A hash of a plugin's code. Comments, docstrings and layout do not count."""
+    """A hash of a plugin's code, and of the core's that can determine its results.
+
+    Comments, docstrings and layout do not count.
+    """
     homes = {base.__module__ for base in kind.__mro__ if issubclass(base, Component)}
     modules = {
         module for home in homes if not home.startswith("zoo.") for module in with_imports(home)
     }
     # Sorted by content, because the module name of a plugin file depends on its path.
     hashes = sorted(_tree_digest(tree) for module in modules if (tree := syntax(module)))
-    return digest(CORE_REVISION, hashes)
+    core = _result_modules() | core_modules_used(modules)
+    return digest(sorted(_core_digest(tree) for module in core if (tree := syntax(module))), hashes)
+
+
+@cache
+def _result_modules() -> set[str]:
+    return {module for name in RESULT_MAKERS for module in with_imports(core_module_defining(name))}
+
+
+@cache
+def _core_digest(tree: ast.Module) -> str:
+    """Imports from the core do not count, so that its files can move."""
+    return digest(_canonical(tree, _imports_the_core))
+
+
+def _imports_the_core(node: object) -> bool:
+    return isinstance(node, ast.ImportFrom) and (
+        node.level > 0 or (node.module or "").partition(".")[0] == CORE
+    )
 
 
 @cache
@@ -42,7 +65,7 @@ def _tree_digest(tree: ast.Module) -> str:
     return digest(_canonical(tree))
 
 
-def _canonical(node: object) -> object:
+def _canonical(node: object, ignored: Callable[[object], bool] = lambda node: False) -> object:
     """A syntax tree as JSON-like values, which unlike `ast.dump` are the same in every Python.
 
     Empty fields are left out, because new versions add some: 3.12 added `type_params`.
@@ -51,10 +74,11 @@ def _canonical(node: object) -> object:
         parts = [p for p in node.values if not (isinstance(p, ast.Constant) and p.value == "")]
         return ["JoinedStr", _canonical(parts)]
     if isinstance(node, ast.AST):
-        children = {name: _canonical(child) for name, child in ast.iter_fields(node)}
+        children = {name: _canonical(child, ignored) for name, child in ast.iter_fields(node)}
         return [type(node).__name__, {k: v for k, v in children.items() if v not in (None, [])}]
     if isinstance(node, list):
-        return [_canonical(child) for child in node if not _does_nothing(child)]
+        kept = (child for child in node if not (_does_nothing(child) or ignored(child)))
+        return [_canonical(child, ignored) for child in kept]
     return None if node is None else ascii(node)
 
 

@@ -1,10 +1,12 @@
-"""Read a plugin's source code without running it."""
+"""Read the source code of a plugin, or of the core, without running it."""
 
 import ast
+from collections.abc import Iterable
 from functools import cache
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
+CORE = "zoo"
 FILE_PREFIX = "zoo_plugin_file_"
 """Begins the module name of a plugin that is a file, not a package."""
 
@@ -58,6 +60,8 @@ def _imports(module: str) -> set[str]:
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             base = resolve_name("." * node.level + (node.module or ""), package)
             names.update([base, *(f"{base}.{alias.name}" for alias in node.names)])
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == CORE:
+            names.add(f"{CORE}.{node.attr}")
     return names
 
 
@@ -67,7 +71,7 @@ def _is_own(imported: str, plugin: str) -> bool:
     if not plugin.startswith(FILE_PREFIX):
         return top == plugin.partition(".")[0] and _locate(imported) is not None
     home, path = _locate(plugin), _locate(imported)
-    if home is None or path is None or top == "zoo":
+    if home is None or path is None or top == CORE:
         return False
     return path == home.with_name(f"{top}.py") or path.is_relative_to(home.with_name(top))
 
@@ -80,6 +84,38 @@ def with_imports(module: str) -> list[str]:
         found |= new
         waiting.extend(new)
     return sorted(found)
+
+
+def core_modules_used(modules: Iterable[str]) -> set[str]:
+    """The core's modules that these import, by a public name too, however indirectly."""
+    named = {_public_homes().get(name, name) for module in modules for name in _imports(module)}
+    homes = (name for name in named if _is_own(name, CORE))
+    return {module for home in homes for module in with_imports(home)}
+
+
+@cache
+def _public_homes() -> dict[str, str]:
+    """The module of each name that the core exports. They load lazily, from a list in its stub."""
+    tree = ast.parse(_core_folder().joinpath("__init__.pyi").read_bytes())
+    return {
+        f"{CORE}.{alias.name}": f"{CORE}.{node.module}"
+        for node in tree.body
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+    }
+
+
+def core_module_defining(function: str) -> str:
+    """The one module of the core that has a function of this name."""
+    folder, line = _core_folder(), f"\ndef {function}(".encode()
+    (path,) = (path for path in folder.rglob("*.py") if line in path.read_bytes())
+    return ".".join((CORE, *path.relative_to(folder).with_suffix("").parts))
+
+
+def _core_folder() -> Path:
+    folder = package_folder(CORE)
+    assert folder is not None
+    return folder
 
 
 def clear_caches() -> None:
