@@ -5,10 +5,10 @@ backbone: cnn5
 train: {epochs: 150, batch_size: 256, optimizer: sgd, lr: 0.01, schedule: constant}
 shifts:
   - {use: background, name: crystals, texture: crystals}
-  - fog
+  - {use: fog, severity: null}  # With no severity, EMNIST-DA's version and not ImageNet-C's.
   - {use: gaussian_blur, name: blur}
   - {use: background, name: grass, texture: grass}
-  - {use: impulse_noise, name: impulse}
+  - {use: impulse_noise, name: impulse, severity: null}
   - {use: background, name: sky, texture: sky}
   - stripe
   - {use: new_classes, name: H1, classes: [37, 38, 39, 40, 41]}

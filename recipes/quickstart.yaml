@@ -6,8 +6,8 @@ train: {epochs: 5, lr: 3e-3}
 shifts:
   - iid
   - &sorted {use: class_shift, tasks: 5}
-  - fog
-  - {use: compose, name: both, shifts: [*sorted, fog]}
+  - &fog {use: fog, severity: null}  # The dense fog of EMNIST-DA. Try severities 1 to 5.
+  - {use: compose, name: both, shifts: [*sorted, *fog]}
 methods:
   - static
   # These adapt to the stream without labels.

@@ -96,7 +96,7 @@ def test_the_blur_runs_along_one_axis():
     assert (column * (torch.arange(28) - 14) ** 2).sum() == pytest.approx(9, abs=0.05)
 
 
-@pytest.mark.parametrize("shift", [Fog(), ImpulseNoise(), ShotNoise()])
-def test_without_a_severity_grey_stays_grey(shift):
-    changed = alter(shift, torch.full((90, 3, 28, 28), 0.5))
+@pytest.mark.parametrize("kind", [Fog, ImpulseNoise, ShotNoise])
+def test_without_a_severity_grey_stays_grey(kind):
+    changed = alter(kind(severity=None), torch.full((90, 3, 28, 28), 0.5))
     assert torch.equal(changed[:, 0], changed[:, 2]) and not torch.equal(changed[0], changed[89])

@@ -1,5 +1,6 @@
 """What every plugin has in common: options."""
 
+from collections.abc import Mapping
 from dataclasses import Field, dataclass
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -19,6 +20,11 @@ class Component:
     """The paper to cite, for `zoo show`."""
     example: ClassVar[str] = ""
     """If some options have no default: YAML values for them, which `zoo check` then uses."""
+    former_defaults: ClassVar[Mapping[str, object]] = {}
+    """Options whose default has changed, with the one that earlier releases had.
+
+    A shift of a run that they stored, and a method whose state they saved, go on with these.
+    """
 
     def __init_subclass__(cls) -> None:
         dataclass(cls, kw_only=True, eq=False)

@@ -10,6 +10,8 @@ import yaml
 
 from zoo.errors import ZooError
 
+FORMAT = 2
+"""Of the recipes that runs store. In format 1, shifts have their `former_defaults`."""
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 50_000
 MAX_DEPTH = 32
@@ -34,6 +36,17 @@ class Node:
     """What a relative path here is relative to."""
     text: str | None = None
     """A scalar as it was typed, for options that want `007` and not 7."""
+    format: int = FORMAT
+    """That of the recipe which it is part of."""
+
+    def in_format(self, format: int) -> "Node":
+        """The same node, and all below it, as part of a recipe of that format."""
+        value = self.value
+        if isinstance(value, dict):
+            value = {key: node.in_format(format) for key, node in value.items()}
+        elif isinstance(value, list):
+            value = [node.in_format(format) for node in value]
+        return replace(self, value=value, format=format)
 
     def with_value(self, value: Any) -> "Node":
         """A node at the same place with another value."""

@@ -53,10 +53,10 @@ SETTINGS: dict[str, tuple[Any, Any]] = {
 KEYS = (*COMPONENTS, "train", "tuning", *AXES, *SETTINGS)
 
 
-def load(path: Path, overrides: Sequence[str] = ()) -> Recipe:
+def load(path: Path, overrides: Sequence[str] = (), format: int = document.FORMAT) -> Recipe:
     """The recipe in a file, changed by `KEY=VALUE` overrides."""
     mistakes = Mistakes()
-    root = document.read(path, mistakes)
+    root = document.read(path, mistakes).in_format(format)
     if not isinstance(root.value, dict):
         raise ZooError(
             f"{root.where}: a recipe is a list of `key: value` lines. "

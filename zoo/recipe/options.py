@@ -88,7 +88,9 @@ def build(contract: type[C], node: Node, mistakes: Mistakes) -> C | None:
             node.where, f"'{entry.name}' is a {actual}, not a {contract.__name__.lower()}."
         )
         return None
-    return configure(kind, entry.name, given_options(node), node.where, mistakes)
+    former = kind.former_defaults if node.format == 1 and contract is Shift else {}
+    given = {key: node.with_value(value) for key, value in former.items()} | given_options(node)
+    return configure(kind, entry.name, given, node.where, mistakes)
 
 
 def configure(

@@ -11,6 +11,7 @@ from zoo.contracts.shift import Shift
 from zoo.data.decode import Decoded
 from zoo.identity import digest, identity
 from zoo.planner import Cell, Plan, Selection
+from zoo.recipe import document
 from zoo.recipe.model import Choice, Recipe
 
 
@@ -35,6 +36,7 @@ def manifest(plan: Plan, data: Decoded, device: str) -> dict[str, Any]:
     places = {selection: place for place, selection in enumerate(plan.selections)}
     return {
         "recipe": recipe.name,
+        "recipe_format": document.FORMAT,
         "smoke": recipe.smoke,
         "data": recipe.data.label,
         "fingerprint": data.fingerprint,

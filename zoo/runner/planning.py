@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from zoo import registry
 from zoo.planner import Plan, plan
+from zoo.recipe.document import FORMAT
 from zoo.recipe.load import load
 from zoo.recipe.model import Choice
 from zoo.recipe.smoke import smoke as shrink
@@ -18,14 +19,23 @@ if TYPE_CHECKING:
 SMOKE_DATA = f"{registry.DISTRIBUTION}:glyphs"
 
 
-def planned(path: Path, overrides: Sequence[str] = (), *, smoke: bool) -> Plan:
+def planned(
+    path: Path, overrides: Sequence[str] = (), *, smoke: bool, format: int = FORMAT
+) -> Plan:
     """The plan of a recipe, or of its smoke run."""
-    recipe = load(path, overrides)
+    recipe = load(path, overrides, format)
     if smoke:
         recipe = shrink(recipe, Choice(registry.find("dataset", SMOKE_DATA).load()(), "glyphs"))
     return plan(recipe)
 
 
 def stored_plan(folder: RunFolder) -> Plan:
-    """The plan of the recipe that a run has stored."""
-    return planned(folder.path / "recipe.yaml", smoke=folder.manifest()["smoke"])
+    """The plan of the recipe that a run has stored, with the meaning that it had then."""
+    manifest = folder.manifest()
+    path = folder.path / "recipe.yaml"
+    return planned(path, smoke=manifest["smoke"], format=recipe_format(manifest))
+
+
+def recipe_format(manifest: Mapping[str, Any]) -> int:
+    """The format of the recipe that is stored beside this run.json."""
+    return int(manifest.get("recipe_format", 1))

@@ -32,8 +32,23 @@ class Corruption(Appearance):
         return self.parameters[nearest][(self.severity or 5) - 1]
 
 
-def refuse_both(severity: int | None, **parameters: float | None) -> None:
-    """Refuse a severity together with the parameters that it stands for."""
-    given = [name for name, value in parameters.items() if value is not None]
-    if severity is not None and given:
-        raise ZooError(f"Give `severity` or `{given[0]}`, not both.")
+class _DefaultSeverity(int):
+    """Tells the default from the same number typed, which other options would contradict."""
+
+
+class AlsoInEmnist(Corruption):
+    """A corruption of which EMNIST-DA has its own version, with parameters and no severity."""
+
+    former_defaults: ClassVar[Mapping[str, object]] = {"severity": None}
+    emnist_options: ClassVar[tuple[str, ...]]
+    """The options that set that version's parameters."""
+
+    severity: Severity | None = _DefaultSeverity(5)
+    """From 1 to 5, as in ImageNet-C. `null`, or any other option, gives EMNIST-DA's version."""
+
+    def __post_init__(self) -> None:
+        given = [name for name in self.emnist_options if getattr(self, name) is not None]
+        if isinstance(self.severity, _DefaultSeverity):
+            self.severity = None if given else int(self.severity)
+        if self.severity is not None and given:
+            raise ZooError(f"Give `severity` or `{given[0]}`, not both.")

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Generator, Tensor
 
-from zoo_builtin.shifts.corruptions.base import Corruption, Severity, refuse_both
+from zoo_builtin.shifts.corruptions.base import AlsoInEmnist, Corruption
 from zoo_builtin.shifts.filters import normal, uniform
 
 
@@ -23,18 +23,14 @@ class GaussianNoise(Corruption):
         return images + self.severity_parameters(images) * normal(generator, *images.shape)
 
 
-class ShotNoise(Corruption):
+class ShotNoise(AlsoInEmnist):
     """Corruption: the Poisson noise of few photons."""
 
     parameters = {32: (500, 250, 100, 75, 50), 64: (250, 100, 50, 30, 15), 224: (60, 25, 12, 5, 3)}
+    emnist_options = ("photons",)
 
-    severity: Severity | None = None
-    """From 1 to 5. Or else give `photons`."""
     photons: PositiveFloat | None = None
-    """The expected count at full brightness. With neither option, 3."""
-
-    def __post_init__(self) -> None:
-        refuse_both(self.severity, photons=self.photons)
+    """The expected count at full brightness. In EMNIST-DA, 3."""
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
         photons = self.severity_parameters(images) if self.severity else self.photons or 3
@@ -45,7 +41,7 @@ class ShotNoise(Corruption):
         return noisy if self.severity else _keep_grey(images, noisy)
 
 
-class ImpulseNoise(Corruption):
+class ImpulseNoise(AlsoInEmnist):
     """Corruption: salt and pepper."""
 
     parameters = {
@@ -53,14 +49,10 @@ class ImpulseNoise(Corruption):
         64: (0.01, 0.02, 0.05, 0.08, 0.14),
         224: (0.03, 0.06, 0.09, 0.17, 0.27),
     }
+    emnist_options = ("amount",)
 
-    severity: Severity | None = None
-    """From 1 to 5. Or else give `amount`."""
     amount: Annotated[float, Field(gt=0, le=1)] | None = None
-    """The share of values that turn black or white. With neither option, 0.17."""
-
-    def __post_init__(self) -> None:
-        refuse_both(self.severity, amount=self.amount)
+    """The share of values that turn black or white. In EMNIST-DA, 0.17."""
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
         amount = self.severity_parameters(images) if self.severity else self.amount or 0.17

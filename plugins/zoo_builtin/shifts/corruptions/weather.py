@@ -6,7 +6,7 @@ import torch
 from pydantic import PositiveFloat
 from torch import Generator, Tensor
 
-from zoo_builtin.shifts.corruptions.base import Corruption, Severity, refuse_both
+from zoo_builtin.shifts.corruptions.base import AlsoInEmnist, Corruption
 from zoo_builtin.shifts.filters import motion_blur, normal, plasma, uniform, zoom
 
 
@@ -71,7 +71,7 @@ class Frost(Corruption):
         return scene * images + cover * (ice * tint).clamp_max(1)
 
 
-class Fog(Corruption):
+class Fog(AlsoInEmnist):
     """Corruption: a plasma fractal veils the scene."""
 
     parameters = {
@@ -79,16 +79,12 @@ class Fog(Corruption):
         64: ((0.4, 3), (0.7, 3), (1, 2.5), (1.5, 2), (2, 1.75)),
         224: ((1.5, 2), (2, 2), (2.5, 1.7), (2.5, 1.5), (3, 1.4)),
     }
+    emnist_options = ("strength", "decay")
 
-    severity: Severity | None = None
-    """From 1 to 5. Or else give `strength` and `decay`."""
     strength: PositiveFloat | None = None
-    """The fog's brightness against the image's. Without a severity, 3."""
+    """The fog's brightness against the image's. In EMNIST-DA, 3."""
     decay: PositiveFloat | None = None
-    """Higher is smoother. Without a severity, 1.4."""
-
-    def __post_init__(self) -> None:
-        refuse_both(self.severity, strength=self.strength, decay=self.decay)
+    """Higher is smoother. In EMNIST-DA, 1.4."""
 
     def alter(self, images: Tensor, generator: Generator) -> Tensor:
         count, _, side, _ = images.shape
