@@ -10,6 +10,7 @@ from torch import Tensor
 from zoo.contracts.batch import Batch
 from zoo.contracts.method import Method, Target
 from zoo.contracts.model import Logits, Model
+from zoo.engine.state_file import as_saved, options_of
 from zoo.errors import ZooError
 
 
@@ -22,10 +23,13 @@ class Session:
     def __init__(
         self, method: Method, model: Model, calibration: Mapping[str, Tensor], target: Target
     ) -> None:
-        self.method = method.begin(model, calibration)
-        self.method.fit(target)
-        self._source = model
+        self._source, self._calibration, self._target = model, calibration, target
+        self._begin(method)
         self._all_finite = torch.ones((), dtype=torch.bool, device=model.device)
+
+    def _begin(self, options: Method) -> None:
+        self._options, self.method = options, options.begin(self._source, self._calibration)
+        self.method.fit(self._target)
 
     def predict(self, batch: Batch) -> Logits:
         """The method's logits for the next batch. Call `require_finite` before relying on them."""
@@ -55,16 +59,22 @@ class Session:
         return model
 
     def state(self) -> dict[str, Any]:
-        """The method's state and, if it has changed its model, that model's weights."""
+        """The method's options and state and, if it has changed its model, the weights."""
         weights = self.method.model.state_dict()
         original = self._source.state_dict()
         is_changed = weights.keys() != original.keys() or not all(
             tensor.equal(original[name]) for name, tensor in weights.items()
         )
-        return {"state": self.method.state_dict(), "weights": weights if is_changed else None}
+        return {
+            "options": options_of(self._options),
+            "state": self.method.state_dict(),
+            "weights": weights if is_changed else None,
+        }
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         """Go on from what `state` returned. The session must be fresh."""
+        if (options := as_saved(self._options, saved["options"])) is not self._options:
+            self._begin(options)
         if saved["weights"] is not None:
             self.method.model.load_state_dict(saved["weights"])
         self.method.load_state_dict(saved["state"])

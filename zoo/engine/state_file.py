@@ -1,7 +1,8 @@
 """An adapter's saved state. It is plain data, which loads without running any code."""
 
 import json
-from dataclasses import fields
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -19,7 +20,7 @@ FORMAT = 2
 
 def write_state(path: str | Path, method: Method, owner: str, content: dict[str, Any]) -> None:
     """`owner` is a hash of the source model and the method's class."""
-    header = {"format": FORMAT, "owner": owner, "options": _options(method)}
+    header = {"format": FORMAT, "owner": owner, "options": options_of(method)}
     with replacing(writable(path)) as file:
         torch.save(header | content, file)
 
@@ -40,7 +41,7 @@ def read_state(path: Path, method: Method, owner: str, device: torch.device) -> 
         raise ZooError(f"{path} was saved with another model or method.")
     if version == 1:
         record = _from_format_1(record, method)
-    for name, value in _options(method).items():
+    for name, value in options_of(as_saved(method, record["options"])).items():
         if (saved := record["options"].get(name, value)) != value:
             raise ZooError(
                 f"{path} was saved with {name}: {json.dumps(saved)}, and this adapter has "
@@ -49,7 +50,20 @@ def read_state(path: Path, method: Method, owner: str, device: torch.device) -> 
     return record
 
 
-def _options(method: Method) -> dict[str, object]:
+def as_saved(method: Method, saved: Mapping[str, object]) -> Method:
+    """The method with those former defaults that a state has, where it was given no other value."""
+    former = {
+        field.name: value
+        for field in fields(method)
+        if field.name in method.former_defaults
+        and getattr(method, field.name) == field.default
+        and saved.get(field.name) == (value := method.former_defaults[field.name]) != field.default
+    }
+    return replace(method, **former) if former else method
+
+
+def options_of(method: Method) -> dict[str, object]:
+    """Its options as plain data."""
     return {f.name: identity(getattr(method, f.name), code=False) for f in fields(method)}
 
 

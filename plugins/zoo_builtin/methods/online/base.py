@@ -1,10 +1,10 @@
 """What the methods share that take a gradient step on each unlabelled batch."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from math import log
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -23,14 +23,23 @@ def for_classes(classes: int, values: tuple[float, float, float]) -> float:
     return float(np.interp(log(classes, 10), (1, 2, 3), values))
 
 
+def is_transformer(model: Model) -> bool:
+    """Whether its layer norms far outnumber its convolutions. A ConvNeXt has as many of each."""
+    modules = list(model.body.modules())
+    norms = sum(isinstance(module, nn.LayerNorm | nn.RMSNorm) for module in modules)
+    return norms > 2 * sum(isinstance(module, nn.Conv2d) for module in modules)
+
+
 class Online(Method):
     """One step for each batch, which is normalised by its own statistics."""
 
     needs = "batch, group or layer normalisation"
     predicts = "before"
+    former_defaults: ClassVar[Mapping[str, object]] = {"lr": 2.5e-4}
 
-    lr: PositiveFloat = 2.5e-4
-    """The size of the one step that each batch causes."""
+    lr: PositiveFloat | None = None
+    """The size of the one step that each batch causes. By default 0.00025, or 0.001 for SGD on a
+    transformer."""
     optimizer: Literal["sgd", "nesterov", "adam"] = "sgd"
     """SGD has momentum 0.9."""
     buffer: PositiveInt = 64
@@ -49,13 +58,17 @@ class Online(Method):
         self.trained = [parameter.requires_grad_() for parameter in self.parameters(self.model)]
         self.initial = [parameter.detach().clone() for parameter in self.trained]
         self.waiting: list[Tensor] = []
+        kind, lr = self.optimizer_and_rate()
         self.steps = (
-            torch.optim.Adam(self.trained, self.lr, foreach=True)
-            if self.optimizer == "adam"
-            else torch.optim.SGD(
-                self.trained, self.lr, 0.9, nesterov=self.optimizer == "nesterov", foreach=True
-            )
+            torch.optim.Adam(self.trained, lr, foreach=True)
+            if kind == "adam"
+            else torch.optim.SGD(self.trained, lr, 0.9, nesterov=kind == "nesterov", foreach=True)
         )
+
+    def optimizer_and_rate(self) -> tuple[str, float]:
+        """Those that were given, or else the published ones: here of SAR's and DeYO's code."""
+        published = 1e-3 if self.optimizer != "adam" and is_transformer(self.model) else 2.5e-4
+        return self.optimizer, self.lr or published
 
     @property
     def predictor(self) -> Model:
@@ -109,5 +122,12 @@ class Online(Method):
         return {"steps": self.steps.state_dict(), "waiting": self.waiting}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.steps.load_state_dict(state["steps"])
+        # The release that saved it may have trained more layers, or fewer, counted from the input.
+        places, saved = range(len(self.trained)), state["steps"]
+        self.steps.load_state_dict(
+            {
+                "state": {place: own for place, own in saved["state"].items() if place in places},
+                "param_groups": [saved["param_groups"][0] | {"params": list(places)}],
+            }
+        )
         self.waiting = state["waiting"]

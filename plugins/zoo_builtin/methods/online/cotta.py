@@ -1,8 +1,9 @@
 """Continual test-time adaptation."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -17,6 +18,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 TEACHER_RATE = 0.001
 """Each step moves the teacher this share of the way to the student."""
+MANY_CLASSES = 316
+"""Above this, a model is nearer in log K to ImageNet's 1,000 classes than to CIFAR's 100."""
 
 
 class Cotta(Online):
@@ -24,11 +27,18 @@ class Cotta(Online):
 
     citation = "Wang et al., Continual test-time domain adaptation, 2022"
     needs = ""
+    former_defaults: ClassVar[Mapping[str, object]] = {
+        "lr": 1e-3,
+        "optimizer": "adam",
+        "restoration": 0.01,
+        "symmetric_loss": False,
+    }
 
-    lr: PositiveFloat = 1e-3
-    """The size of the one step that each batch causes. On ImageNet, 0.01 with `nesterov`."""
-    optimizer: Literal["sgd", "nesterov", "adam"] = "adam"
-    """SGD has momentum 0.9."""
+    lr: PositiveFloat | None = None
+    """The size of the one step that each batch causes. By default 0.001 for Adam, 0.01 for SGD."""
+    optimizer: Literal["sgd", "nesterov", "adam"] | None = None  # type: ignore[assignment]
+    """SGD has momentum 0.9. By default `adam` as on CIFAR, or above 316 classes `nesterov` as on
+    ImageNet."""
     confidence: Share | None = None
     """Below this mean confidence of the source model, the teacher averages augmentations.
     By default 0.92, 0.72 and 0.1 for 10, 100 and 1,000 classes."""
@@ -36,10 +46,11 @@ class Cotta(Online):
     """How many it averages."""
     flip: bool = True
     """The augmentation mirrors images. Turn it off for text."""
-    restoration: Share = 0.01
-    """Each weight returns to the source's with this chance at each step. On ImageNet, 0.001."""
-    symmetric_loss: bool = False
-    """Take the cross-entropy in both directions, as on ImageNet."""
+    restoration: Share | None = None
+    """Each weight returns to the source's with this chance at each step. By default 0.01, or above
+    316 classes 0.001."""
+    symmetric_loss: bool | None = None
+    """Take the cross-entropy in both directions. By default only above 316 classes."""
 
     def for_smoke(self) -> Self:
         return replace(self, augmentations=2)
@@ -50,20 +61,32 @@ class Cotta(Online):
     def start(self) -> None:
         self.teacher, self.anchor = deepcopy(self.model), deepcopy(self.model)
         super().start()
+        is_symmetric = self._like_imagenet if self.symmetric_loss is None else self.symmetric_loss
+        self.loss = symmetric if is_symmetric else cross
+        published = 0.001 if self._like_imagenet else 0.01
+        self.restored_share = published if self.restoration is None else self.restoration
+
+    def optimizer_and_rate(self) -> tuple[str, float]:
+        kind = self.optimizer or ("nesterov" if self._like_imagenet else "adam")
+        return kind, self.lr or (1e-3 if kind == "adam" else 1e-2)
+
+    @property
+    def _like_imagenet(self) -> bool:
+        return max(map(len, self.model.classes.values())) > MANY_CLASSES
 
     @property
     def predictor(self) -> Model:
         return self.teacher
 
     def adapt(self, images: Tensor) -> Logits:
-        targets, loss = self._targets(images), symmetric if self.symmetric_loss else cross
-        self.step([loss(targets[h], scores).mean() for h, scores in self.forward(images).items()])
+        targets = self._targets(images)
+        self.step([self.loss(targets[h], z).mean() for h, z in self.forward(images).items()])
         with torch.no_grad():
             triples = zip(self.teacher.parameters(), self.trained, self.initial, strict=True)
             for average, parameter, initial in triples:
                 average.lerp_(parameter, TEACHER_RATE)
                 parameter.copy_(
-                    initial.where(torch.rand_like(initial) < self.restoration, parameter)
+                    initial.where(torch.rand_like(initial) < self.restored_share, parameter)
                 )
         return targets
 
