@@ -72,8 +72,16 @@ def write_states(scratch):
     (STORED / "expected.json").write_text(json.dumps(expected) + "\n")
 
 
+def as_that_release_did(logits):
+    """ROID's prior correction on raw logits. It is no part of the state, and has since changed."""
+    prior = logits.softmax(1).mean(0)
+    smoothing = max(1 / size for size in logits.shape) / prior.max()
+    return logits * (prior + smoothing) / (1 + smoothing * len(prior))
+
+
 @pytest.mark.parametrize("name", METHODS)
-def test_a_state_of_format_1_goes_on(name, tmp_path):
+def test_a_state_of_format_1_goes_on(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("zoo_builtin.methods.online.roid._prior_corrected", as_that_release_did)
     expected = json.loads((STORED / "expected.json").read_text())[name]
     adapter = zoo.Adapter(
         *model_and_source(tmp_path / "source"), method=METHODS[name], device="cpu"
@@ -93,7 +101,7 @@ def test_a_state_of_format_1_goes_on(name, tmp_path):
 def test_other_options_and_damage_are_refused(tmp_path):
     model, _ = model_and_source(tmp_path / "source")
     adapter = zoo.Adapter(model, method="tent", device="cpu")
-    with pytest.raises(zoo.ZooError, match=r"lr: 0\.1, and this adapter has 0\.00025"):
+    with pytest.raises(zoo.ZooError, match=r"lr: 0\.1, and this adapter has null"):
         adapter.load(STORED / "tent.pt")
     adapter(batches()[0][0][:1])
     adapter.save("state.pt")

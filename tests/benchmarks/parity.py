@@ -80,7 +80,9 @@ def main(archive, tent, eata, sar, benchmark, precision="float32", lr=2.5e-4):
         theirs = benchmark_method(
             benchmark, name.lower(), name, plain, classes, lr=lr, batch_size=BATCH
         )
-        compare(name, kind(lr=lr, optimizer="nesterov"), lambda x, theirs=theirs: theirs([x]))
+        theirs.use_prior_correction = False  # It differs on purpose, and changes no weight.
+        ours = kind(lr=lr, optimizer="nesterov", prior_correction=False)
+        compare(name, ours, lambda x, theirs=theirs: theirs([x]))
 
 
 if __name__ == "__main__":

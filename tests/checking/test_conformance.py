@@ -56,6 +56,19 @@ class Peeks(Method):
     causal = True
     def predict(self, batch): return {h: z - z.mean(0) for h, z in batch.logits.items()}
 
+class Multiplies(Method):
+    def predict(self, batch): return {h: z * z.softmax(1).mean(0) for h, z in batch.logits.items()}
+
+class ReadsRows(Method):
+    def predict(self, batch):
+        rows = {h: nn.functional.normalize(head.weight) for h, head in self.model.heads.items()}
+        return {h: batch.features @ own.T for h, own in rows.items()}
+
+class Energy(Monitor):
+    def start(self): self.scores = []
+    def observe(self, batch, logits): self.scores += (-logits["class"].logsumexp(1)).tolist()
+    def report(self): return Report(explanation="Energies.", image_scores=np.array(self.scores))
+
 class Hooks(Sound):
     def export(self):
         self.model.body.register_forward_hook(lambda module, x, y: 2 * y)
@@ -113,10 +126,13 @@ FAULTS = {
         "Trespasses": ["the source model stays unchanged"],
         "Thaws": ["the backbone is frozen"],
         "Peeks": ["it is causal"],
+        "Multiplies": ["an offset of the logits changes nothing"],
+        "ReadsRows": ["an offset of the logits changes nothing"],
         "Hooks": ["an export reloads"],
         "Abstract": ["imports"],
         "Sound": [],
     },
+    "monitors": {"Energy": ["an offset of the logits changes nothing"]},
     "shifts": {
         "Nan": ["outputs are finite"],
         "Squeezes": ["batches of one work"],

@@ -139,12 +139,14 @@ def test_deyo_shuffles_whole_patches_of_each_image_apart():
     assert not torch.equal(corners[0], corners[1])
 
 
-def test_roid_scales_logits_by_the_smoothed_prior_and_survives_equal_images(model, seen_by):
+def test_roid_scales_centred_logits_by_the_smoothed_prior_and_survives_equal_images(model, seen_by):
     batch = seen_by(model).batch
     plain = Bn().begin(model).predict(batch)["class"]
     prior = plain.softmax(1).mean(0)
     smoothing = (1 / 5) / prior.max()
-    expected = plain * (prior + smoothing) / (1 + 5 * smoothing)
+    plain = plain - plain.mean(1, keepdim=True)
+    scaled = plain * (prior + smoothing) / (1 + 5 * smoothing)
+    expected = (scaled - scaled.mean(1, keepdim=True)) * (plain.std(1) / scaled.std(1))[:, None]
     method = Roid().begin(model)
     torch.testing.assert_close(method.predict(batch)["class"], expected)
     method.predict(batch[np.zeros(8, int)])
@@ -206,7 +208,7 @@ def test_lame_brings_an_unsure_image_round_to_its_neighbours(affinity):
 
 def test_t3a_classifies_by_each_classs_most_certain_features(model, seen_by):
     batch, head = seen_by(model).batch, model.heads["class"]
-    supports = torch.cat([head.weight, batch.features])
+    supports = torch.cat([head.weight - head.weight.mean(0), batch.features])
     labels, doubts = head(supports).argmax(1), entropy(head(supports))
     prototypes = [
         nn.functional.normalize(supports[labels == k][doubts[labels == k].argsort()[:2]]).sum(0)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from zoo.checking.bench import alike, cloned, require
-from zoo.checking.trial import STREAM, Trial
+from zoo.checking.trial import OFFSET_COMPLAINT, OFFSET_TOLERANCE, STREAM, Trial
 from zoo.contracts.method import Method
 from zoo.contracts.model import Logits, Model
 from zoo.engine.steps import adapts_online, implements
@@ -94,6 +94,23 @@ def it_is_causal(method: Method) -> None:
     )
 
 
+def an_offset_of_the_logits_changes_nothing(method: Method) -> None:
+    trials = Trial(method), Trial(method, offset=True)
+
+    def compare() -> None:
+        plain, offset = (
+            {head: z.softmax(1) for head, z in trial.logits(trial.session()).items()}
+            for trial in trials
+        )
+        require(alike(plain, offset, OFFSET_TOLERANCE), OFFSET_COMPLAINT)
+
+    compare()
+    if trials[0].calibration and not method.needs_source:  # Without one it takes another path.
+        for trial in trials:
+            trial.calibration = {}
+        compare()
+
+
 def an_export_reloads(method: Method) -> None:
     if not implements(method, "export"):
         raise SkipTest("It exports no model.")
@@ -139,6 +156,7 @@ CHECKS: list[Callable[[Method], None]] = [
     the_source_model_stays_unchanged,
     the_backbone_is_frozen,
     it_is_causal,
+    an_offset_of_the_logits_changes_nothing,
     an_export_reloads,
     a_saved_state_resumes,
 ]

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from zoo.checking.bench import alike, cloned, require
-from zoo.checking.trial import STREAM, MonitorTrial
+from zoo.checking.trial import OFFSET_COMPLAINT, OFFSET_TOLERANCE, STREAM, MonitorTrial
 from zoo.contracts.monitor import Monitor, Report
 
 
@@ -49,6 +50,21 @@ def it_changes_nothing(monitor: Monitor) -> None:
     require(alike(before, everything()), "It changed the model, its calibration or its input.")
 
 
+def an_offset_of_the_logits_changes_nothing(monitor: Monitor) -> None:
+    plain, offset = (MonitorTrial(monitor, offset=one).observed().report() for one in (False, True))
+    require(
+        plain.level == offset.level and alike(_numbers(plain), _numbers(offset), OFFSET_TOLERANCE),
+        OFFSET_COMPLAINT,
+    )
+
+
+def _numbers(report: Report) -> dict[str, Tensor]:
+    names = ("p_value", "image_scores", "accuracy", "low", "high", "correctness", "class_mix")
+    found = {name: getattr(report, name) for name in names}
+    found["surprise"] = list((report.surprise or {}).values())
+    return {name: torch.tensor(own).double() for name, own in found.items() if own is not None}
+
+
 def _require_sound(report: Report) -> None:
     require(isinstance(report, Report) and report.explanation, "It gives no explained `Report`.")
     require(report.p_value is None or 0 <= report.p_value <= 1, "Its p-value is no probability.")
@@ -68,4 +84,5 @@ CHECKS: list[Callable[[Monitor], None]] = [
     batches_of_one_work,
     nothing_outlasts_a_stream,
     it_changes_nothing,
+    an_offset_of_the_logits_changes_nothing,
 ]

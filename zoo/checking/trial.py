@@ -7,6 +7,7 @@ from unittest import SkipTest
 
 import numpy as np
 import torch
+from torch import nn
 
 from zoo.checking.bench import SIZE, Small, sample
 from zoo.contracts.backbone import Backbone
@@ -28,16 +29,27 @@ from zoo.training.trainer import Trainer
 STREAM = 96
 SHOTS = 3
 TRAINING = Training(epochs=4, batch_size=24, lr=0.03)
+OFFSET_TOLERANCE = 0.01
+"""Of a probability. Larger logits are rounded more, and training steps amplify that."""
+OFFSET_COMPLAINT = (
+    "Adding a number to all of an image's logits changed its result, though the model is the same. "
+    "Use their softmax, or subtract their mean. From the classifier's rows, subtract the mean row."
+)
 
 _models: dict[str, Model] = {}
 """The models trained so far. Most methods share one."""
 
 
 class Bench:
-    """A model on a device, its source data, and a target that is a third as bright."""
+    """A model on a device, its source data, and a target that is a third as bright.
 
-    def __init__(self, model: Model, device: str, precision: str) -> None:
+    With `offset`, a number is added to all of each image's logits. Their softmax stays the same.
+    """
+
+    def __init__(self, model: Model, device: str, precision: str, *, offset: bool = False) -> None:
         parts, model = _parts(device), move_to(deepcopy(model), torch.device(device))
+        if offset:
+            _offset_logits(model)
         model.reset_state()  # What a recurrent model remembers of training is on the CPU.
         model.backbone = replace(model.backbone, precision=precision)  # type: ignore[arg-type]
         self.source, rng = Activations(model), np.random.default_rng(0)
@@ -51,7 +63,14 @@ class Bench:
 class Trial(Bench):
     """A method on the bench. Its model is trained on the CPU, so it is the same on any device."""
 
-    def __init__(self, method: Method, device: str = "cpu", precision: str = "float32") -> None:
+    def __init__(
+        self,
+        method: Method,
+        device: str = "cpu",
+        precision: str = "float32",
+        *,
+        offset: bool = False,
+    ) -> None:
         self.options, model = method.for_smoke(), train_for(method)
         try:
             method.check(deepcopy(model))
@@ -59,7 +78,7 @@ class Trial(Bench):
             raise SkipTest(
                 f"It refuses a small network with batch normalisation: {error}"
             ) from error
-        super().__init__(model, device, precision)
+        super().__init__(model, device, precision, offset=offset)
         self.calibration = _calibrated(self.options, self)
 
     def session(self, options: Method | None = None, seed: int = 0) -> Session:
@@ -85,8 +104,16 @@ class Trial(Bench):
 class MonitorTrial(Bench):
     """A monitor on the bench."""
 
-    def __init__(self, monitor: Monitor, device: str = "cpu", precision: str = "float32") -> None:
-        super().__init__(_trained(Small(pretrained=False), [TRAINING], "cpu"), device, precision)
+    def __init__(
+        self,
+        monitor: Monitor,
+        device: str = "cpu",
+        precision: str = "float32",
+        *,
+        offset: bool = False,
+    ) -> None:
+        model = _trained(Small(pretrained=False), [TRAINING], "cpu")
+        super().__init__(model, device, precision, offset=offset)
         self.options = monitor.for_smoke()
         self.calibration = _calibrated(self.options, self)
 
@@ -99,6 +126,17 @@ class MonitorTrial(Bench):
         for batch in batches or self.stream.split(32):
             monitor.observe(batch, batch.logits)
         return monitor
+
+
+@torch.no_grad()
+def _offset_logits(model: Model) -> None:
+    """Add a constant to each head's bias, and one vector to all its rows."""
+    for head in model.heads.values():
+        last = head[-1] if isinstance(head, nn.Sequential) else head
+        if isinstance(last, nn.Linear):
+            last.weight += torch.linspace(-1, 0.5, last.in_features, device=model.device)
+            if last.bias is not None:
+                last.bias -= 15
 
 
 def _calibrated(component: Method | Monitor, bench: Bench) -> dict[str, torch.Tensor]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from zoo import Model, Source, Target
 from zoo_builtin.kernels.bins import soft_counts
+from zoo_builtin.methods.centring import centred
 from zoo_builtin.methods.offline.base import Offline
 from zoo_builtin.stats.histograms import surprise
 
@@ -73,4 +74,4 @@ class Bufr(Offline):
 
 def _features_and_logits(model: Model, features: Tensor) -> dict[str, Tensor]:
     logits = model.classify(features)
-    return {"features": features} | {f"logits/{head}": scores for head, scores in logits.items()}
+    return {"features": features} | {f"logits/{head}": centred(z) for head, z in logits.items()}

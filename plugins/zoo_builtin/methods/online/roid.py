@@ -3,10 +3,12 @@
 from typing import Any
 
 import torch
+from pydantic import PositiveFloat
 from torch import Tensor
-from torch.nn.functional import cosine_similarity
+from torch.nn.functional import cosine_similarity, normalize
 
 from zoo import Logits
+from zoo_builtin.methods.centring import centred
 from zoo_builtin.methods.online.augmentation import strong
 from zoo_builtin.methods.online.base import Online
 from zoo_builtin.nn.losses import entropy, symmetric
@@ -20,12 +22,14 @@ class Roid(Online):
         "diversity weighting, and prior correction, 2024"
     )
 
+    lr: PositiveFloat = 2.5e-4
+    """The size of the one step that each batch causes. Its authors use this for ViTs too."""
     consistency: bool = True
     """Also ask for the same prediction on an augmented copy."""
     flip: bool = True
     """The augmentation mirrors images. Turn it off for text."""
     prior_correction: bool = True
-    """Scale the logits by the batch's smoothed mean prediction."""
+    """Scale the centred logits by the batch's smoothed mean prediction."""
 
     def start(self) -> None:
         super().start()
@@ -87,8 +91,13 @@ def _likelihood_ratio(logits: Tensor) -> Tensor:
 
 
 def _prior_corrected(logits: Tensor) -> Tensor:
-    """Prior correction. As in the authors' code, it scales logits, not probabilities."""
+    """Prior correction. As in the authors' code, it scales logits, not probabilities.
+
+    A product depends on where zero lies, so the logits are centred first. The prior is about 1 / K,
+    which would flatten the softmax, so each image's logits then get their spread back.
+    """
     count, classes = logits.shape
     prior = logits.softmax(1).mean(0)
     smoothing = max(1 / count, 1 / classes) / prior.max()
-    return logits * (prior + smoothing) / (1 + smoothing * classes)
+    logits = centred(logits)
+    return normalize(centred(logits * (prior + smoothing))) * logits.norm(dim=1, keepdim=True)

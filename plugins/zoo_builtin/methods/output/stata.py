@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 from zoo import Batch, Logits, Method, Model, Source
+from zoo_builtin.methods.centring import centred_rows
 from zoo_builtin.nn.heads import classifier, penultimate, require_linear_heads
 from zoo_builtin.stats.source_summary import balanced
 
@@ -58,7 +59,7 @@ class StatA(Method):
         for name, head in self.model.heads.items():
             x, layer = penultimate(head, features), classifier(head)
             anchors = self.calibration.get(name) if self.source_means else None
-            anchors = normalize(layer.weight if anchors is None else anchors)
+            anchors = normalize(centred_rows(layer) if anchors is None else anchors)
             logits[name] = self._assign(normalize(x), layer(x), anchors)[-len(batch) :]
         return logits
 

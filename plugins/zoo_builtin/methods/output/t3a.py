@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 from zoo import Batch, Logits, Method, Model
+from zoo_builtin.methods.centring import centred_rows
 from zoo_builtin.nn.heads import classifier, penultimate, require_linear_heads
 from zoo_builtin.nn.losses import entropy
 
@@ -34,7 +35,7 @@ class T3a(Method):
         self.kept: dict[str, list[Tensor]] = {}
         """For each head: unit features, their labels and their entropies."""
         for name, head in self.model.heads.items():
-            self.kept[name] = self._supports_of(name, classifier(head).weight)
+            self.kept[name] = self._supports_of(name, centred_rows(classifier(head)))
 
     def predict(self, batch: Batch) -> Logits:
         logits = {}

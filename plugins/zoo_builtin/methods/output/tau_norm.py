@@ -6,6 +6,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from zoo import Batch, Logits, Method, Model, Source
+from zoo_builtin.methods.centring import centred_rows
 from zoo_builtin.nn.heads import classifier, require_linear_heads
 
 CANDIDATES = [step / 10 for step in range(21)]
@@ -36,7 +37,7 @@ class TauNorm(Method):
             return {name: torch.tensor(self.tau) for name in model.heads}
         features, best = source.validation.batch.features, {}
         for name, head in model.heads.items():
-            trained = classifier(head).weight.clone()
+            trained = centred_rows(classifier(head))
             hits = []
             for tau in CANDIDATES:
                 _normalise(classifier(head), trained, tau)
@@ -47,7 +48,7 @@ class TauNorm(Method):
     def start(self) -> None:
         for name, head in self.model.heads.items():
             tau = self.calibration[name] if self.calibration else self.tau or 0
-            _normalise(classifier(head), classifier(head).weight, tau)
+            _normalise(classifier(head), centred_rows(classifier(head)), tau)
 
     def predict(self, batch: Batch) -> Logits:
         return self.model.classify(batch.features)
