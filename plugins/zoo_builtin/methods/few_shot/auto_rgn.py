@@ -8,6 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from zoo import Batch, Labelled, Logits, Model, Target
+from zoo_builtin.methods.centring import centre_heads
 from zoo_builtin.methods.few_shot.base import FewShot, loss_of
 from zoo_builtin.nn.norms import affines
 
@@ -29,6 +30,7 @@ class AutoRgn(FewShot):
 
     def fit(self, target: Target) -> None:
         assert target.support is not None
+        centre_heads(self.model)  # A tensor's rate depends on its size.
         support, norms = target.support, set(affines(self.model))
         trained = [p.requires_grad_() for p in self.model.parameters() if p not in norms]
         optimizer = torch.optim.Adam([{"params": p} for p in trained], weight_decay=1e-4)

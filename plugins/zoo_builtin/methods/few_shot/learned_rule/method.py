@@ -11,6 +11,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from zoo import Batch, Logits, Model, Outcome, Source, Target
+from zoo_builtin.methods.centring import centre_heads
 from zoo_builtin.methods.few_shot.base import FewShot
 from zoo_builtin.methods.few_shot.learned_rule.descent import Examples, Support, descend
 from zoo_builtin.methods.few_shot.learned_rule.inputs import INPUTS, Input, describe_units
@@ -54,6 +55,7 @@ class LearnedRule(MapsSurprise):
         require_gradients(model, model.parameters())
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
+        centre_heads(model)  # A unit's step is a share of its length.
         stored = super().calibrate(model, source)
         stored |= sensitivities(model, units_of(model), source.train)
         model.requires_grad_(False)
@@ -75,6 +77,7 @@ class LearnedRule(MapsSurprise):
         return rule.requires_grad_(False)
 
     def start(self) -> None:
+        centre_heads(self.model)
         self.monitor = self.configured_monitor().begin(deepcopy(self.model), self.calibration)
 
     def fit(self, target: Target) -> None:
