@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from zoo import Batch, Logits, Method, Model, Training
+from zoo_builtin.nn.gradients import require_gradients
 
 
 def rotate(images: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,6 +58,9 @@ class Ttt(Method):
             source,
             source.then(TttTraining, epochs=self.epochs, lr=self.train_lr, frozen=False),
         ]
+
+    def check(self, model: Model) -> None:
+        require_gradients(model, model.parameters())
 
     def start(self) -> None:
         self.steps = torch.optim.SGD(self.model.body.requires_grad_().parameters(), self.lr)

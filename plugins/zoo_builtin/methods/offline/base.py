@@ -11,6 +11,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from torchvision.transforms import RandomCrop
 
 from zoo import Batch, Logits, Method, Model
+from zoo_builtin.nn.gradients import require_gradients
 from zoo_builtin.nn.norms import batch_norms
 
 
@@ -21,6 +22,9 @@ class Offline(Method):
 
     def offline(self, shots: int) -> bool:
         return True
+
+    def check(self, model: Model) -> None:
+        require_gradients(model, model.parameters())
 
     def epoch(self, stream: Batch, size: int) -> Iterator[np.ndarray]:
         """The positions of shuffled batches, during which batch normalisation trains."""

@@ -12,6 +12,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from zoo import Batch, Logits, Method, Model
+from zoo_builtin.nn.gradients import require_gradients
 from zoo_builtin.nn.norms import affines, choose_statistics, no_norms_error
 
 
@@ -49,6 +50,7 @@ class Online(Method):
     def check(self, model: Model) -> None:
         if not self.parameters(model):
             raise no_norms_error(model, "normalisation layers")
+        require_gradients(model, self.parameters(model))
 
     def parameters(self, model: Model) -> list[nn.Parameter]:
         """What the steps change."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from zoo import Batch, Logits, Method, Model
 from zoo_builtin.methods.online.augmentation import strong
 from zoo_builtin.nn.blended_norms import Blend
+from zoo_builtin.nn.gradients import require_gradients
 from zoo_builtin.nn.losses import cross
 from zoo_builtin.nn.norms import affines, batch_norms, require_batch_norm
 
@@ -84,6 +85,7 @@ class Rotta(Method):
 
     def check(self, model: Model) -> None:
         require_batch_norm(model)
+        require_gradients(model, (p for norm in batch_norms(model) for p in affines(norm)))
 
     def start(self) -> None:
         self.teacher, self.student = deepcopy(self.model), deepcopy(self.model)
