@@ -109,7 +109,7 @@ def train(
     with seeded(seed, torch.device("cpu")):
         if architecture:
             size = size or int(np.clip(usual_side(collection) // 32 * 32, 32, 224))
-            resize, title = Resize(size, size), type(architecture).__name__
+            resize, title = Resize(size, size), backbone
             width = architecture.build(size).width
         else:
             source = load_backbone(

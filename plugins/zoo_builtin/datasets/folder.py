@@ -10,6 +10,7 @@ from zoo_builtin.datasets.files import Files
 from zoo_builtin.datasets.label_columns import read_labels, without_labels
 from zoo_builtin.datasets.label_table import names_image, read_table
 from zoo_builtin.datasets.layout import read_layout, read_parts
+from zoo_builtin.datasets.listed_files import ListedFiles
 from zoo_builtin.datasets.listing import collect, in_numeric_order
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -74,7 +75,7 @@ class Folder(Dataset):
         else:
             found = without_labels(table)
         return collect(
-            Files(self.root.parent), found.paths, found.heads, found.tags, found.left_out
+            ListedFiles(self.root.parent), found.paths, found.heads, found.tags, found.left_out
         )
 
 
