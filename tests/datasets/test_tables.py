@@ -71,6 +71,7 @@ def test_an_index_or_a_part_is_no_class(text):
         (["1", "1.0", "01", "2.0", "#N/A", "NaN", "None", "NA"], ["1", "1", "1", "2"]),
         (["007", "1.1", "1.10"], ["007", "1.1", "1.10"]),
         (["None", "Scratch", "NULL", "?", "<NA>"], ["None", "Scratch"]),
+        (["cat", "\uff43at", "\uff11"], ["cat", "cat", "1"]),
         (["NA", "EU"], ["NA", "EU"]),
         (["-", "+"], ["-", "+"]),
         (list("猫犬" * 100), list("猫犬" * 100)),
@@ -81,6 +82,17 @@ def test_missing_values_are_counted_and_a_number_has_one_spelling(cells, expecte
     assert sorted(labels(data)) == sorted(expected)
     if missing := len(cells) - len(expected):
         assert data.left_out[0].startswith(f"{missing} rows with no label (line ")
+
+
+def test_labels_find_their_image_in_another_unicode_form_or_letter_case():
+    Path("train/caf\u00e9.png").touch()
+    Path("l.csv").write_text("path,class\ntrain/cafe\u0301.png,a\ntrain/3.JPG,b", encoding="utf-8")
+    assert list(list_images("train", annotations=Path("l.csv"))[1].tags["label"]) == [
+        "",
+        "",
+        "b",
+        "a",
+    ]
 
 
 def test_an_empty_label_is_left_out_only_when_asked():

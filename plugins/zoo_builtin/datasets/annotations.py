@@ -1,5 +1,6 @@
 """Labels for some of a folder's images, from a table that a person filled in."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from filecmp import cmp
@@ -11,6 +12,7 @@ from zoo import Collection, ZooError
 from zoo_builtin.datasets.label_columns import read_labels
 from zoo_builtin.datasets.label_table import read_table
 from zoo_builtin.datasets.listing import numbered
+from zoo_builtin.datasets.table_paths import name_key
 
 PURPOSES = ("teach", "check", "")
 """Images that `zoo label` picked for their worth, those that it drew at random, and any others."""
@@ -26,8 +28,11 @@ def annotate(images: Collection, folder: Path, file: Path, column: str | None) -
     purposes = {}
     if own := table.columns.pop("purpose", None):
         purposes = {path: cell.lower() for path, cell in zip(table.paths, own.cells, strict=True)}
-    if unknown := set(purposes.values()) - set(PURPOSES):
-        raise ZooError(f"{file}: a purpose is teach or check, not '{min(unknown):.60}'.")
+        for line, cell in zip(table.lines, own.cells, strict=True):
+            if cell.lower() not in PURPOSES:
+                raise ZooError(
+                    f"{file}, line {line}: a purpose is teach or check, not '{cell:.60}'."
+                )
     found = read_labels(table, column, (), skip_empty=True)
     if not any(found.heads["class"]):
         raise ZooError(f"{file} has no column of classes. Call one column `class`.")
@@ -51,9 +56,15 @@ def _locate(paths: Sequence[str], files: Sequence[str], folder: Path, table: Pat
     """
     places = {Path(file).resolve(): place for place, file in enumerate(files)}
     places |= {Path(file).absolute(): place for place, file in enumerate(files)}
+    alike = defaultdict(set)
+    for file, place in places.items():
+        alike[name_key(str(file))].add(place)
 
     def place_of(path: Path) -> int | None:
-        return places.get(path.absolute(), places.get(path.resolve()))
+        if (place := places.get(path.absolute(), places.get(path.resolve()))) is not None:
+            return place
+        own = alike.get(name_key(str(path.resolve())), set())
+        return min(own) if len(own) == 1 and not path.exists() else None
 
     starts = sorted(
         dict.fromkeys([table.parent, folder, Path()]),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
+from unicodedata import normalize
 
 from zoo import ZooError
 from zoo_builtin.datasets.files import counted
@@ -202,6 +203,10 @@ def _read_one_hot(table: LabelTable, flags: dict[str, Column]) -> list[str]:
 
 def _clean_labels(cells: list[str]) -> list[str | None]:
     """With one spelling for each whole number, and None for a marker of a missing value."""
+    values = set(cells)
+    # An input method for Japanese or Chinese types some letters and digits at full width.
+    narrow = {cell: normalize("NFKC", cell) for cell in values}
+    cells = [narrow[c] if narrow[c] in values or c.isdecimal() else c for c in cells]
     values = set(cells)
     missing = {cell for cell in values if MISSING.fullmatch(cell.lower())}
     rest = values - missing - {"", "NA", "None", "?", "-"}

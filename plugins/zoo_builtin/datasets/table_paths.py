@@ -31,13 +31,13 @@ class Finder:
             parts = name.split("/")
             for cut in range(len(parts)):
                 folder, ending = "/".join(parts[:cut]), "/".join(parts[cut:])
-                for key in (_key(ending), _key(ending.rpartition(".")[0])):
+                for key in (name_key(ending), name_key(ending.rpartition(".")[0])):
                     index[key].append((folder, name))
         return dict(index)
 
     def has(self, cell: str) -> bool:
         """Whether some image goes by this name."""
-        return _key(cell) in self._index
+        return name_key(cell) in self._index
 
     def spelled(self, cell: str) -> str | None:
         """The cell as a path that leads to a file, from the folder or from the table."""
@@ -54,7 +54,7 @@ class Finder:
         missing = set(paths).difference(spelled.values())
         if missing == set(paths) and (moved := self.moved(cells)):
             return moved
-        matches = {path: self._index.get(_key(path), []) for path in sorted(missing)}
+        matches = {path: self._index.get(name_key(path), []) for path in sorted(missing)}
         if len(missing) < len(set(paths)):  # The paths are right: a namesake elsewhere is no match.
             matches = {path: [m for m in own if not m[0]] for path, own in matches.items()}
         votes = Counter(folder for own in matches.values() for folder in {m[0] for m in own})
@@ -100,7 +100,7 @@ class Finder:
         return names[0]
 
 
-def _key(path: str) -> str:
+def name_key(path: str) -> str:
     """Without what systems and spreadsheets alter: case, Unicode form, and a number's zeros."""
     plain = normalize("NFC", path).casefold().replace("\\", "/").removeprefix("./")
     return re.sub(r"^0*(\d+?)(\.0)?$", r"\1", plain)
