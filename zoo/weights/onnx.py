@@ -78,4 +78,4 @@ def save_onnx(model: Model, path: str | Path) -> None:
         for final in (beside, path):
             with Path(draft, final.name).open("rb") as written, replacing(final) as file:
                 shutil.copyfileobj(written, file)
-    note(f"The weights are too large for one ONNX file, and lie in {beside}. Keep both together.")
+    note(f"The weights are too large for one ONNX file, and lie beside it in {beside.name}.")
