@@ -68,6 +68,8 @@ def _is_input(path: Path, given: Path) -> bool:
     """Whether it is the given file, or lies in a model's or a run's folder, which is read whole."""
     if path.samefile(given):
         return True
+    if path.suffix.lower() == ".zip" and given.suffix.lower() in (".csv", ".tsv", ".txt"):
+        return True  # The table may list images in it.
     is_whole = (given / "config.json").exists() or (given / "run.json").exists()
     return is_whole and any(one.samefile(given) for one in (*path.resolve().parents, *path.parents))
 

@@ -56,6 +56,7 @@ class Destination:
             if is_stream(self._file.path):
                 raise ZooError(f"--onnx writes beside --out, and {out} is no ordinary file.")
             self._onnx = Output(beside, command, *inputs, force=force)
+            Output(f"{beside}.data", command, *inputs, force=force)  # A large model's weights.
         taken = [one.path.resolve() for one in (self._file, self._onnx) if one]
         if self._native_path and self._native_path.resolve() in taken:
             raise ZooError(f"--native and --out both name {native}. Give each a path of its own.")

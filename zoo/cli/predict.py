@@ -1,7 +1,7 @@
 """`zoo predict`."""
 
 import sys
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated
 
@@ -62,6 +62,15 @@ def predict(
         weights_key=weights_key,
         device=device,
     )
+    predictions = job(
+        loaded,
+        folder,
+        device=device,
+        skip_unreadable=skip_unreadable,
+        source=source,
+        class_from=class_from,
+    )
+    first = list(islice(predictions, 1))  # Lists DIR before a draft can appear in it.
     others = [head for head in loaded.classes if head != "class"]
     count, problem, path_cell = 0, None, PathCells(table.path, keep_absolute=True)
     with table.drafting() as draft, replacing(draft) as file:
@@ -69,21 +78,12 @@ def predict(
         titles += ["unfamiliar"] if source else []
         file.write(csv_line(["path", "class", "confidence", *titles]))
         try:
-            for one in job(
-                loaded,
-                folder,
-                device=device,
-                skip_unreadable=skip_unreadable,
-                source=source,
-                class_from=class_from,
-            ):
+            for one in chain(first, predictions):
                 cells = [(one.labels[h], f"{one.confidences[h]:.6f}") for h in ("class", *others)]
                 mark = [] if one.unfamiliar is None else [int(one.unfamiliar)]
                 file.write(csv_line([path_cell(one.path), *chain(*cells), *mark]))
                 count += 1
         except ZooError as error:
-            if not count:
-                raise
             problem = error  # What was classified is kept.
     summary = f"Predictions for {count:,} image{'' if count == 1 else 's'}: {out}"
     print(printable(summary), file=sys.stderr if is_stream(out) else sys.stdout)
