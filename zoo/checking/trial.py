@@ -134,9 +134,9 @@ def _offset_logits(model: Model) -> None:
     for head in model.heads.values():
         last = head[-1] if isinstance(head, nn.Sequential) else head
         if isinstance(last, nn.Linear):
-            last.weight += torch.linspace(-1, 0.5, last.in_features, device=model.device)
+            last.weight.add_(torch.linspace(-1, 0.5, last.in_features, device=model.device))
             if last.bias is not None:
-                last.bias -= 15
+                last.bias.sub_(15)
 
 
 def _calibrated(component: Method | Monitor, bench: Bench) -> dict[str, torch.Tensor]:

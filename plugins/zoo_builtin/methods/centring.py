@@ -27,5 +27,5 @@ def centre_heads(model: Model) -> None:
     """Centre the rows and bias of each linear classifier, for a method that reads their sizes."""
     for layer in map(classifier, model.heads.values()):
         for parameter in layer.parameters() if isinstance(layer, nn.Linear) else ():
-            parameter -= parameter[0].clone()  # So that a constant bias becomes exactly 0.
-            parameter -= parameter.mean(0)
+            parameter.sub_(parameter[0].clone())  # So that a constant bias becomes exactly 0.
+            parameter.sub_(parameter.mean(0))
