@@ -256,6 +256,7 @@ def test_a_forgotten_size_is_refused_with_the_images_own(zoo):
             Image.fromarray(pixels).save(f"x/{name}/{number}.png")
     given = ["evaluate", "net.py:build", "--weights", "w.pt", "x"]
     assert "50% with --size 224, and 100% with --size 16" in " ".join(zoo(*given).err.split())
+    assert "size seems wrong" in zoo(*given, "--size", 128, "--source", "x").err
     assert json.loads(zoo(*given, "--size", 16, "--json").out)["accuracy"] == 1
 
 

@@ -35,8 +35,8 @@ class Examples:
     """Whether the model should be right on them. On other images it may truly be wrong."""
     read: Callable[[np.ndarray, int | None], tuple[np.ndarray, Batch]]
     """Of these positions, those that can be read, and their images: at a size, or the model's."""
-    own_size: Callable[[], int] | None = None
-    """The images' usual side, if they can be read at other sizes."""
+    own_size: Callable[[], int]
+    """The images' usual side."""
 
 
 @dataclass(frozen=True)

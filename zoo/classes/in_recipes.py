@@ -53,8 +53,8 @@ def _matched(
     own = move_to(deepcopy(own), device)
     for name in ("crop", "crop_mode", "interpolation", "pixel_ranges"):
         setattr(own, name, getattr(model, name))
-    if own.unverified.get("normalisation") and model.size == Dataset.size:
-        own.unverified["size"] = "assumed"  # The user's own weights, and data.size left as it was.
+    if "size" in own.unverified and model.size == Dataset.size:
+        own.unverified["size"] = "assumed"  # data.size may have been left at its default.
     labels = np.full(len(train._data), -1)
     labels[train.ids] = train.labels["class"]
     examples = examples_in(

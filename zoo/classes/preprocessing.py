@@ -46,8 +46,8 @@ def refuse_wrong_preprocessing(
     if not is_better(np.ones_like(now), now):
         return
     errors = np.random.default_rng(0).permutation(everything[~now])[:TRIAL_IMAGES]
-    found = {}
-    for flags, setting in _other_settings(model, examples, evidence.positions):
+    found, is_poor = {}, now.mean() <= (1 + 1 / len(set(evidence.labels))) / 2
+    for flags, setting in _other_settings(model, examples, evidence.positions, is_poor=is_poor):
         answers = _answers(model, setting(evidence.positions[errors]))
         if answers is not None and hits(answers, errors).mean() >= 0.5:
             answers = _answers(model, setting(evidence.positions))
@@ -71,12 +71,13 @@ def _best_reading(labels: np.ndarray, answers: np.ndarray) -> np.ndarray:
 
 
 def _other_settings(
-    model: Model, examples: Examples, positions: np.ndarray
+    model: Model, examples: Examples, positions: np.ndarray, *, is_poor: bool
 ) -> Iterator[tuple[str, Setting]]:
     """Alternatives to what is unverified, each with its flags.
 
-    A user may choose a size for speed. And on shifted images another normalisation can undo the
-    shift, so only the source can overrule one that a user gave.
+    On shifted images another setting can undo the shift, so only the source overrules a user. And
+    a user may choose a size for speed, so that stands unless the model `is_poor`: nearer to chance
+    than to all right.
     """
 
     def resized(size: int | None, wanted: np.ndarray) -> Iterator[Tensor]:
@@ -86,7 +87,8 @@ def _other_settings(
         # The model then applies its own mean and deviation, which this undoes in advance.
         return ((x - mean) / std * model.std + model.mean for x in resized(None, wanted))
 
-    if model.unverified.get("size") == "assumed" and examples.own_size:
+    doubt = model.unverified.get("size")
+    if doubt == "assumed" or (doubt and examples.is_source and is_poor):
         for size in dict.fromkeys((examples.own_size(), *USUAL_SIZES)):
             if size != model.size:
                 yield _size_flag(size), partial(resized, size)

@@ -207,8 +207,8 @@ def _open(
     )
     _describe(opened, loaded)
     opened.unverified = {}
-    if request.shape is None and (checkpoint or not loaded.shape):
-        opened.unverified["size"] = "assumed"
+    if (checkpoint or not loaded.shape) and opened.shape[0] == opened.shape[1]:
+        opened.unverified["size"] = "given" if request.shape else "assumed"
     if checkpoint or not loaded.mean:
         opened.unverified["normalisation"] = "assumed"
     _name(opened, loaded, checkpoint, name, is_overruled=request.classes is not None)
