@@ -1,6 +1,7 @@
 """A corruption's bare name means ImageNet-C's severity 5, but not in runs that meant otherwise."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,10 @@ from zoo_builtin.shifts.corruptions.weather import Fog
 def test_every_bare_corruption_has_severity_5():
     kinds = [entry.load() for entry in registry.entries() if entry.kind == "shift"]
     assert [kind().severity for kind in kinds if issubclass(kind, Corruption)] == [5] * 15
+
+
+def test_the_default_severity_is_shown(zoo):
+    assert re.search(r"severity +5 ", zoo("show", "fog").out)
 
 
 def test_emnists_parameters_stand_in_for_the_severity():

@@ -1,6 +1,7 @@
 """Severities, and their published parameters for three image sizes."""
 
 from collections.abc import Mapping, Sequence
+from enum import IntEnum
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
@@ -32,8 +33,10 @@ class Corruption(Appearance):
         return self.parameters[nearest][(self.severity or 5) - 1]
 
 
-class _DefaultSeverity(int):
+class _DefaultSeverity(IntEnum):
     """Tells the default from the same number typed, which other options would contradict."""
+
+    HIGHEST = 5
 
 
 class AlsoInEmnist(Corruption):
@@ -43,7 +46,7 @@ class AlsoInEmnist(Corruption):
     emnist_options: ClassVar[tuple[str, ...]]
     """The options that set that version's parameters."""
 
-    severity: Severity | None = _DefaultSeverity(5)
+    severity: Severity | None = _DefaultSeverity.HIGHEST
     """From 1 to 5, as in ImageNet-C. `null`, or any other option, gives EMNIST-DA's version."""
 
     def __post_init__(self) -> None:
