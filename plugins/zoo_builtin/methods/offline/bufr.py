@@ -11,6 +11,7 @@ from zoo import Model, Source, Target
 from zoo_builtin.kernels.bins import soft_counts
 from zoo_builtin.methods.centring import centred
 from zoo_builtin.methods.offline.base import Offline
+from zoo_builtin.nn.gradients import require_gradients_throughout
 from zoo_builtin.stats.histograms import surprise
 
 
@@ -38,6 +39,9 @@ class Bufr(Offline):
 
     def for_smoke(self) -> Self:
         return replace(self, epochs=1, source_images=256)
+
+    def check(self, model: Model) -> None:
+        require_gradients_throughout(model)
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
         stored: dict[str, Tensor] = {}
