@@ -110,7 +110,7 @@ def by_shots_used(table: pd.DataFrame) -> pd.DataFrame:
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Write a table, with text that a spreadsheet would run marked as text."""
     rows = table.astype(object).where(table.notna(), "").itertuples(index=False)
-    write(path, b"".join(map(csv_line, [table.columns, *rows])))
+    write(path, csv_line(table.columns) + b"".join(map(csv_line, rows)))
 
 
 def _data_names(runs: Sequence[StoredRun]) -> list[str]:
