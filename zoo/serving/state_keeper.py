@@ -36,7 +36,7 @@ class StateKeeper:
             adapter.load(self.path)
         except ZooError as error:
             if not self._force:
-                raise ZooError(f"{error} Or give --force to start afresh.") from error
+                raise ZooError(f"{error} --force starts afresh, and replaces it.") from error
             note(f"Starting afresh. {error}")
         else:
             self._saved = adapter.status(estimate=False)
