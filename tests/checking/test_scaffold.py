@@ -37,7 +37,7 @@ def test_each_kind_builds_a_wheel_that_is_listed_runs_and_passes_its_tests(
     monkeypatch.setenv("PYTHONPATH", str(site))
     tests = [f"my-{kind}/tests" for kind in KINDS]
     found = subprocess.run([sys.executable, "-m", "pytest", *tests], capture_output=True, text=True)
-    assert found.returncode == 0 and "28 passed, 2 skipped" in found.stdout, found.stdout
+    assert found.returncode == 0 and "30 passed, 2 skipped" in found.stdout, found.stdout
 
 
 @pytest.mark.parametrize("name", ["tent", "1st", "a b", "taken"])

@@ -37,6 +37,7 @@ def test_a_run_stored_with_a_bare_fog_keeps_its_fog(zoo, tiny, run):
     recipe.write_text(recipe.read_text().replace("{use: fog, severity: null}", "fog"))
     assert "severity" not in recipe.read_text() and manifest.pop("recipe_format") == 2
     Path("out/run.json").write_text(json.dumps(manifest))
+    Path("out/.receipts").unlink()
 
     replayed = stored_plan(RunFolder(Path("out"))).cells
     assert [cell.key for cell in replayed] == [cell["key"] for cell in manifest["cells"]]
