@@ -24,8 +24,9 @@ class Trained(Backbone):
     classes: tuple[str, ...] | None = None
     """The names of all its outputs, in order, if its weights do not have them."""
     mean: tuple[float, float, float] | None = None
+    """The mean of its normalisation, if that is not the architecture's."""
     std: tuple[float, float, float] | None = None
-    """Its normalisation, if that is not the architecture's."""
+    """Likewise its deviation."""
 
     def __post_init__(self) -> None:
         if self.file is None and self.model is None:
