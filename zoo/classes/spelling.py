@@ -22,8 +22,8 @@ def refuse_mistyped(data: Collection, where: str) -> None:
     """For images to train on: raise for a rare class that is spelt nearly as a common one."""
     names = data.classes["class"]
     counts = np.bincount(data.labels["class"], minlength=len(names))
-    for k in np.flatnonzero((counts > 0) & (counts <= RARE)):
-        common = [names[other] for other in np.flatnonzero(counts >= COMMON * counts[k])]
+    for k in np.flatnonzero((counts > 0) & (counts <= RARE)).tolist():
+        common = [names[other] for other in np.flatnonzero(counts >= COMMON * counts[k]).tolist()]
         if meant := _meant(names[k], common):
             raise _mistyped(where, names[k], int(counts[k]), meant)
 
