@@ -72,6 +72,19 @@ def test_another_size_and_some_classes_go_back_into_a_folder(photos):
     assert_agrees(model, "native", photos())
 
 
+def test_a_size_that_is_not_square_goes_into_a_folder_and_back(photos):
+    model, images = zoo.load(saved(vit()), size=(24, 48)), torch.rand(2, 3, 24, 48)
+    zoo.save_native(model, "native")
+    pipeline = hf.pipeline("image-classification", "native", device="cpu")
+    for found in zoo.predict(model, photos()):
+        assert found.confidences["class"] == pytest.approx(
+            pipeline(str(found.path))[0]["score"], abs=0.01
+        )
+    again = zoo.load("native")
+    assert again.shape == (24, 48)
+    torch.testing.assert_close(again(images), model(images))
+
+
 def test_a_feature_extractor_gets_a_head_and_becomes_a_classifier(photos):
     folder, images = saved(dinov2()), photos(cat=10, dog=10)
     with pytest.raises(zoo.ZooError, match="--backbone folder --frozen"):

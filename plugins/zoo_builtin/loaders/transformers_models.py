@@ -46,8 +46,8 @@ class TransformersLoader(Loader):
                 getattr(vision, "image_size", None),
                 getattr(vision, "num_channels", 3),
             )
-            if isinstance(own_size, int):
-                loaded = replace(loaded, shape=(own_size, own_size))
+            if own_size:
+                loaded = replace(loaded, shape=_sides(own_size))
             return processors.with_preprocessing(loaded, request.name, channels)
 
     def build(self, architecture: dict[str, Any], shape: tuple[int, int]) -> nn.Module:
@@ -87,11 +87,13 @@ def _load_vision_model(request: ModelRequest, config: Any, *, is_classifier: boo
     else:
         module = auto.from_config(config, trust_remote_code=False)
     names = [str(config.id2label[place]) for place in range(config.num_labels)]
-    takes = inspect.signature(module.forward).parameters
+    # The library resamples position embeddings only from a square grid.
+    is_square = len(set(_sides(getattr(config, "image_size", 0)))) == 1
+    resamples = is_square and _resamples_on_request(module)
     return LoadedModel(
         module=module,
         architecture={"config": _as_json(config)},
-        arguments={"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {},
+        arguments={"interpolate_pos_encoding": True} if resamples else {},
         has_classifier=is_classifier and bool(names),
         classes=names,
         aliases=aliases_of(names),
@@ -183,17 +185,29 @@ def _auto_class(config: Any) -> Any:
     return transformers.AutoModel
 
 
+def _sides(size: Any) -> tuple[int, int]:
+    """The height and width, which a configuration gives as one number if they are equal."""
+    return (size[0], size[-1]) if isinstance(size, list | tuple) else (size, size)
+
+
+def _resamples_on_request(module: nn.Module) -> bool:
+    return "interpolate_pos_encoding" in inspect.signature(module.forward).parameters
+
+
 @torch.no_grad()
 def _resample_positions(module: Any, shape: tuple[int, int]) -> None:
     """Store the position embeddings that zoo interpolated, as a pipeline would not do so."""
-    if shape[0] != shape[1] or getattr(module.config, "image_size", None) == shape[0]:
+    is_square = shape[0] == shape[1]
+    if _sides(getattr(module.config, "image_size", 0)) == shape:
+        return
+    if not (is_square or _resamples_on_request(module)):  # It resamples by itself, from a square.
         return
     for part in module.modules():
         own = getattr(part, "position_embeddings", None)
         if isinstance(own, nn.Parameter) and hasattr(part, "interpolate_pos_encoding"):
             positions = part.interpolate_pos_encoding(own[:, :1], *shape)
             part.position_embeddings = nn.Parameter(positions.contiguous())
-            module.config.image_size = shape[0]
+            module.config.image_size = shape[0] if is_square else list(shape)
 
 
 @contextmanager
