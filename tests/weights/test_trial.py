@@ -195,11 +195,19 @@ def test_a_straight_through_estimator_keeps_its_detach():
     assert model.body.body[0][0].weight.grad.any()
 
 
+@pytest.mark.parametrize("habit", ["inference_mode", "detach"])
+@pytest.mark.parametrize("method", ["tent", "{use: rotta, capacity: 4}"])
+def test_a_method_adapts_a_repaired_module_as_it_does_a_plain_one(method, habit):
+    adapters = [zoo.Adapter(zoo.load(m(), **PLAIN), method=method) for m in (REPAIRED[habit], Net)]
+    for _ in range(4):
+        torch.testing.assert_close(*(adapter(IMAGES) for adapter in adapters))
+
+
 def through_numpy():
     return between(lambda f: torch.from_numpy(np.array(f.detach().numpy())))
 
 
-@pytest.mark.parametrize("method", ["finetune", "lp_ft", "surprise"])
+@pytest.mark.parametrize("method", ["tent", "shot", "finetune", "lp_ft", "surprise"])
 def test_a_method_is_refused_if_no_gradient_reaches_its_layers(method):
     with pytest.raises(zoo.ZooError, match=r"no gradient reaches.*NumPy"):
         zoo.Adapter(zoo.load(through_numpy(), **PLAIN), ".", method=method)

@@ -1,5 +1,6 @@
 """Work around habits of a user's code, without changing its classes or its state dict."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -28,9 +29,10 @@ DETACHES = (Tensor.detach, Tensor.detach_, torch.detach, Tensor.data.__get__)  #
 
 def repair_forward(module: nn.Module, repairs: frozenset[Repair]) -> None:
     """Run the module's own code with these repairs from now on."""
+    homes = frozenset(kind.__module__ for part in module.modules() for kind in type(part).__mro__)
     for part in _with_own_code(module):
         own = vars(part).get("forward")
-        vars(part)["forward"] = partial(_forward, part, own, repairs)
+        vars(part)["forward"] = partial(_forward, part, own, repairs, homes)
 
 
 def _with_own_code(module: nn.Module) -> Iterator[nn.Module]:
@@ -44,18 +46,25 @@ def _with_own_code(module: nn.Module) -> Iterator[nn.Module]:
 
 
 def _forward(
-    part: nn.Module, own: Callable[..., Any] | None, repairs: frozenset[Repair], /, *args: Any
+    part: nn.Module,
+    own: Callable[..., Any] | None,
+    repairs: frozenset[Repair],
+    homes: frozenset[str],
+    /,
+    *args: Any,
 ) -> Any:
-    with _Repairing(repairs - {"dropout"} if part.training else repairs):
+    with _Repairing(repairs - {"dropout"} if part.training else repairs, homes):
         return own(*args) if own else type(part).forward(part, *args)
 
 
 class _Repairing(TorchFunctionMode):
     """Sees each of torch's functions before it runs, in this thread alone."""
 
-    def __init__(self, repairs: frozenset[Repair]) -> None:
+    def __init__(self, repairs: frozenset[Repair], homes: frozenset[str]) -> None:
         super().__init__()
         self.repairs = repairs
+        self.homes = homes
+        """The Python modules that define the network. A method's hooks keep their `detach`."""
         self.is_inference = torch.is_inference_mode_enabled()
         self.wants_gradients = torch.is_grad_enabled()
 
@@ -70,7 +79,8 @@ class _Repairing(TorchFunctionMode):
         is_bare = len(args) == 1 and not kwargs
         if "squeeze" in self.repairs and func in (Tensor.squeeze, torch.squeeze) and is_bare:
             args = (args[0], tuple(range(1, args[0].dim())))
-        if "detach" in self.repairs and func in DETACHES:
+        is_detach = "detach" in self.repairs and func in DETACHES
+        if is_detach and sys._getframe(1).f_globals.get("__name__") in self.homes:
             return args[0]
         if "no_grad" not in self.repairs or torch.compiler.is_compiling():
             return func(*args, **kwargs)

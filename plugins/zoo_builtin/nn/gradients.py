@@ -21,3 +21,8 @@ def require_gradients(model: Model, trained: Iterable[nn.Parameter]) -> None:
             "no gradient reaches the layers that it trains. The model's `forward` leaves them out "
             "or cuts them off, as a round trip through NumPy does. `auto` needs no gradients."
         )
+
+
+def require_gradients_throughout(model: Model) -> None:
+    """Refuse a model whose first layer no gradient reaches, for methods that begin there."""
+    require_gradients(model, next(iter(model.layers.values())).parameters())

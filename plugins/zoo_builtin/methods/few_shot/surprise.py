@@ -16,6 +16,7 @@ from zoo import Batch, Logits, Model, Source, Target
 from zoo_builtin.methods.few_shot.base import MOMENTUM, FewShot, distances, loss_of
 from zoo_builtin.methods.few_shot.sensitivity import relative_gradient, sensitivities
 from zoo_builtin.methods.mapping import MapsSurprise
+from zoo_builtin.nn.gradients import require_gradients_throughout
 from zoo_builtin.nn.units import parent_surprise, units_of
 
 ByLayer = dict[str, Tensor]
@@ -39,6 +40,9 @@ class Surprise(MapsSurprise, FewShot):
     little importance to the source task, or uncertain weights."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.5
     """Each gate but `parents` passes this share of the units that reach it."""
+
+    def check(self, model: Model) -> None:
+        require_gradients_throughout(model)
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
         stored = super().calibrate(model, source)

@@ -20,7 +20,7 @@ from zoo_builtin.methods.few_shot.learned_rule.rule import Rule
 from zoo_builtin.methods.few_shot.sensitivity import sensitivities
 from zoo_builtin.methods.mapping import MapsSurprise
 from zoo_builtin.monitors.surprise_map import short_names
-from zoo_builtin.nn.gradients import require_gradients
+from zoo_builtin.nn.gradients import require_gradients_throughout
 from zoo_builtin.nn.units import Units, units_of
 from zoo_builtin.stats.stored import flattened, group_of
 
@@ -52,7 +52,7 @@ class LearnedRule(MapsSurprise):
         return replace(self, episodes=2, updates=2)
 
     def check(self, model: Model) -> None:
-        require_gradients(model, model.parameters())
+        require_gradients_throughout(model)
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
         centre_heads(model)  # A unit's step is a share of its length.
