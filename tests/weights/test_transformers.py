@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import zoo
+from zoo import save_native, train
 from zoo.contracts.resize import Resize
 from zoo.data.reading import as_shown
 
@@ -133,7 +134,9 @@ def test_a_zero_shot_model_gives_its_own_logits_and_its_file_has_no_text_tower(k
 
 def test_each_kind_is_a_recipes_backbone(zoo, photos):
     photos(cat=10, dog=10)
-    saved(vit(), "vit"), saved(dinov2(), "dino"), saved(two_towers("CLIP"), "clip")
+    saved(vit(), "untrained"), saved(dinov2(), "dino"), saved(two_towers("CLIP"), "clip")
+    # A classifier must know its classes: one that takes each for another is refused.
+    save_native(train("photos", backbone="untrained", frozen=True), "vit")
     Path("recipe.yaml").write_text(
         "data: {use: folder, root: photos, size: 32}\nholdout: seen_pairs\nshifts: [iid]\n"
         "methods: [static]\ntrain: {epochs: 1, frozen: true}\nbackbone:\n  sweep:\n"
