@@ -93,7 +93,9 @@ def _list_held_out(folder: str | Path, **options: Any) -> tuple[Dataset, Collect
     """A figure on images that the model may have been trained on would flatter it."""
     dataset, whole = list_images(folder, **options)
     if set(whole.tags.get("part", ())) == {"train"} and has_labels(whole):
-        unlabelled = list_images(folder, **options | {"labels": False})  # As in a competition.
+        unlabelled = list_images(
+            folder, **dict[str, Any](options, labels=False)
+        )  # As in a competition.
         if "test" in unlabelled[1].tags.get("part", ()):
             dataset, whole = unlabelled
     parts = whole.tags.get("part", np.array([]))
