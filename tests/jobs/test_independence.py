@@ -14,6 +14,7 @@ from PIL import Image
 from torch import nn
 
 import zoo
+from zoo import load
 from zoo.weights.file import preprocessing
 
 FILES = {
@@ -98,6 +99,17 @@ def test_the_training_images_range_travels_with_the_model():
     assert zoo.Adapter(model, method="static")(array)["class"].argmax() == 1
     adapted = zoo.adapt(model, target="target", method="adabn", labels=False).model
     assert adapted.pixel_ranges == model.pixel_ranges
+
+
+def test_the_commands_take_a_stated_range(zoo):
+    write_exposures("d", 4, {"bright": 4095, "dim": 255})
+    small = ("--backbone", "cnn5_bn", "--size", "8", "--epochs", "1")
+    said = zoo("train", "d", *small, "--pixel-range", "-160", "240", "--out", "model.safetensors")
+    assert "-160 to 240, and is clipped" in said.err
+    assert load("model.safetensors").pixel_ranges["integer"] == (-160, 240)
+    zoo("predict", "model.safetensors", "d", "--out", "recorded.csv")
+    zoo("predict", "model.safetensors", "d", "--pixel-range", "0", "4096", "--out", "stated.csv")
+    assert Path("stated.csv").read_text() != Path("recorded.csv").read_text()
 
 
 def test_a_recipe_fixes_the_range_and_a_trained_backbone_keeps_its_own():

@@ -47,6 +47,7 @@ def adapt(
     class_from: given.ClassFrom = None,
     template: given.Template = None,
     weights_key: given.WeightsKey = None,
+    pixel_range: given.PixelRange = None,
     native: Native = None,
     plugins: Plugins = None,
     force: Force = False,
@@ -81,6 +82,7 @@ def adapt(
         class_from=class_from,
         template=template,
         weights_key=weights_key,
+        pixel_range=pixel_range,
         device=device,
     )
     destination.check(loaded)

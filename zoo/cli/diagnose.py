@@ -40,6 +40,7 @@ def diagnose(
     class_from: given.ClassFrom = None,
     template: given.Template = None,
     weights_key: given.WeightsKey = None,
+    pixel_range: given.PixelRange = None,
     plugins: Plugins = None,
     force: Force = False,
 ) -> None:
@@ -61,6 +62,7 @@ def diagnose(
         class_from=class_from,
         template=template,
         weights_key=weights_key,
+        pixel_range=pixel_range,
         device=device,
     )
     found = job(

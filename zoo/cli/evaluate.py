@@ -34,6 +34,7 @@ def evaluate(
     class_from: given.ClassFrom = None,
     template: given.Template = None,
     weights_key: given.WeightsKey = None,
+    pixel_range: given.PixelRange = None,
     plugins: Plugins = None,
 ) -> None:
     """Measure a model's accuracy on a folder or, without labels, estimate it."""
@@ -52,6 +53,7 @@ def evaluate(
         class_from=class_from,
         template=template,
         weights_key=weights_key,
+        pixel_range=pixel_range,
         device=device,
     )
     found = job(

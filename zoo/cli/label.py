@@ -28,6 +28,7 @@ def label(
     class_from: given.ClassFrom = None,
     template: given.Template = None,
     weights_key: given.WeightsKey = None,
+    pixel_range: given.PixelRange = None,
     plugins: Plugins = None,
     force: Force = False,
 ) -> None:
@@ -49,6 +50,7 @@ def label(
         class_from=class_from,
         template=template,
         weights_key=weights_key,
+        pixel_range=pixel_range,
         device=device,
     )
     picks = job(

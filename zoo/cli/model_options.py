@@ -74,6 +74,13 @@ Std = Annotated[tuple[float, float, float] | None, _option("R G B", "Of its norm
 Template = Annotated[
     str | None, _option("TEXT", "A zero-shot model's prompt. By default 'This is a photo of {}.'")
 ]
+PixelRange = Annotated[
+    tuple[float, float] | None,
+    typer.Option(
+        metavar="BLACK WHITE",
+        help="The range of 16-bit, 32-bit and float images. By default the training images'.",
+    ),
+]
 WeightsKey = Annotated[
     str | None, _option("KEY", "Which of a checkpoint's sets of weights, such as state_dict_ema.")
 ]

@@ -40,6 +40,7 @@ def predict(
     class_from: given.ClassFrom = None,
     template: given.Template = None,
     weights_key: given.WeightsKey = None,
+    pixel_range: given.PixelRange = None,
     plugins: Plugins = None,
     force: Force = False,
 ) -> None:
@@ -60,6 +61,7 @@ def predict(
         std=std,
         template=template,
         weights_key=weights_key,
+        pixel_range=pixel_range,
         device=device,
     )
     predictions = job(

@@ -35,6 +35,7 @@ def serve(
     class_from: given.ClassFrom = None,
     template: given.Template = None,
     weights_key: given.WeightsKey = None,
+    pixel_range: given.PixelRange = None,
     plugins: Plugins = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace a --state that it cannot resume from.")
@@ -60,6 +61,7 @@ def serve(
         std=std,
         template=template,
         weights_key=weights_key,
+        pixel_range=pixel_range,
         device=device,
     )
     job(

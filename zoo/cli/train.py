@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from zoo.cli.arguments import Device, Force, ModelOut, Onnx, Plugins
-from zoo.cli.model_options import ClassFrom, Skip, file_of
+from zoo.cli.model_options import ClassFrom, PixelRange, Skip, file_of
 from zoo.cli.model_out import Destination
 
 
@@ -53,6 +53,7 @@ def train(
         typer.Option(metavar="FILE", help="Your own weights for a MODEL to start from."),
     ] = None,
     class_from: ClassFrom = None,
+    pixel_range: PixelRange = None,
     plugins: Plugins = None,
     force: Force = False,
 ) -> None:
@@ -78,5 +79,6 @@ def train(
         balance=balance,
         weights=weights,
         class_from=class_from,
+        pixel_range=pixel_range,
     )
     destination.write(model)

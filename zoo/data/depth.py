@@ -93,7 +93,7 @@ class DeepImage:
             _note_once(
                 f"The model records no range for {self.kind} images of over 8 bits, so each is "
                 "read at the narrowest that holds its own values. Where brightness matters, "
-                "state the range: zoo.load(..., pixel_range=(BLACK, WHITE))."
+                "give --pixel-range BLACK WHITE, or pixel_range in zoo.load."
             )
         return found
 
