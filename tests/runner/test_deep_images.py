@@ -162,3 +162,8 @@ def test_every_training_image_counts_for_the_range_and_no_test_image():
 def test_hounsfield_units_keep_their_negative_values():
     values = np.linspace(-1000, 3000, 256).reshape(16, 16).astype("<i2")
     np.testing.assert_allclose(shown(tiff(values))[..., 0], GREY, atol=1)
+
+
+def test_the_one_transparent_value_of_a_deep_png_is_white():
+    Image.fromarray((GREY * 16).astype("u2")).save(file := BytesIO(), "png", transparency=48)
+    np.testing.assert_array_equal(shown(file.getvalue())[..., 0], np.where(GREY == 3, 255, GREY))

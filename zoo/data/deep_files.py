@@ -47,7 +47,7 @@ def read_deep(image: Image.Image) -> DeepImage:
         alpha = upper[..., 3] if image.mode == "RGBA" else None
     if "transparency" in image.info:  # One value, or one colour.
         is_shown = np.atleast_3d(values != image.info["transparency"]).any(2)
-        alpha = is_shown * np.uint8(255)
+        alpha = np.where(is_shown, 255, 0).astype(np.uint8)
     if tags and image.mode == "I" and tags.get(Tag.SampleFormat, (UNSIGNED,))[0] == UNSIGNED:
         values = values.view(np.uint32)  # Pillow has only signed 32-bit integers.
     return DeepImage(
