@@ -3,7 +3,8 @@
 from dataclasses import fields
 from pathlib import Path
 
-from zoo import Backbone, Dataset, Holdout, Loader, Method, Monitor, Shift, registry
+from zoo import Backbone, Dataset, Holdout, Loader, Method, Monitor, Shift
+from zoo.core import registry
 
 INTRODUCTION = """\
 # Components

@@ -12,8 +12,10 @@ import torch
 from hypothesis import settings
 from PIL import Image
 
-from zoo import Collection, Split, identity, planner, registry, sources
+from zoo import Collection, Split
+from zoo.bench import planner
 from zoo.cli import main
+from zoo.core import identity, registry, source_code
 from zoo.data.images import Images, Pixels
 
 if not torch.cuda.is_available():
@@ -111,10 +113,10 @@ def install(tmp_path, monkeypatch):
         caches = (registry.offered, identity.code_version, planner._hash)
         for cached in (
             *caches,
-            sources.syntax,
-            sources._locate,
-            sources._find_spec,
-            sources._imports,
+            source_code.syntax,
+            source_code._locate,
+            source_code._find_spec,
+            source_code._imports,
         ):
             cached.cache_clear()
 

@@ -12,11 +12,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from zoo import ZooError, planner
-from zoo.files import locked
-from zoo.recipe.bundled import locate
-from zoo.recipe.load import load
-from zoo.runner import run as runner
+from zoo import ZooError
+from zoo.bench import planner
+from zoo.bench.recipe.bundled import locate
+from zoo.bench.recipe.load import load
+from zoo.bench.runner import run as runner
+from zoo.core.files import locked
 from zoo_builtin.datasets.folder import Folder
 
 PIECES = st.sampled_from(

@@ -15,10 +15,10 @@ from torch import nn
 from typer.main import get_command
 
 import zoo
-from zoo import registry
-from zoo.checking.trial import Trial
+from zoo.bench.store import RunFolder
 from zoo.cli.app import app
-from zoo.store import RunFolder
+from zoo.core import registry
+from zoo.testing.trial import Trial
 
 STORED = Path(__file__).parent / "stored"
 

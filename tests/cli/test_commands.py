@@ -10,11 +10,10 @@ import pytest
 import yaml
 from typer.main import get_command
 
-from zoo import registry
+from zoo.bench.recipe.bundled import bundled
+from zoo.bench.recipe.schema import options_schema
 from zoo.cli.app import app
-from zoo.recipe import document
-from zoo.recipe.bundled import bundled
-from zoo.recipe.schema import options_schema
+from zoo.core import document, registry
 
 
 def test_list_gives_json_and_loads_no_torch():

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from zoo import registry
-from zoo.identity import code_version
-from zoo.plugin_files import plugin_files
+from zoo.core import registry
+from zoo.core.identity import code_version
+from zoo.core.plugin_files import plugin_files
 
 MINE = '''
 from zoo import Holdout, Method, Shift, Training

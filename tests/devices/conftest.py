@@ -79,7 +79,7 @@ def fake_device(monkeypatch):
 
     real = torch.Generator
     # A model that an earlier test trained here would have lost its marks.
-    monkeypatch.setattr("zoo.checking.trial._models", {})
+    monkeypatch.setattr("zoo.testing.trial._models", {})
     monkeypatch.setattr(torch, "Generator", Generator)
     for optimizer in (torch.optim.SGD, torch.optim.Adam):
         home = sys.modules[optimizer.__module__]

@@ -8,13 +8,14 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import zoo
-from zoo import Method, Monitor, registry
-from zoo.checking.devices import compare_method, compare_monitor
-from zoo.checking.trial import Trial
+from zoo import Method, Monitor
+from zoo.core import registry
+from zoo.core.device import seeded
 from zoo.data.tensor_files import weights_digest
-from zoo.device import seeded
+from zoo.engine.preparation import parse_component
 from zoo.engine.steps import adapts_online
-from zoo.jobs.preparation import parse_component
+from zoo.testing.devices import compare_method, compare_monitor
+from zoo.testing.trial import Trial
 from zoo_builtin.backbones.cnn5 import Cnn5
 from zoo_builtin.backbones.cnn5_bn import Cnn5Bn
 from zoo_builtin.nn.moments import class_moments

@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 import torch
 
-from zoo import Backbone, Method, Model, Shift, registry
-from zoo.checking import devices
-from zoo.checking.bench import CLASSES, sample
-from zoo.checking.shifts import drawn
-from zoo.checking.trial import Trial, train_for
+from zoo import Backbone, Method, Model, Shift
+from zoo.bench.runner import cell
+from zoo.core import registry
+from zoo.core.device import move_to
 from zoo.data.splits import draw
-from zoo.device import move_to
-from zoo.jobs.preparation import parse_component
-from zoo.runner import cell
+from zoo.engine.preparation import parse_component
+from zoo.testing import devices
+from zoo.testing.bench import CLASSES, sample
+from zoo.testing.shifts import drawn
+from zoo.testing.trial import Trial, train_for
 from zoo_builtin.methods.online.tent import Tent
 from zoo_builtin.methods.static import Static
 from zoo_builtin.shifts.corruptions.weather import Fog

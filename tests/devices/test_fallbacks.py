@@ -6,9 +6,10 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from zoo import Adapter, Method, Model, ZooError, device
-from zoo.checking.trial import Trial
-from zoo.jobs.preparation import parse_component
+from zoo import Adapter, Method, Model, ZooError
+from zoo.core import device
+from zoo.engine.preparation import parse_component
+from zoo.testing.trial import Trial
 from zoo_builtin.backbones.cnn5_bn import Cnn5Bn
 
 DEVICE_DEPENDENT = """

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
 
-from zoo.errors import ZooError
-from zoo.terminal import say
+from zoo.core.errors import ZooError
+from zoo.core.terminal import say
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -10,10 +10,10 @@ import typer
 from zoo.cli import model_options as given
 from zoo.cli.arguments import Device, Force, ModelOut, Onnx, Plugins
 from zoo.cli.model_out import Destination, Native
-from zoo.terminal import printable, say
+from zoo.core.terminal import printable, say
 
 if TYPE_CHECKING:
-    from zoo.jobs.adapt import Adaptation
+    from zoo.field.adapt import Adaptation
 
 
 def adapt(
@@ -53,7 +53,7 @@ def adapt(
     force: Force = False,
 ) -> None:
     """Adapt a model to a folder, with any labels that it has, and check that it helped."""
-    from zoo.jobs.adapt import adapt as job
+    from zoo.field.adapt import adapt as job
 
     chosen = given.choose_labels(labels, no_labels)
     destination = Destination(

@@ -27,7 +27,7 @@ from zoo.cli import (
     validate,
 )
 from zoo.cli.help_page import Command, Group
-from zoo.registry import DISTRIBUTION
+from zoo.core.registry import DISTRIBUTION
 
 app = typer.Typer(
     cls=Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False

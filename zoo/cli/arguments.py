@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from zoo.plugin_files import plugin_files
+from zoo.core.plugin_files import plugin_files
 
 
 def _register_plugins(context: typer.Context, paths: list[Path] | None) -> list[Path] | None:

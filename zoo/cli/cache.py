@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 from filelock import FileLock, Timeout
 
-from zoo.errors import ZooError, suggestion
-from zoo.files import cache_folder
-from zoo.terminal import printable
+from zoo.core.errors import ZooError, suggestion
+from zoo.core.files import cache_folder
+from zoo.core.terminal import printable
 
 KINDS = ("downloads", "features", "images", "models")
 

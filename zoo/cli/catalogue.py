@@ -4,10 +4,10 @@ import json
 
 from rich.table import Table
 
-from zoo import registry
-from zoo.errors import ZooError, suggestion
-from zoo.recipe.bundled import shipped, summary
-from zoo.terminal import console, printable
+from zoo.bench.recipe.bundled import shipped, summary
+from zoo.core import registry
+from zoo.core.errors import ZooError, suggestion
+from zoo.core.terminal import console, printable
 
 KINDS = (*registry.KINDS, "recipe")
 

@@ -7,13 +7,13 @@ from unittest import SkipTest
 
 import typer
 
-from zoo import registry
 from zoo.cli.arguments import Plugins
-from zoo.errors import ZooError
-from zoo.terminal import printable
+from zoo.core import registry
+from zoo.core.errors import ZooError
+from zoo.core.terminal import printable
 
 if TYPE_CHECKING:
-    from zoo.checking.suite import Check
+    from zoo.testing.suite import Check
 
 
 def check(
@@ -32,9 +32,9 @@ def check(
     """Test that a component keeps its contract, or that a device computes what the CPU does."""
     if name is None and device is None:
         raise ZooError("Name a component, or give --device to compare all of them with the CPU.")
-    from zoo.checking.device_report import print_comparison
-    from zoo.checking.suite import checks, entries_called
-    from zoo.device import find_device
+    from zoo.core.device import find_device
+    from zoo.testing.device_report import print_comparison
+    from zoo.testing.suite import checks, entries_called
 
     given = ", ".join(pair.replace("=", ": ", 1) for pair in options or ())
     if device is None:

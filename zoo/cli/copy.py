@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from zoo.bench.recipe.bundled import locate
 from zoo.cli.arguments import Force, RecipeName
-from zoo.files import write
-from zoo.outputs import Output
-from zoo.recipe.bundled import locate
-from zoo.terminal import printable
+from zoo.core.files import write
+from zoo.core.outputs import Output
+from zoo.core.terminal import printable
 
 
 def copy(

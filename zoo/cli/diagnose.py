@@ -10,11 +10,11 @@ import typer
 
 from zoo.cli import model_options as given
 from zoo.cli.arguments import Device, Force, Plugins
-from zoo.outputs import Output
-from zoo.terminal import printable, say
+from zoo.core.outputs import Output
+from zoo.core.terminal import printable, say
 
 if TYPE_CHECKING:
-    from zoo.jobs.diagnose import Diagnosis
+    from zoo.field.diagnose import Diagnosis
 
 MOST_LAYERS = 12
 BAR_WIDTH = 30
@@ -45,8 +45,8 @@ def diagnose(
     force: Force = False,
 ) -> None:
     """Find out whether the data shifted, and where in the network."""
-    from zoo.jobs.diagnose import diagnose as job
-    from zoo.jobs.inspection import SHIFT_TEST
+    from zoo.field.diagnose import diagnose as job
+    from zoo.field.inspection import SHIFT_TEST
 
     inputs = (given.file_of(model), weights, classes, source, target, *(plugins or ()))
     page = out and Output(out, "diagnose", *inputs, force=force)
@@ -76,7 +76,7 @@ def diagnose(
     public = {name: value for name, value in vars(found).items() if not name.startswith("_")}
     print(json.dumps(public, indent=2) if as_json else printable(_described(found)))
     if page:
-        from zoo.report.diagnosis import write_diagnosis
+        from zoo.field.diagnosis_page import write_diagnosis
 
         with page.drafting() as draft:
             write_diagnosis(draft, public, SHIFT_TEST, found._arrays, found._shown, found._compared)
@@ -84,7 +84,7 @@ def diagnose(
 
 
 def _described(found: Diagnosis) -> str:
-    from zoo.scoring.intervals import Interval
+    from zoo.engine.scoring.intervals import Interval
 
     verdict = f"Shifted, at a {found.level} level" if found.shifted else "Not shifted"
     lines = [f"{verdict} (p = {found.p_value:.3f}, {found.images:,} images).", found.explanation]

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from zoo.planner import Cell, Plan
-from zoo.terminal import printable
+from zoo.bench.planner import Cell, Plan
+from zoo.core.terminal import printable
 
 MOST_LINES = 20
 WIDTH = 80

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from zoo.cli import model_options as given
 from zoo.cli.arguments import Device, Plugins
-from zoo.terminal import printable
+from zoo.core.terminal import printable
 
 if TYPE_CHECKING:
-    from zoo.jobs.evaluate import Evaluation
+    from zoo.field.evaluate import Evaluation
 
 MOST_CLASSES = 20
 MOST_CONFUSIONS = 5
@@ -38,7 +38,7 @@ def evaluate(
     plugins: Plugins = None,
 ) -> None:
     """Measure a model's accuracy on a folder or, without labels, estimate it."""
-    from zoo.jobs.evaluate import evaluate as job
+    from zoo.field.evaluate import evaluate as job
 
     chosen = given.choose_labels(labels, no_labels)
     loaded = given.open_model(
@@ -85,7 +85,7 @@ def _headline(found: Evaluation) -> list[str]:
 def _by_class(found: Evaluation) -> list[str]:
     if not found.balanced_accuracy:
         return []
-    from zoo.scoring.intervals import Interval
+    from zoo.engine.scoring.intervals import Interval
 
     worst = sorted(found.recall.items(), key=lambda item: item[1]["value"])[:MOST_CLASSES]
     width = max(len(name) for name, _ in worst)

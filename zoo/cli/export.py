@@ -26,7 +26,7 @@ def export(
     force: Force = False,
 ) -> None:
     """Save a run's trained model, or one that a method adapted."""
-    from zoo.jobs.from_run import from_run
+    from zoo.bench.from_run import from_run
 
     destination = Destination(
         out, "export", run, *(plugins or ()), force=force, onnx=onnx, native=native

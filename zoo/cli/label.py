@@ -7,8 +7,8 @@ import typer
 
 from zoo.cli import model_options as given
 from zoo.cli.arguments import Device, Force, Plugins
-from zoo.files import is_stream
-from zoo.terminal import printable
+from zoo.core.files import is_stream
+from zoo.core.terminal import printable
 
 
 def label(
@@ -33,8 +33,8 @@ def label(
     force: Force = False,
 ) -> None:
     """Pick the images that are most worth labelling."""
-    from zoo.jobs.label import label as job
-    from zoo.jobs.label import outputs
+    from zoo.field.label import label as job
+    from zoo.field.label import outputs
 
     inputs = (given.file_of(model), weights, classes, source, target, *(plugins or ()))
     outputs(out, *inputs, force=force)  # The job knows neither the model's files nor the plugins.

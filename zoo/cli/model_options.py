@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from zoo.errors import ZooError
+from zoo.core.errors import ZooError
 
 if TYPE_CHECKING:
-    from zoo.contracts.model import Model
+    from zoo.core.contracts.model import Model
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -113,10 +113,10 @@ def open_model(
     **preprocessing: Any,
 ) -> Model:
     """Load a model. If its outputs have no names, `--classes` or a labelled source names them."""
-    from zoo.device import keep_freed_memory
-    from zoo.weights.class_list import read_class_list
-    from zoo.weights.class_names import apply_classes, is_unnamed
-    from zoo.weights.load import load_whole
+    from zoo.core.device import keep_freed_memory
+    from zoo.models.classes.list_file import read_class_list
+    from zoo.models.classes.names import apply_classes, is_unnamed
+    from zoo.models.load import load_whole
 
     keep_freed_memory()
     names = read_class_list(classes) if classes else None
@@ -141,8 +141,8 @@ def _named_by_source(
 ) -> Model:
     from zoo.data.decode import has_labels
     from zoo.data.folders import list_images
-    from zoo.jobs.source import match_source
-    from zoo.weights.class_names import is_unnamed
+    from zoo.field.source import match_source
+    from zoo.models.classes.names import is_unnamed
 
     _, listed = list_images(source, class_from=class_from, skip_unreadable=True)
     model, names = match_source(model, listed, source, device)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from zoo.errors import ZooError
-from zoo.files import is_stream, writable
-from zoo.outputs import Output, OutputFolder
-from zoo.terminal import printable, say
+from zoo.core.errors import ZooError
+from zoo.core.files import is_stream, writable
+from zoo.core.outputs import Output, OutputFolder
+from zoo.core.terminal import printable, say
 
 if TYPE_CHECKING:
-    from zoo.contracts.model import Model
+    from zoo.core.contracts.model import Model
 
 MODEL_FILES = ("*config.json", "model*.safetensors*", "pytorch_model*")
 
@@ -39,7 +39,7 @@ class Destination:
         onnx: bool,
         native: Path | None = None,
     ) -> None:
-        from zoo.weights.onnx import require_onnx
+        from zoo.models.onnx import require_onnx
 
         if out.suffix.lower() == ".onnx":
             raise ZooError(
@@ -63,7 +63,7 @@ class Destination:
 
     def check(self, model: Model) -> None:
         """Refuse a model that cannot be written in these forms."""
-        from zoo.weights.native import is_native_folder
+        from zoo.models.native import is_native_folder
 
         if not self._native_path:
             return
@@ -84,9 +84,9 @@ class Destination:
 
     def write(self, model: Model, *, quiet: bool = False) -> None:
         """Save the model, and say where: on stderr if `quiet`, which keeps stdout for JSON."""
-        from zoo.weights.file import save
-        from zoo.weights.native import save_native
-        from zoo.weights.onnx import save_onnx
+        from zoo.models.file import save
+        from zoo.models.native import save_native
+        from zoo.models.onnx import save_onnx
 
         forms = [
             ("Model:", self._file, save),

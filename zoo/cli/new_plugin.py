@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from zoo import registry
 from zoo.cli.arguments import Force
-from zoo.errors import ZooError, suggestion
-from zoo.outputs import OutputFolder
-from zoo.terminal import printable
+from zoo.core import registry
+from zoo.core.errors import ZooError, suggestion
+from zoo.core.outputs import OutputFolder
+from zoo.core.terminal import printable
 
 FILES = {
     "pyproject.toml": "pyproject.toml",

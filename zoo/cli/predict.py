@@ -9,11 +9,11 @@ import typer
 
 from zoo.cli import model_options as given
 from zoo.cli.arguments import Device, Force, Plugins
-from zoo.csv_text import PathCells, csv_line
-from zoo.errors import ZooError
-from zoo.files import is_stream, replacing
-from zoo.outputs import Output
-from zoo.terminal import printable
+from zoo.core.csv_text import PathCells, csv_line
+from zoo.core.errors import ZooError
+from zoo.core.files import is_stream, replacing
+from zoo.core.outputs import Output
+from zoo.core.terminal import printable
 
 
 def predict(
@@ -45,7 +45,7 @@ def predict(
     force: Force = False,
 ) -> None:
     """Write each image's class and confidence."""
-    from zoo.jobs.predict import predict as job
+    from zoo.field.predict import predict as job
 
     inputs = (given.file_of(model), weights, classes, source, folder, *(plugins or ()))
     table = Output(out, "predict", *inputs, force=force)

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from zoo.cli.arguments import Force, Plugins
-from zoo.errors import ZooError
-from zoo.terminal import printable
+from zoo.core.errors import ZooError
+from zoo.core.terminal import printable
 
 
 def report(
@@ -24,10 +24,10 @@ def report(
     force: Force = False,
 ) -> None:
     """Make tables, figures and one HTML page from stored runs, finished or not."""
-    from zoo.report.publish import publish
-    from zoo.report.results import Results
-    from zoo.report.to_mlflow import MlflowLog
-    from zoo.store import RunFolder
+    from zoo.bench.report.publish import publish
+    from zoo.bench.report.results import Results
+    from zoo.bench.report.to_mlflow import MlflowLog
+    from zoo.bench.store import RunFolder
 
     results = Results.read([RunFolder(run.expanduser()) for run in runs])
     if out is None and len(runs) > 1:

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from zoo.cli.arguments import Force, Overrides, Plugins, RecipeName
-from zoo.errors import ZooError
-from zoo.terminal import say
+from zoo.core.errors import ZooError
+from zoo.core.terminal import say
 
 
 def run(
@@ -41,7 +41,7 @@ def run(
     force: Force = False,
 ) -> None:
     """Run a recipe. Run it again, and it resumes."""
-    from zoo.jobs.run import checked_plan, execute, run_folder
+    from zoo.bench.run import checked_plan, execute, run_folder
 
     plan = checked_plan(recipe, overrides or (), smoke=smoke)
     if dry_run:
@@ -49,9 +49,9 @@ def run(
 
         print_plan(plan)
         return
-    from zoo.device import keep_freed_memory
-    from zoo.report.publish import publish
-    from zoo.report.results import Results
+    from zoo.bench.report.publish import publish
+    from zoo.bench.report.results import Results
+    from zoo.core.device import keep_freed_memory
 
     keep_freed_memory()
     resources = dict(map(_parse_resource, resource or ()))
@@ -68,7 +68,7 @@ def run(
 
 
 def _parse_resource(text: str) -> tuple[str, Any]:
-    from zoo.recipe.document import Mistakes, parse
+    from zoo.core.document import Mistakes, parse
 
     key, equals, value = text.partition("=")
     if not equals:

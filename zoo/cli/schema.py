@@ -7,6 +7,6 @@ from zoo.cli.arguments import Plugins
 
 def schema(plugins: Plugins = None) -> None:
     """Print the JSON Schema of recipes, for editors."""
-    from zoo.recipe.schema import recipe_schema
+    from zoo.bench.recipe.schema import recipe_schema
 
     print(json.dumps(recipe_schema(), indent=2))

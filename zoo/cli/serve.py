@@ -42,9 +42,9 @@ def serve(
     ] = False,
 ) -> None:
     """Classify over HTTP, adapt, and raise an alarm when the images shift."""
-    from zoo.files import writable
-    from zoo.serving.serve import require_server
-    from zoo.serving.serve import serve as job
+    from zoo.core.files import writable
+    from zoo.field.server.serve import require_server
+    from zoo.field.server.serve import serve as job
 
     require_server()
     if state:

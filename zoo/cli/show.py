@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from zoo import registry
+from zoo.bench.recipe.bundled import bundled, named
 from zoo.cli.arguments import Plugins
-from zoo.errors import ZooError, suggestion
-from zoo.recipe.bundled import bundled, named
-from zoo.terminal import console, printable
+from zoo.core import registry
+from zoo.core.errors import ZooError, suggestion
+from zoo.core.terminal import console, printable
 
 
 def show(
@@ -19,7 +19,7 @@ def show(
     plugins: Plugins = None,
 ) -> None:
     """Show a component's options, defaults, needs and citation."""
-    from zoo.contracts.training import Training
+    from zoo.core.contracts.training import Training
 
     found = registry.matching(name)
     for entry in found:
@@ -34,7 +34,7 @@ def show(
 
 
 def _show(title: str, kind: type) -> None:
-    from zoo.recipe.schema import options_schema
+    from zoo.bench.recipe.schema import options_schema
 
     out = console()
     out.print(printable(title), style="bold")

@@ -58,8 +58,8 @@ def train(
     force: Force = False,
 ) -> None:
     """Train a model on a folder of classes."""
-    from zoo.device import keep_freed_memory
-    from zoo.jobs.train import train as job
+    from zoo.core.device import keep_freed_memory
+    from zoo.field.train import train as job
 
     destination = Destination(
         out, "train", folder, file_of(backbone), weights, *(plugins or ()), force=force, onnx=onnx

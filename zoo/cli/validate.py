@@ -1,12 +1,12 @@
 """`zoo validate`."""
 
 from zoo.cli.arguments import Overrides, Plugins, RecipeName
-from zoo.terminal import printable
+from zoo.core.terminal import printable
 
 
 def validate(recipe: RecipeName, overrides: Overrides = None, plugins: Plugins = None) -> None:
     """Check a recipe, without reading its data or any weights."""
-    from zoo.jobs.run import checked_plan
+    from zoo.bench.run import checked_plan
 
     plan = checked_plan(recipe, overrides or (), smoke=False)
     counts = f"Cells: {len(plan.cells)}. Models: {len(plan.models)}."

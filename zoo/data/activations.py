@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from zoo.contracts.model import Logits, Model
+from zoo.core.contracts.model import Logits, Model
 from zoo.data.body_digest import body_digest
 from zoo.data.features import FeatureCache, FolderPixels
 from zoo.data.images import Images, rows_of

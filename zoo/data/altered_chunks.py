@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from zoo.files import cache_folder
+from zoo.core.files import cache_folder
 
 DISK_RESERVE_BYTES = 2**30
 """With less free than this, chunks are altered again instead of being written to disk."""

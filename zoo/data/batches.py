@@ -3,9 +3,16 @@
 import numpy as np
 import torch
 
-from zoo.contracts.batch import Batch, Labelled
-from zoo.contracts.split import Split
+from zoo.core.contracts.batch import Batch, Labelled
+from zoo.core.contracts.split import Split
 from zoo.data.activations import Activations
+from zoo.data.images import Images
+
+
+def images_of(split: Split) -> Images:
+    """The images behind a split."""
+    assert isinstance(split._images, Images)
+    return split._images
 
 
 def unlabelled(split: Split, source: Activations) -> Batch:

@@ -7,9 +7,9 @@ from zlib import crc32
 
 from torch import Tensor, nn
 
-from zoo.contracts.model import Model
+from zoo.core.contracts.model import Model
+from zoo.core.identity import digest
 from zoo.data.tensor_files import tensors_checksum
-from zoo.identity import digest
 
 
 def body_digest(model: Model) -> str:

@@ -13,14 +13,14 @@ import numpy as np
 import PIL
 from rich.filesize import decimal
 
-from zoo.contracts.dataset import Collection, Dataset
-from zoo.contracts.resize import Range, Resize, stated_ranges
+from zoo.core.contracts.dataset import Collection, Dataset
+from zoo.core.contracts.resize import Range, Resize, stated_ranges
+from zoo.core.files import cache_folder, locked, replacing, write
+from zoo.core.identity import code_version, digest
+from zoo.core.progress import Task, note
 from zoo.data.depth import describe, shared_ranges
 from zoo.data.reading import Reader, Survey, report_unreadable
 from zoo.data.reading import as_shown as as_shown
-from zoo.files import cache_folder, locked, replacing, write
-from zoo.identity import code_version, digest
-from zoo.progress import Task, note
 
 FORMAT = 3
 

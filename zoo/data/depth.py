@@ -13,8 +13,8 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
-from zoo.contracts.resize import Range
-from zoo.progress import note
+from zoo.core.contracts.resize import Range
+from zoo.core.progress import note
 
 USUAL_INTEGER_RANGES = tuple((0.0, 2.0**bits) for bits in (8, 10, 12, 14, 16))
 USUAL_FLOAT_RANGES = ((0.0, 1.0), (-1.0, 1.0), *USUAL_INTEGER_RANGES)

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from zoo.contracts.model import Model
+from zoo.core.contracts.model import Model
+from zoo.core.errors import ZooError
+from zoo.core.files import cache_folder
+from zoo.core.identity import digest
+from zoo.core.progress import note
 from zoo.data.body_digest import body_digest
 from zoo.data.images import Pixels, to_float
-from zoo.errors import ZooError
-from zoo.files import cache_folder
-from zoo.identity import digest
-from zoo.progress import note
 
 FORMAT = 1
 LIMIT_BYTES = 2 * 10**9

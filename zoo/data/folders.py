@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from zoo import registry
-from zoo.contracts.batch import Batch, Labelled
-from zoo.contracts.dataset import Collection, Dataset
-from zoo.contracts.model import Model
-from zoo.contracts.resize import Resize
+from zoo.core import registry
+from zoo.core.contracts.batch import Batch, Labelled
+from zoo.core.contracts.dataset import Collection, Dataset
+from zoo.core.contracts.model import Model
+from zoo.core.contracts.resize import Resize
+from zoo.core.errors import ZooError, first_few
+from zoo.core.progress import note
 from zoo.data.activations import Activations
 from zoo.data.decode import decode, has_labels, only
 from zoo.data.features import FolderPixels
 from zoo.data.images import Images
-from zoo.errors import ZooError, first_few
-from zoo.progress import note
 
 DATASET = f"{registry.DISTRIBUTION}:folder"
 HELD_OUT = 10

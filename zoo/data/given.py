@@ -10,12 +10,12 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from zoo.contracts.resize import Resize
+from zoo.core.contracts.resize import Resize
+from zoo.core.errors import ZooError
 from zoo.data.depth import DeepImage, is_deep_array
 from zoo.data.images import to_bytes
 from zoo.data.metadata import open_image
 from zoo.data.reading import as_shown, why_unreadable
-from zoo.errors import ZooError
 
 GivenImage = Image.Image | np.ndarray | Tensor | str | PathLike[str]
 CHANNELS = (1, 3, 4)

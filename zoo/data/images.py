@@ -1,7 +1,7 @@
 """Images in an order, some with alterations that are made when they are first read."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo.core.contracts.stores import Alter
 from zoo.data.altered_chunks import AlteredChunks
-
-Alter = Callable[[Tensor, torch.Generator], Tensor]
 
 KEPT_BYTES = 512 * 2**20
 """How much of one altered stream stays in memory for the next method."""

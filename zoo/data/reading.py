@@ -8,12 +8,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from zoo.contracts.dataset import Collection
-from zoo.contracts.resize import Range, Resize
+from zoo.core.contracts.dataset import Collection
+from zoo.core.contracts.resize import Range, Resize
+from zoo.core.errors import ZooError
+from zoo.core.progress import note
 from zoo.data.deep_files import is_deep, read_deep
 from zoo.data.metadata import load_upright
-from zoo.errors import ZooError
-from zoo.progress import note
 
 MOST_PIXELS = 120 * 10**6
 """Of one image."""

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from zoo.contracts.dataset import Collection
-from zoo.contracts.shift import Holdout, Shift
-from zoo.contracts.split import Split
+from zoo.core.contracts.dataset import Collection
+from zoo.core.contracts.shift import Holdout, Shift
+from zoo.core.contracts.split import Split
+from zoo.core.errors import ZooError
+from zoo.core.identity import seed_from
 from zoo.data.images import Images, Pixels
-from zoo.errors import ZooError
-from zoo.identity import seed_from
 
 
 @dataclass(frozen=True)

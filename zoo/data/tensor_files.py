@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
-from zoo.files import write
+from zoo.core.files import write
 
 CHECKSUM = "checksum"
 

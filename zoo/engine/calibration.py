@@ -7,16 +7,16 @@ from pathlib import Path
 
 from torch import Tensor
 
-from zoo import registry
-from zoo.contracts.method import Method, Source
-from zoo.contracts.model import Model
-from zoo.contracts.monitor import Monitor
+from zoo.core import registry
+from zoo.core.contracts.method import Method, Source
+from zoo.core.contracts.model import Model
+from zoo.core.contracts.monitor import Monitor
+from zoo.core.device import seeded
+from zoo.core.files import locked
+from zoo.core.identity import code_version, digest, identity, seed_from
+from zoo.core.progress import note
 from zoo.data.tensor_files import read_tensors, write_tensors
-from zoo.device import seeded
 from zoo.engine.steps import implements
-from zoo.files import locked
-from zoo.identity import code_version, digest, identity, seed_from
-from zoo.progress import note
 
 
 @dataclass(frozen=True)

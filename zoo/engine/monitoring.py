@@ -5,14 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 from torch import Tensor
 
-from zoo.contracts.batch import Batch
-from zoo.contracts.model import Model
-from zoo.contracts.monitor import Monitor, Report
-from zoo.device import seeded
+from zoo.core.contracts.batch import Batch
+from zoo.core.contracts.model import Model
+from zoo.core.contracts.monitor import Monitor, Report
+from zoo.core.device import seeded
+from zoo.core.files import is_whole_zip, locked, replacing
+from zoo.core.identity import digest, identity
 from zoo.engine.calibration import Calibrations
-from zoo.files import is_whole_zip, locked, replacing
-from zoo.identity import digest, identity
-from zoo.store import report_arrays, report_from
+from zoo.engine.stored_reports import report_arrays, report_from
 
 
 def report_on(

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from zoo.contracts.batch import Batch
-from zoo.contracts.method import Method, Target
-from zoo.contracts.model import Logits, Model
+from zoo.core.contracts.batch import Batch
+from zoo.core.contracts.method import Method, Target
+from zoo.core.contracts.model import Logits, Model
+from zoo.core.errors import ZooError
 from zoo.engine.state_file import as_saved, options_of
-from zoo.errors import ZooError
 
 
 class Session:

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from zoo.contracts.method import Method
+from zoo.core.contracts.method import Method
+from zoo.core.errors import ZooError
+from zoo.core.files import is_whole_zip, replacing, writable
+from zoo.core.identity import identity
 from zoo.engine.steps import implements
-from zoo.errors import ZooError
-from zoo.files import is_whole_zip, replacing, writable
-from zoo.identity import identity
 
 FORMAT = 2
 

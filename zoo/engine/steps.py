@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from zoo.contracts.method import Method
-from zoo.contracts.monitor import Monitor
+from zoo.core.contracts.method import Method
+from zoo.core.contracts.monitor import Monitor
 
 
 def implements(

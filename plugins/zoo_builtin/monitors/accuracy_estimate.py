@@ -1,6 +1,6 @@
 """zoo's estimate of accuracy without labels. `docs/evaluate.md` has the formulas and results.
 
-Its constants were fitted on the development half of `tests/benchmarks/pairs.py`.
+Its constants were fitted on the development half of `benchmarks/pairs.py`.
 """
 
 from math import sqrt

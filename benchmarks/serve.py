@@ -1,0 +1,194 @@
+"""`zoo serve` on loopback: throughput, latency while it adapts, memory, and kills. For Linux.
+
+python benchmarks/serve.py speed|memory|kills|adapter MODEL SOURCE IMAGES
+
+`adapter` has no server: it times `auto` against `static` in an Adapter, in batches of 64.
+IMAGES is a folder of JPEG files like the source's. Their shifted copies are blurred and paler.
+The clients share the machine with the server. Neither side's start-up is timed.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from io import BytesIO
+from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+import zoo
+from zoo.core.contracts.resize import Resize
+from zoo.core.device import keep_freed_memory
+from zoo.core.progress import silence
+from zoo.data.given import given_pixels
+from zoo.data.images import to_float
+
+CLIENTS = 16
+
+
+@contextmanager
+def served(given, *options):
+    command = [sys.executable, "-m", "zoo", "serve", given.model, "--source", given.source]
+    command += ["--port", "0", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            while not (
+                found := re.search(r"Serving on .*:(\d+)", line := process.stderr.readline())
+            ):
+                assert line, "The server did not start."
+            yield int(found[1]), process
+        finally:
+            process.kill()
+
+
+async def ask(connection, route, body=b""):
+    """A bare HTTP client, to leave the processor to the server."""
+    reader, writer = connection
+    writer.write(
+        f"{route} HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+    )
+    head = await reader.readuntil(b"\r\n\r\n")
+    assert head.startswith(b"HTTP/1.1 200"), head
+    return await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
+
+
+async def post_all(port, bodies):
+    """Each request's seconds."""
+    bodies, seconds = iter(bodies), []
+
+    async def client():
+        connection = await asyncio.open_connection("127.0.0.1", port)
+        for body in bodies:
+            began = time.perf_counter()
+            await ask(connection, "POST /predict", body)
+            seconds.append(time.perf_counter() - began)
+        connection[1].close()
+
+    await asyncio.gather(*(client() for _ in range(CLIENTS)))
+    return seconds
+
+
+async def status(port):
+    return json.loads(await ask(await asyncio.open_connection("127.0.0.1", port), "GET /status"))
+
+
+def shifted_copy(body):
+    image = Image.open(BytesIO(body)).convert("RGB")
+    blurred = image.filter(ImageFilter.GaussianBlur(image.width / 80))
+    blurred.point(lambda level: level // 2 + 100).save(file := BytesIO(), "JPEG")
+    return file.getvalue()
+
+
+def speed(given, clean, shifted):
+    model, rates = zoo.load(given.model), []
+    for _ in range(2):
+        with TemporaryDirectory() as cache:  # Or it would reuse stored features.
+            usual, os.environ["ZOO_CACHE"] = zoo.cache_folder(), cache
+            began = time.perf_counter()
+            rates.append(
+                len(list(zoo.predict(model, given.images))) / (time.perf_counter() - began)
+            )
+            os.environ["ZOO_CACHE"] = str(usual)
+    print(f"zoo predict: {max(rates):.0f} images a second")
+    with TemporaryDirectory() as folder, served(given, "--state", f"{folder}/state") as (port, _):
+        asyncio.run(post_all(port, clean[:64]))
+        while asyncio.run(status(port))["accuracy"] is None:  # The first estimate reads the source.
+            time.sleep(1)
+        for name, bodies in (("clean", clean), ("shifted", shifted)):
+            count, began = given.requests or 4000, time.perf_counter()
+            seconds = asyncio.run(post_all(port, islice(cycle(bodies), count)))
+            rate, (median, tail) = (
+                count / (time.perf_counter() - began),
+                np.quantile(seconds, [0.5, 0.99]),
+            )
+            print(
+                f"{name}: {rate:.0f} a second ({rate / max(rates):.2f}); "
+                f"median {1e3 * median:.0f} ms, "
+                f"99th percentile {tail / median:.1f} times that; {asyncio.run(status(port))}"
+            )
+
+
+def memory(given, clean, shifted):
+    with (
+        TemporaryDirectory() as folder,
+        served(given, "--state", f"{folder}/state") as (port, server),
+    ):
+        tenth = (given.requests or 50_000) // 10
+        for place in range(1, 11):
+            for bodies in (clean, shifted):
+                asyncio.run(post_all(port, islice(cycle(bodies), tenth // 2)))
+            used = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]
+            print(f"{place * tenth:,} requests: {int(used) // 1024} MiB", flush=True)
+
+
+def kills(given, clean, shifted):
+    """Every other kill comes as a save begins. The state on disk must only ever advance."""
+    with TemporaryDirectory() as folder:
+        state, reader, saved = (
+            Path(folder, "state"),
+            zoo.Adapter(zoo.load(given.model), given.source),
+            0,
+        )
+
+        async def load_and_kill(port, server, round_):
+            traffic = asyncio.ensure_future(post_all(port, cycle((shifted, clean)[round_ % 2])))
+            await asyncio.sleep(random.uniform(0.2, 2) if round_ % 2 else 0)
+            while not (round_ % 2 or (state.exists() and list(Path(folder).glob(".*/.*.draft")))):
+                await asyncio.sleep(0.001)
+            server.kill()
+            await asyncio.gather(traffic, return_exceptions=True)
+
+        for round_ in range(20):
+            with served(given, "--state", str(state)) as (port, server):
+                assert asyncio.run(status(port))["images"] == saved
+                asyncio.run(load_and_kill(port, server, round_))
+            reader.load(state)
+            before, saved = saved, reader.status(estimate=False).images
+            assert saved >= before
+            print(f"Kill {round_ + 1}: the state opens, with {saved:,} images", flush=True)
+
+
+def adapter(given, clean, shifted):
+    model = zoo.load(given.model)
+    adapters = [zoo.Adapter(model, given.source, method=name) for name in ("static", "auto")]
+    for name, bodies in (("clean", clean), ("shifted", shifted)):
+        pixels = given_pixels([Image.open(BytesIO(body)) for body in bodies], Resize.of(model))
+        batches, seconds = to_float(pixels).split(64), np.zeros(2)
+        for one in adapters:
+            one(batches[0])
+            one.reset()
+        for batch in batches:  # In turns, so that both meet the same load.
+            for place, one in enumerate(adapters):
+                began = time.process_time()
+                one(batch)
+                seconds[place] += time.process_time() - began
+        print(f"{name}: static {seconds[0]:.1f} s, auto {seconds[1] / seconds[0]:.2f} times that")
+
+
+def main():
+    jobs = {job.__name__: job for job in (speed, memory, kills, adapter)}
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("job", choices=jobs)
+    for name in ("model", "source", "images"):
+        parser.add_argument(name)
+    parser.add_argument("--requests", type=int)
+    given = parser.parse_args()
+    silence()
+    keep_freed_memory()
+    random.seed(0)
+    paths = sorted(path for path in Path(given.images).rglob("*") if path.is_file())
+    clean = [path.read_bytes() for path in random.sample(paths, len(paths))]
+    jobs[given.job](given, clean, list(map(shifted_copy, clean)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""MIT-States, and any images that are laid out like it."""

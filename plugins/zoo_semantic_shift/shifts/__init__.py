@@ -1,0 +1,1 @@
+"""The stream and the holdout that go by pairs of a class and an attribute."""

@@ -1,0 +1,1 @@
+"""EMNIST, clean or as the authors shifted it."""

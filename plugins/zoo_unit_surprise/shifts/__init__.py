@@ -1,0 +1,1 @@
+"""The paper's changes of appearance, and its new classes."""

@@ -1,0 +1,91 @@
+"""Intervals hold the truth as often as they say, and scenes and looks are found."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import binomtest
+from torch.nn.functional import avg_pool2d, interpolate
+
+import zoo
+from zoo.engine.scoring.classes import calibration_error
+from zoo.engine.scoring.gain import estimated_gain, measured_gain
+from zoo.engine.scoring.intervals import Interval, prediction_powered, together, wilson
+from zoo_builtin.stats.looks import changes_in_words, looks
+from zoo_builtin.stats.restyle import Style, restyle
+
+
+@pytest.mark.parametrize(("hits", "count"), [(0, 5), (17, 40), (300, 300)])
+def test_wilsons_interval_is_scipys(hits, count):
+    found, expected = (
+        wilson(hits / count, count),
+        binomtest(hits, count).proportion_ci(0.9, "wilson"),
+    )
+    assert (found.low, found.high) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("labels", [10, 60])
+def test_prediction_powered_intervals_hold_the_truth_under_a_biased_estimator(labels):
+    rng, held, widths = np.random.default_rng(0), [], []
+    for _ in range(400):
+        chances = rng.beta(0.4, 0.3, 600)
+        hits, biased = rng.random(600) < chances, chances**0.5
+        found = prediction_powered(hits[:labels], biased[:labels], biased[labels:])
+        plain = wilson(hits[:labels].mean(), labels)
+        held.append(found.low <= hits.mean() <= found.high)
+        widths.append((found.high - found.low) / (plain.high - plain.low))
+    assert np.mean(held) > 0.85 and np.mean(widths) < 0.9
+
+
+def test_labels_join_an_estimate_unless_they_contradict_it():
+    estimate = Interval(0.7, 0.6, 0.8)
+    both = together(wilson(0.6, 30), estimate)
+    assert 0.6 < both.value < 0.7 and both.high - both.low < 0.2
+    assert together(wilson(0.3, 30), estimate) is None
+
+
+def test_a_measured_gains_interval_holds_the_truth():
+    draws = np.random.default_rng(0).choice([1, -1, 0], (400, 40), p=[0.12, 0.04, 0.84])
+    gains = [measured_gain(own, 40) for own in draws]
+    assert np.mean([gain.low <= 0.08 <= gain.high for gain in gains]) > 0.85
+
+
+def test_an_estimated_gain_stays_within_the_changed_answers_and_yields_to_labels():
+    assert estimated_gain(0.5, 0.1, np.array([])).high == pytest.approx(0.1)
+    assert estimated_gain(0.1, 0.3, -np.ones(10)).high < 0
+
+
+def test_calibration_error_does_not_let_errors_cancel():
+    confidences, hits = np.repeat([0.95, 0.55], 2), np.array([1, 0, 1, 1])
+    assert calibration_error(confidences, hits) == pytest.approx(0.45)
+
+
+@pytest.fixture
+def pictures():
+    torch.manual_seed(0)
+    coarse = interpolate(torch.rand(60, 3, 6, 6), 72, mode="bicubic")
+    return 0.2 + 0.4 * coarse + 0.2 * interpolate(torch.rand(60, 1, 12, 12), 72)
+
+
+def test_frames_that_shake_are_one_scene_and_other_images_are_not(pictures):
+    frames = [pictures[:20, :, y : y + 64, x : x + 64] for y, x in ((4, 4), (2, 5), (6, 2), (4, 4))]
+    video = torch.cat(frames) + 0.01 * torch.randn(80, 3, 64, 64)
+    assert zoo.find_scenes(video, pictures[20:]).tolist() == list(range(20)) * 4
+    assert zoo.find_scenes(pictures).tolist() == list(range(60))
+    assert zoo.find_scenes(pictures[:1]).tolist() == [0]
+
+
+CHANGES = {
+    "darker": lambda x: x - 0.15,
+    "lower in contrast": lambda x: x - 0.6 * (x.mean(1, True) - 0.5),
+    "blurrier": lambda x: avg_pool2d(x, 5, 1, 2, count_include_pad=False),
+    "noisier": lambda x: x + 0.04 * torch.randn_like(x),
+}
+
+
+@pytest.mark.parametrize("word", CHANGES)
+def test_a_change_is_named_and_restyling_imitates_it(pictures, word):
+    source, target = pictures[:30], CHANGES[word](pictures[30:])
+    assert changes_in_words(looks(source), looks(pictures[30:])) == []
+    assert changes_in_words(looks(source), looks(target))[0] == word
+    restyled = restyle(source, Style.of(source), Style.of(target))
+    assert word in changes_in_words(looks(source), looks(restyled))

@@ -1,0 +1,1 @@
+"""The researcher's half: from a recipe to its cells, their results and the report."""

@@ -1,0 +1,38 @@
+"""Complete a run.json that was written before it described tuning, labels and resets."""
+
+from contextlib import suppress
+from typing import Any
+
+from zoo.bench.recipe.load import load
+from zoo.bench.store import RunFolder
+from zoo.core.errors import ZooError
+
+
+def current_manifest(folder: RunFolder) -> dict[str, Any]:
+    """The run's manifest, with every field that this zoo writes. The file stays as it is."""
+    manifest = folder.manifest()
+    if "selections" in manifest:
+        return manifest
+    manifest |= {"selections": [], "monitors": [], "holdouts": {}}
+    for shift in manifest["shifts"].values():
+        shift |= {"use": shift["name"], "continual": False}
+    for cell in manifest["cells"]:
+        cell |= {"selection": "none", "labelled": cell["shots"] > 0}
+    with suppress(ZooError):  # Its recipe or a plugin is gone. The figures are still reported.
+        _describe_from_recipe(manifest, folder)
+    return manifest
+
+
+def _describe_from_recipe(manifest: dict[str, Any], folder: RunFolder) -> None:
+    recipe = load(folder.path / "recipe.yaml")
+    for holdout in recipe.holdouts:
+        manifest["holdouts"][holdout.label] = {"name": holdout.name, "swept": dict(holdout.swept)}
+    shifts = {shift.label: shift for shift in recipe.shifts}
+    methods = {method.label: method for method in recipe.methods}
+    for cell in manifest["cells"]:
+        if (shift := shifts.get(cell["shift"])) and (method := methods.get(cell["method"])):
+            described = {"use": shift.use, "continual": shift.component.continual}
+            manifest["shifts"][shift.label] |= described
+            cell["selection"] = recipe.selection_rule(method)
+            cell["oracle"] |= recipe.selects_with_target_labels(method, shift)
+            cell["labelled"] &= method.component.support != "unused"

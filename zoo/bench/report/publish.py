@@ -1,0 +1,31 @@
+"""Everything that a report puts out."""
+
+from pathlib import Path
+
+from zoo.bench.report.contents import Contents
+from zoo.bench.report.page import write_page
+from zoo.bench.report.results import Results, write_csv
+from zoo.bench.report.summary import print_summary
+from zoo.bench.report.tuning import tuning_table
+from zoo.bench.store import RunFolder
+from zoo.core.progress import note
+from zoo.core.terminal import printable
+
+
+def publish(results: Results, folder: RunFolder, *, summary: bool = True) -> list[Path]:
+    """Write the results, tables, figures and page, and print the summary. Returns the files."""
+    out, contents = folder.path, Contents(results)
+    with folder.output.drafting() as draft:  # First, so that a failure in drawing loses nothing.
+        results.write_csv(draft / "results.csv")
+        if contents.tuned:
+            write_csv(tuning_table(contents.tuned), draft / "tuning.csv")
+        written = [out / file.name for file in sorted(draft.iterdir())]
+    if summary:
+        print_summary(contents)
+    for warning in contents.warnings:
+        note(f"Warning: {warning}")
+    with folder.output.drafting() as draft:
+        written += [out / file.relative_to(draft) for file in write_page(contents, draft)]
+    if summary:
+        print(printable(f"Results: {out / 'results.csv'}\nReport:  {out / 'report.html'}"))
+    return written

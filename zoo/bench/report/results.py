@@ -1,0 +1,185 @@
+"""Stored runs as one long table."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from zoo.bench.report.older_runs import current_manifest
+from zoo.bench.selection import Ranking, rank
+from zoo.bench.store import RunFolder
+from zoo.core.csv_text import csv_line
+from zoo.core.files import write
+
+CELL = ["data", "holdout", "backbone", "shift", "shots", "batch_size", "method", "seed", "repeat"]
+PLACE = [*CELL, "usual_batch", "split", "head"]
+COLUMNS = [
+    *CELL,
+    *("head", "accuracy", "n", "seconds", "oracle", "offline", "source_accuracy"),
+    *("memory_mb", "explanation", "split", "smoke", "status", "error"),
+    *("labelled", "selection", "selected"),
+]
+ESTIMATE = "estimate:"
+"""With a monitor's label, the column of its estimates of class accuracy."""
+
+Row = Mapping[Any, Any]
+"""One of a table's, by column."""
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """A run's folder and its run.json."""
+
+    folder: RunFolder
+    manifest: dict[str, Any]
+
+    @cached_property
+    def rankings(self) -> list[Ranking]:
+        """One for each of the manifest's `selections`."""
+        return [rank(self.folder, one["trials"]) for one in self.manifest["selections"]]
+
+
+@dataclass(frozen=True)
+class Results:
+    """One row for each planned cell and head, finished or not."""
+
+    runs: list[StoredRun]
+    table: pd.DataFrame
+    """`COLUMNS`, and what only the report needs: see `_rows`."""
+
+    @classmethod
+    def read(cls, folders: Sequence[RunFolder]) -> Self:
+        """Merge runs. A cell that several of them computed counts once."""
+        runs = [StoredRun(folder, current_manifest(folder)) for folder in folders]
+        names = _data_names(runs)
+        rows = (
+            row | {"run": place, "data": names[place]}
+            for place, run in enumerate(runs)
+            for row in _rows(run)
+        )
+        numbers = dict.fromkeys(["accuracy", "source_accuracy", "seconds", "memory_mb"], "float")
+        table = pd.DataFrame(rows).astype(numbers | {"n": "Int64"})
+        finished_first = table.sort_values(
+            "status", key=lambda status: status != "ok", kind="stable"
+        )
+        table = finished_first.drop_duplicates([*PLACE, "request", "selection"]).sort_index()
+        # One label for two different cells would pool them in a mean.
+        shown = by_shots_used(table).drop_duplicates([*PLACE, "key", "selection"])
+        if table.duplicated(PLACE).any() or shown.duplicated(PLACE).any():
+            where = [run.folder.path.name for run in runs]
+            table["backbone"] += [f" (run {place + 1}: {where[place]})" for place in table["run"]]
+        return cls(runs, table)
+
+    def unfinished(self) -> int:
+        """How many cells failed or have not run, and how many candidates failed in tuning."""
+        cells = self.table[self.table["status"] != "ok"].drop_duplicates([*CELL, "split"])
+        return len(cells) + sum(len(one.failures) for run in self.runs for one in run.rankings)
+
+    def public(self) -> pd.DataFrame:
+        """The rows and columns of results.csv."""
+        rows = self.table.drop_duplicates([*CELL, "split", "head"])
+        return rows[[*COLUMNS, *self.estimate_columns]].reset_index(drop=True)
+
+    @property
+    def estimate_columns(self) -> list[str]:
+        """One for each monitor that estimates accuracy."""
+        return [name for name in self.table.columns if name.startswith(ESTIMATE)]
+
+    def write_csv(self, path: Path) -> None:
+        """Write results.csv."""
+        write_csv(self.public(), path)
+
+    def hits(self, row: Row) -> pd.Series:
+        """Whether each prediction of a finished row was right, in order, by image number."""
+        folder = self.runs[row["run"]].folder
+        predicted, labels = (folder.arrays(row["key"], kind) for kind in ("prediction/", "label/"))
+        heads = list(labels) if row["head"] == "pair" else [row["head"]]
+        right = np.logical_and.reduce([predicted[head] == labels[head] for head in heads])
+        return pd.Series(right, folder.images(row["key"]))
+
+
+def by_shots_used(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows, with 0 `shots` for a method that took no support set."""
+    return table.assign(shots=table["shots"].where(table["labelled"], 0))
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Write a table, with text that a spreadsheet would run marked as text."""
+    rows = table.astype(object).where(table.notna(), "").itertuples(index=False)
+    write(path, csv_line(table.columns) + b"".join(map(csv_line, rows)))
+
+
+def _data_names(runs: Sequence[StoredRun]) -> list[str]:
+    """Each run's data label, with its fingerprint where the label alone would mislead."""
+    pairs = [(run.manifest["data"], run.manifest["fingerprint"]) for run in runs]
+    labels = [label for label, _ in set(pairs)]
+    return [
+        label if labels.count(label) == 1 else f"{label} {hashed[:6]}" for label, hashed in pairs
+    ]
+
+
+def _rows(run: StoredRun) -> Iterator[dict[str, Any]]:
+    manifest = run.manifest
+    shared = {name: manifest[name] for name in ("split", "smoke", "baseline")}
+    for planned in manifest["cells"]:
+        cell, failure = _with_winner(planned, run)
+        result = run.folder.result(cell["key"]) if cell["key"] else None
+        if cell["key"] and not result:
+            failure = run.folder.failure(cell["key"])
+        shift = manifest["shifts"][cell["shift"]]
+        row = cell | shared | _protocol(cell["holdout"], manifest)
+        row |= {
+            "level": shift["level"],
+            "continual": shift["continual"],
+            "shift_use": shift["use"].rpartition(":")[2],
+            "status": "ok" if result else "failed" if failure else "missing",
+            "error": failure or "",
+        }
+        for head in manifest["heads"]:
+            yield row | {
+                "head": head,
+                "accuracy": result.accuracy[head] if result else None,
+                "source_accuracy": result.source_accuracy.get(head) if result else None,
+                "n": result.n if result else None,
+                "seconds": round(result.seconds, 3) if result else None,
+                "memory_mb": result.memory and round(result.memory / 1e6) if result else None,
+                "explanation": result.explanation if result else "",
+                **(_estimates(run, cell["key"]) if result and head == "class" else {}),
+            }
+
+
+def _estimates(run: StoredRun, key: str) -> dict[str, float | None]:
+    """Each monitor's estimate for a finished cell, and the ends of its interval."""
+    columns: dict[str, float | None] = {}
+    for place, monitor in enumerate(run.manifest["monitors"]):
+        name, report = monitor["label"], run.folder.report(key, place)
+        if report.accuracy is not None:
+            columns[ESTIMATE + name] = report.accuracy
+            columns |= {f"low:{name}": report.low, f"high:{name}": report.high}
+    return columns
+
+
+def _with_winner(cell: dict[str, Any], run: StoredRun) -> tuple[dict[str, Any], str | None]:
+    """The cell as tuning completed it, and the reason if tuning failed."""
+    cell = cell | {"selected": ""}
+    if "candidates" not in cell:
+        return cell, None
+    ranking, candidates = run.rankings[cell.pop("selected_by")], cell.pop("candidates")
+    if ranking.winner:
+        return cell | candidates[ranking.winner] | {"selected": ranking.winner}, None
+    if ranking.is_complete:
+        return cell, f"Every candidate failed in tuning. {next(iter(ranking.failures.values()))}"
+    return cell, None
+
+
+def _protocol(holdout: str, manifest: Mapping[str, Any]) -> dict[str, str]:
+    """Holdouts that differ only in a swept `domain` are one protocol, with a column for each."""
+    described = manifest["holdouts"].get(holdout, {"name": holdout, "swept": {}})
+    swept = dict(described["swept"])
+    domain = swept.pop("domain", "")
+    words = [described["name"], *(f"{option}={value}" for option, value in swept.items())]
+    return {"protocol": " ".join(words), "domain": str(domain)}

@@ -1,0 +1,232 @@
+"""Average cells into tables of methods, for the terminal and the page alike."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from zoo.bench.report.intervals import LEAST_HARM, estimate, hits_by_draw, subtract
+from zoo.bench.report.results import Results
+from zoo.bench.report.settings import (
+    SETTING,
+    STREAM,
+    baseline_of,
+    contenders,
+    explain_marks,
+    group_rows,
+    like_with_like,
+    per_holdout,
+    row_label,
+    without,
+)
+from zoo.pages.markup import Bold, Sheet
+
+BEST_LEGEND = "bold is the highest mean"
+HARM_LEGEND = "↓ worse than the baseline by a point or more, with a 95% interval below zero"
+
+
+@dataclass(frozen=True)
+class Score:
+    """One entry of a table."""
+
+    mean: float | None
+    spread: float | None = None
+    finished: int = 0
+    planned: int = 0
+    failed: bool = False
+    harm: bool = False
+    best: bool = False
+
+    def __str__(self) -> str:
+        if self.mean is None:
+            return "failed" if self.failed else "missing"
+        arrow = "↓" if self.harm else ""
+        spread = f" ±{100 * self.spread:.1f}" if self.spread and self.spread >= 5e-4 else ""
+        count = f" ({self.finished}/{self.planned})" if self.finished < self.planned else ""
+        return f"{arrow}{100 * self.mean:.1f}{spread}{count}"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Accuracy in percent, a method a row."""
+
+    title: str
+    columns: list[str]
+    rows: dict[str, list[Score | None]]
+    spread_over: str
+    notes: Sequence[str] = ()
+    """On what the columns are."""
+
+    def sheet(self) -> Sheet:
+        """As text, with what its marks mean."""
+        body = [
+            [method, *(Bold(score) if score and score.best else str(score or "") for score in row)]
+            for method, row in self.rows.items()
+        ]
+        legend = {
+            "±": f"± standard deviation over {self.spread_over}",
+            "↓": HARM_LEGEND,
+            "/": "(2/3) how many of its draws finished",
+        }
+        scores = " ".join(entry for row in body for entry in row[1:])
+        notes = [*self.notes, *(text for mark, text in legend.items() if mark in scores)]
+        if any(score and score.best for row in self.rows.values() for score in row):
+            notes.append(BEST_LEGEND)
+        notes += explain_marks(list(self.rows))
+        return Sheet(self.title, [["method", *self.columns], *body], notes)
+
+
+def by_shift(results: Results, head: str, value: str = "accuracy") -> Iterator[Table]:
+    """For each setting and holdout, methods against shifts, with means over levels and over all."""
+    table = like_with_like(results.table[results.table["head"] == head])
+    if value != "accuracy":
+        table = table[table[value].notna()]
+    for title, rows in group_rows(table, per_holdout(SETTING)):
+        labels = list(rows["shift"].unique())
+        if value == "accuracy" and len(labels) == 1 and rows["domain"].iloc[0]:
+            continue  # It is a column of `by_domain`.
+        headers, notes = _short_headers(results, labels)
+        columns = {headers[label]: rows[rows["shift"] == label] for label in labels}
+        if rows["level"].notna().any() and len(labels) > 1:
+            for level in ("low", "high"):
+                part = rows[rows["level"] == level]
+                if 1 < part["shift"].nunique() < len(labels):
+                    columns[_unused(f"{level} mean", columns)] = part
+            columns[_unused("mean", columns)] = rows
+        yield _table(results, title, columns, notes, value)
+
+
+def by_domain(results: Results, head: str) -> Iterator[Table]:
+    """For each holdout that sweeps its `domain`, methods against those domains, and their mean."""
+    table = results.table[(results.table["head"] == head) & (results.table["domain"] != "")]
+    for title, rows in group_rows(like_with_like(table), [*SETTING, "shift_use"]):
+        columns = {str(domain): part for domain, part in rows.groupby("domain", sort=False)}
+        note = "a column for each domain of the holdout"
+        if len(rows.drop_duplicates(STREAM)) > len(columns):
+            note += ", with the mean over its shifts"
+        if len(columns) > 1:
+            columns[_unused("mean", columns)] = rows
+        yield _table(results, title, columns, [note])
+
+
+def by_holdout(results: Results) -> Iterator[Table]:
+    """For each setting's first shift, methods against holdouts and heads."""
+    table = like_with_like(results.table[results.table["domain"] == ""])
+    for title, rows in group_rows(table, without("protocol", "continual")):
+        rows = rows[rows["shift"] == rows["shift"].iloc[0]]
+        groups = rows.groupby(["holdout", "head"], sort=False)
+        if groups.ngroups > 1:
+            columns = {f"{holdout} {head}": part for (holdout, head), part in groups}
+            if rows["holdout"].nunique() == 1:
+                title += f", {rows['holdout'].iloc[0]}"
+                columns = {str(head): part for (_, head), part in groups}
+            yield _table(results, f"{title}, {rows['shift'].iloc[0]}", columns)
+
+
+def stream_names(results: Results, rows: pd.DataFrame) -> dict[tuple[object, ...], str]:
+    """A short name for each holdout and shift of one setting."""
+    streams = rows.drop_duplicates(STREAM)
+    if streams["holdout"].nunique() == 1:
+        names = streams["shift"]
+    elif streams["holdout"].is_unique:
+        names = streams["domain"]
+    else:
+        headers, _ = _short_headers(results, list(streams["shift"].unique()))
+        names = streams["domain"] + " → " + streams["shift"].map(headers)
+    return dict(zip(streams[STREAM].itertuples(index=False, name=None), names, strict=True))
+
+
+def _short_headers(results: Results, labels: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Shifts' labels without the names of their swept options, and notes that give those names."""
+    known = {label: s for run in results.runs for label, s in run.manifest["shifts"].items()}
+    shifts = {label: known[label] for label in labels}
+    has_one_name = len({shift["name"] for shift in shifts.values()}) == 1
+    headers: dict[str, str] = {}
+    notes = []
+    for label, shift in shifts.items():
+        values, options = " ".join(map(str, shift["swept"].values())), " and ".join(shift["swept"])
+        if values and has_one_name:
+            headers[label] = values
+            notes.append(f"a column for each {options} of the shift {shift['name']}")
+        else:
+            headers[label] = f"{shift['name']} {values}".strip()
+            if values:
+                notes.append(f"after a shift's name comes its {options}")
+    if len(set(headers.values())) < len(labels):
+        return {label: label for label in labels}, []
+    return headers, list(dict.fromkeys(notes))
+
+
+def _unused(header: str, columns: dict[str, pd.DataFrame]) -> str:
+    """A header for a mean, even where the user has given a shift that very name."""
+    return _unused(f"({header})", columns) if header in columns else header
+
+
+def _table(
+    results: Results,
+    title: str,
+    columns: dict[str, pd.DataFrame],
+    notes: Sequence[str] = (),
+    value: str = "accuracy",
+) -> Table:
+    rows = pd.concat(columns.values()).sort_index(kind="stable")
+    unit = "seed" if rows["seed"].nunique() > 1 else "repeat"
+    ranked = contenders(rows)
+    scored = [_with_best(_scores(results, part, value, unit), ranked) for part in columns.values()]
+    methods = rows.groupby("method", sort=False)
+    body = {
+        row_label(own): [column.get(str(method)) for column in scored] for method, own in methods
+    }
+    return Table(title, list(columns), body, f"{unit}s", notes)
+
+
+def _scores(results: Results, rows: pd.DataFrame, value: str, unit: str) -> dict[str, Score]:
+    """Each method's mean, and its spread over `unit`. A draw counts if all its streams finished."""
+    cells = rows.set_index(["method", "seed", "repeat", *STREAM])[value].unstack(STREAM)
+    draws = cells.mean(axis=1, skipna=False).unstack("method")
+    spreads = draws.groupby(level=unit).mean().std().to_dict()
+    planned = cells.groupby(level="method").size().to_dict()
+    failed = set(rows["method"][rows["status"] == "failed"])
+    harmful = _harmful(results, rows, draws) if value == "accuracy" else set()
+    return {
+        str(method): Score(
+            mean=float(own.mean()) if own.count() else None,
+            spread=float(spreads[method]) if pd.notna(spreads[method]) else None,
+            finished=int(own.count()),
+            planned=int(planned[method]),
+            failed=method in failed,
+            harm=method in harmful,
+        )
+        for method, own in draws.items()
+    }
+
+
+def _harmful(results: Results, rows: pd.DataFrame, draws: pd.DataFrame) -> set[str]:
+    """The methods that are worse than the baseline. Only those below it need an interval."""
+    baseline = baseline_of(rows)
+    if baseline not in draws:
+        return set()
+    gains = draws.sub(draws[baseline], axis=0).mean()
+    below = list(gains.index[gains <= -LEAST_HARM])
+    if not below:
+        return set()
+    records = rows.to_dict("records")
+    reference, *others = (
+        hits_by_draw(results, (row for row in records if row["method"] == method))
+        for method in (baseline, *below)
+    )
+    differences = {m: subtract(own, reference) for m, own in zip(below, others, strict=True)}
+    return {method for method, own in differences.items() if own and estimate(own).is_worse}
+
+
+def _with_best(scores: dict[str, Score], ranked: set[str]) -> dict[str, Score]:
+    """Mark the highest of the ranked methods that finished, as rounded for the table."""
+    shown = {
+        method: round(100 * score.mean, 1)
+        for method, score in scores.items()
+        if method in ranked and score.mean is not None and score.finished == score.planned
+    }
+    best = [method for method, mean in shown.items() if mean == max(shown.values())]
+    if len(shown) < 2:
+        return scores
+    return scores | {method: replace(scores[method], best=True) for method in best}

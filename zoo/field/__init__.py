@@ -1,0 +1,1 @@
+"""The engineer's half: one model and folders of images, from training to serving."""

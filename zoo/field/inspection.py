@@ -1,0 +1,173 @@
+"""One frozen model on one target: its answers, its accuracy, and what the monitors find."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from torch import Tensor
+
+from zoo.core import registry
+from zoo.core.contracts.model import Model
+from zoo.core.contracts.monitor import Monitor, Report
+from zoo.core.identity import digest
+from zoo.core.progress import note
+from zoo.data.activations import Activations
+from zoo.engine.monitoring import cached_report, report_on
+from zoo.engine.preparation import frozen_copy, parse_component
+from zoo.engine.scoring.intervals import Interval, measured, prediction_powered, together
+from zoo.field.source import SourceFolder, SourceSample
+from zoo.field.target import TargetFolder, TargetSample
+
+SHIFT_TEST = f"{registry.DISTRIBUTION}:shift_test"
+ESTIMATOR = f"{registry.DISTRIBUTION}:accuracy_estimate"
+UNFAMILIAR = f"{registry.DISTRIBUTION}:unfamiliar"
+UNRELATED_SHARE = 0.5
+"""With more images than this that resemble no class, the target shows something else."""
+FEWEST_SCENES = 30
+"""Fewer have no clusters and no style to estimate from."""
+
+Basis = Literal["labels", "estimate", "labels and estimate"]
+
+
+@dataclass(frozen=True)
+class Score:
+    """An accuracy, and what it rests on."""
+
+    accuracy: Interval
+    basis: Basis
+    contradicted: Interval | None = None
+    """An estimate that the labels ruled out."""
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """Nothing is computed until it is read. Features and reports are cached on disk."""
+
+    frozen: Activations
+    source: SourceSample | None
+    target: TargetSample
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        source: SourceFolder | None,
+        target: TargetFolder,
+        device: str | None,
+        *,
+        many: bool = False,
+    ) -> Self:
+        """Decode the folders. `many` takes a larger sample of a large target."""
+        if source:
+            source.refuse_as_target(target.collection)
+        frozen = frozen_copy(model, device)
+        sample = SourceSample(source, frozen) if source else None
+        reference = sample.thumbnails if sample else None
+        found = cls(frozen, sample, target.read(frozen, reference, many=many))
+        note(f"Classifying {len(found.target.scenes):,} images")
+        return found
+
+    def with_model(self, model: Model) -> Self:
+        """The same images, for an adapted model on the same device."""
+        frozen = Activations(model)
+        target = replace(self.target, sample=self.target.sample.seen_by(frozen))
+        return type(self)(frozen, self.source and SourceSample(self.source.folder, frozen), target)
+
+    @property
+    def model(self) -> Model:
+        """The frozen one."""
+        return self.frozen.model
+
+    @cached_property
+    def logits(self) -> Tensor:
+        """For each of the target's images, on the CPU."""
+        return self.target.batch.logits["class"].float().cpu()
+
+    @property
+    def answers(self) -> np.ndarray:
+        """Each image's best output."""
+        return self.logits.argmax(1).numpy()
+
+    @property
+    def confidences(self) -> np.ndarray:
+        """The probability of each answer."""
+        return self.logits.softmax(1).amax(1).numpy()
+
+    @property
+    def hits(self) -> np.ndarray:
+        """Whether each answer is the image's label. False where there is none."""
+        return np.asarray(self.answers == self.target.outputs(self.model))
+
+    def report(self, name: str) -> Report:
+        """What a monitor that reads the source finds in one image of each scene."""
+        assert self.source is not None
+        key = digest(self.target.sample.fingerprint, self.target.distinct.tolist())
+        images, monitor = (
+            self.target.batch[self.target.distinct],
+            parse_component(Monitor, name, ""),
+        )
+        return cached_report(monitor, self.source.calibrations, images, key)
+
+    @cached_property
+    def estimate(self) -> Report:
+        """The estimator's report. A source without labels has nothing to rehearse on."""
+        if self.source and self.source.folder.has_labels:
+            return self.report(ESTIMATOR)
+        images = self.target.batch[self.target.distinct]
+        return report_on(parse_component(Monitor, ESTIMATOR, ""), self.model, {}, images)
+
+    @cached_property
+    def unfamiliar(self) -> float | None:
+        """The share of scenes that resemble no class of the source, if there is a source."""
+        marks = self.report(UNFAMILIAR).unfamiliar if self.source else None
+        return None if marks is None else float(marks.mean())
+
+    @property
+    def is_unrelated(self) -> bool:
+        """Whether most of them do."""
+        return (self.unfamiliar or 0) > UNRELATED_SHARE
+
+    def score(self, checks: np.ndarray) -> Score:
+        """The accuracy on the target, given the positions of labelled images drawn at random."""
+        target = self.target
+        if len(checks) and (target.labels != "").all():
+            return Score(measured(self.hits[checks], target.scenes[checks]), "labels")
+        found = self.estimate
+        assert not (found.accuracy is None or found.low is None or found.high is None)
+        estimate = Interval(found.accuracy, found.low, found.high)
+        if not len(checks):
+            return Score(estimate, "estimate")
+        assert found.correctness is not None
+        scenes, firsts = np.unique(target.scenes[checks], return_index=True)
+        is_checked, chances = np.isin(target.distinct, scenes), found.correctness
+        hits = self.hits[checks[firsts]]
+        labelled = prediction_powered(hits, chances[is_checked], chances[~is_checked])
+        if both := together(labelled, estimate):
+            return Score(both, "labels and estimate")
+        return Score(labelled, "labels", contradicted=estimate)
+
+    def sample_warnings(self, checks: np.ndarray) -> list[str]:
+        """If labels that count as random leave out more of the target than chance would."""
+        target = self.target
+        is_labelled = target.labels != ""
+        if not len(checks) or is_labelled.all() or (target.purposes[checks] == "check").all():
+            return []
+        mix = np.array(self.estimate.class_mix)
+        covered = mix[np.isin(np.arange(len(mix)), target.outputs(self.model))].sum()
+        # The chance that so many random labels name only their classes, of which there are few.
+        is_few = len(set(target.labels[is_labelled])) <= is_labelled.sum() / 2
+        if not is_few or covered > 0.8 or covered ** is_labelled.sum() > 0.01:
+            return []
+        return [
+            f"About {1 - covered:.0%} of the images seem to be of classes with no label. If so, "
+            "the labels are no random sample, and the figures lean towards their classes."
+        ]
+
+    def source_accuracy(self, original: "Inspection") -> Interval | None:
+        """On the held-out source images. Without labels, the original's answers stand in."""
+        if not (self.source and original.source):
+            return None
+        logits = self.source.samples[1].batch.logits["class"]
+        hits = (logits.argmax(1) == original.source.validation.labels["class"]).cpu().numpy()
+        return measured(hits, np.arange(len(hits)))

@@ -1,0 +1,172 @@
+"""The folder that a user's model meets now, with labels for all, some or none of its images."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zoo.core.contracts.batch import Batch, Labelled
+from zoo.core.contracts.dataset import Collection
+from zoo.core.contracts.model import Model
+from zoo.core.progress import note
+from zoo.data.activations import Activations
+from zoo.data.decode import has_labels
+from zoo.data.folders import Sample, open_folder, rank_in_class, subsample
+from zoo.data.scenes import find_scenes, thumbnails
+from zoo.engine.preparation import frozen_copy
+from zoo.field.source import SourceFolder
+from zoo.models.classes.in_folders import examples_in
+from zoo.models.classes.matching import match
+from zoo.models.classes.orders import are_numbers
+from zoo.models.classes.spelling import refuse_mistyped_new
+
+TARGET_PIXELS = 2**25
+"""A job that needs no more reads as many images as have this many pixels, within two bounds."""
+FEWEST_IMAGES = 1000
+MOST_IMAGES = 5000
+FEWEST_OF_A_CLASS = 3
+"""A sample holds at least this many labelled images of each class that has them."""
+CHUNK = 256
+
+
+class TargetFolder:
+    """Listed, and matched with the model's classes. `options` are those of `open_folder`.
+
+    `labels` is True for those of the folder itself, False for none, or a CSV that has some.
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        model: Model,
+        labels: bool | str | Path,
+        source: SourceFolder | None,
+        device: str | None,
+        **options: Any,
+    ) -> None:
+        self.path, self.model = path, source.model if source else model
+        """With names for its outputs, if it had none and the labels show them."""
+        if not isinstance(labels, bool):
+            options["annotations"] = Path(labels).expanduser()
+        self.dataset, self.collection = open_folder(
+            path, "Target", self.model, labels=labels is True, held_out=True, **options
+        )
+        self.classes = [str(name) for name in np.unique(_labels_of(self.collection)) if name]
+        """Those that the labels name, as the model calls them."""
+        if self.classes:
+            self._rename(self._match(source, device))
+
+    def _match(self, source: SourceFolder | None, device: str | None) -> list[str]:
+        """A labelled source has settled the order. A shift may then confuse any classes."""
+        is_settled = source is not None and source.has_labels
+        names = [source.names.get(name, name) if source else name for name in self.classes]
+        if is_settled and None not in self.model.outputs_for(names):
+            return names
+        given = _labels_of(self.collection)
+        labels = np.where(given == "", -1, np.searchsorted(self.classes, given))
+        frozen = frozen_copy(self.model, device)
+        examples = examples_in(
+            self.collection, names, labels, frozen, where=str(self.path), is_source=False
+        )
+        refuse_mistyped_new(self.model, examples)
+        if is_settled and not are_numbers(names):
+            return names
+        self.model, names = match(self.model, examples)
+        return names
+
+    def _rename(self, names: list[str]) -> None:
+        new, old = dict(zip(self.classes, names, strict=True)), self.collection
+        if "label" in old.tags:
+            column = np.array([new.get(label, "") for label in old.tags["label"].tolist()])
+            self.collection = replace(old, tags={**old.tags, "label": column})
+        else:
+            renamed = [new.get(name, name) for name in old.classes["class"]]
+            self.collection = replace(old, classes={**old.classes, "class": renamed})
+        self.classes = list(dict.fromkeys(names))
+
+    @property
+    def new_classes(self) -> list[str]:
+        """Those that the model has no output for."""
+        outputs = self.model.outputs_for(self.classes)
+        return [name for name, row in zip(self.classes, outputs, strict=True) if row is None]
+
+    def read(self, frozen: Activations, reference: Tensor | None, *, many: bool) -> "TargetSample":
+        """Decode it, or a sample if it is large. `reference` is some of the source's images."""
+        everything, labels = np.arange(len(self.collection)), _labels_of(self.collection)
+        fitting = max(TARGET_PIXELS // frozen.model.size**2, FEWEST_IMAGES)
+        most = MOST_IMAGES if many else min(fitting, MOST_IMAGES)
+        if len(everything) > most:
+            note(f"Reading a sample of {most:,} of the {len(everything):,} images")
+        is_needed = labels != ""
+        if "label" not in self.collection.tags:
+            is_needed &= rank_in_class(self.collection.labels["class"]) < FEWEST_OF_A_CLASS
+        kept = np.union1d(subsample(everything, most), everything[is_needed])
+        sample = Sample.of(self.dataset, self.collection, subsample(kept, len(kept)), frozen)
+        small = torch.cat([thumbnails(part.images) for part in sample.batch.split(CHUNK)])
+        found = TargetSample(sample, find_scenes(small, reference))
+        if len(found.distinct) < 0.8 * len(small):
+            note(
+                f"The {len(small):,} images show {len(found.distinct):,} distinct scenes. "
+                "Near-duplicates count once."
+            )
+        return found
+
+
+@dataclass(frozen=True)
+class TargetSample:
+    """The decoded images, in random order."""
+
+    sample: Sample
+    scenes: np.ndarray
+    """For each image, the position of the first image of its scene."""
+
+    @property
+    def batch(self) -> Batch:
+        """All of them."""
+        return self.sample.batch
+
+    @cached_property
+    def distinct(self) -> np.ndarray:
+        """The position of one image of each scene."""
+        return np.unique(self.scenes)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """Each image's class as the user wrote it, or an empty text."""
+        return _labels_of(self.sample.collection)
+
+    @property
+    def purposes(self) -> np.ndarray:
+        """Each image's `teach` or `check` from `zoo label`, or an empty text."""
+        return self.sample.collection.tags.get("purpose", np.full(len(self.scenes), ""))
+
+    @property
+    def files(self) -> list[str]:
+        """Each image's path."""
+        return list(self.sample.collection.files or [])
+
+    def outputs(self, model: Model) -> np.ndarray:
+        """Each label as the model's output. -1 if there is no label, or no such output."""
+        names, places = np.unique(self.labels, return_inverse=True)
+        rows = model.outputs_for(names.tolist())
+        known = [
+            -1 if row is None or not name else row for name, row in zip(names, rows, strict=True)
+        ]
+        return np.array(known)[places]
+
+    def labelled(self, model: Model) -> Labelled:
+        """With labels as the model's outputs. Its own answers stand for those that are missing."""
+        found = self.sample.labelled(model)
+        outputs = torch.as_tensor(self.outputs(model), device=model.device)
+        own = torch.where(outputs < 0, found.labels["class"], outputs)
+        return Labelled(found.batch, found.labels | {"class": own})
+
+
+def _labels_of(collection: Collection) -> np.ndarray:
+    if "label" in collection.tags or not has_labels(collection):
+        return np.asarray(collection.tags.get("label", np.full(len(collection), "")))
+    return np.array(collection.classes["class"])[collection.labels["class"]]

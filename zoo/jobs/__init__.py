@@ -1,1 +1,0 @@
-"""Whole jobs, as Python functions. The commands are thin layers over them."""

@@ -1,0 +1,1 @@
+"""Models: loading and saving them, matching their classes with the data's, and training."""

@@ -1,0 +1,129 @@
+"""Tables as text, and that text in Markdown and LaTeX."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from zoo.core.terminal import printable
+
+LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "↓": r"$\downarrow$",
+    "→": r"$\rightarrow$",
+}
+LATEX_WIDTH = 86
+"""How many characters of \\footnotesize fill a line of the article class."""
+GAP = 2
+"""Between columns, in characters."""
+
+
+class Bold(str):
+    """An entry that is set in bold."""
+
+
+class Sheet(NamedTuple):
+    """A table as it is printed."""
+
+    title: str
+    rows: list[list[str]]
+    """The first is the header, and each begins with its label."""
+    notes: Sequence[str] = ()
+
+    def under(self, heading: str) -> "Sheet":
+        """The table with a heading before its title."""
+        return self._replace(title=f"{heading}: {self.title}")
+
+    def widths(self) -> list[int]:
+        """Each column's, in characters, if its header is broken between words."""
+        return [
+            max(map(len, [*header.split(), *entries]), default=0)
+            for header, *entries in zip(*self.rows, strict=True)
+        ]
+
+    def blocks(self, room: int) -> Iterator["Sheet"]:
+        """The table, cut between columns into pieces that take this many characters each.
+
+        Every piece also has the labels, which are not counted.
+        """
+        pieces: list[list[int]] = []
+        left = 0
+        for place, width in list(enumerate(self.widths()))[1:]:
+            if width + GAP > left:
+                pieces.append([0])
+                left = room
+            pieces[-1].append(place)
+            left -= width + GAP
+        for piece in pieces:
+            yield self._replace(rows=[[row[place] for place in piece] for row in self.rows])
+
+
+def markdown(sheets: Iterable[Sheet]) -> str:
+    """Each table under a heading, and above its notes."""
+
+    def text(cell: str) -> str:
+        escaped = re.sub(r"[\\`*\[\]<>|&~$!]|\b_|_\b", r"\\\g<0>", _one_line(cell))
+        return f"**{escaped}**" if isinstance(cell, Bold) else escaped
+
+    lines = []
+    for title, rows, notes in sheets:
+        header, *body = (f"| {' | '.join(map(text, row))} |" for row in rows)
+        lines += [f"### {text(title)}", "", header, "|---|" + "--:|" * (len(rows[0]) - 1), *body]
+        lines += ["", text(sentence(notes)), ""] if notes else [""]
+    return "\n".join(lines)
+
+
+def latex(sheets: Iterable[Sheet]) -> str:
+    """Each table as a float, or as several if it is wider than a page. They need booktabs."""
+    lines = ["% Needs \\usepackage{booktabs}."]
+    for sheet in sheets:
+        caption = f"{sheet.title}. {sentence(sheet.notes)}" if sheet.notes else sheet.title
+        for block in sheet.blocks(LATEX_WIDTH - sheet.widths()[0]):
+            lines += _latex_float(caption, block)
+            caption = f"{sheet.title} (continued)"
+    return "\n".join(lines)
+
+
+def _latex_float(caption: str, sheet: Sheet) -> list[str]:
+    def text(cell: str) -> str:
+        escaped = _one_line(cell).translate(str.maketrans(LATEX))
+        escaped = re.sub(r"(?<![\w-])-(?=\d)", "$-$", escaped)  # A minus sign, not a hyphen.
+        return f"\\textbf{{{escaped}}}" if isinstance(cell, Bold) else escaped
+
+    def stacked(header: str, width: int) -> str:
+        words = "\\\\".join(map(text, header.split()))
+        return f"\\shortstack[r]{{{words}}}" if len(header) > width else text(header)
+
+    header, *body = sheet.rows
+    return [
+        r"\begin{table}[!htbp]",
+        r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+        f"\\caption{{{text(caption)}}}",
+        r"\smallskip",
+        f"\\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
+        r"\toprule",
+        " & ".join(map(stacked, header, sheet.widths())) + r" \\",
+        r"\midrule",
+        *(" & ".join(map(text, row)) + r" \\" for row in body),
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+        "",
+    ]
+
+
+def sentence(notes: Sequence[str]) -> str:
+    """A table's notes, run together."""
+    text = "; ".join(notes)
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", " ")

@@ -1,1 +1,0 @@
-"""Models from files and from other libraries, and models into files."""
