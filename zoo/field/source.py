@@ -19,6 +19,7 @@ from zoo.core.files import cache_folder
 from zoo.core.identity import digest
 from zoo.core.progress import note
 from zoo.data.activations import Activations
+from zoo.data.body_digest import body_digest
 from zoo.data.decode import has_labels, only
 from zoo.data.folders import (
     Sample,
@@ -134,8 +135,7 @@ class SourceSample:
         model, (train, validation) = self._activations.model, self.samples
         # Equal weights may run in other code, so the model's answer for one image counts too.
         answer = model(validation.batch[:1].images)["class"].round(decimals=3).tolist()
-        key = digest(
-            weights_digest(model), answer, model.classes, train.fingerprint, validation.fingerprint
-        )
+        own = weights_digest(model), body_digest(model), answer, model.classes
+        key = digest(own, train.fingerprint, validation.fingerprint)
         source = Source(train.labelled(model), validation.labelled(model))
         return source, cache_folder("models", key)
