@@ -1,4 +1,7 @@
-"""Decode a dataset once, in parallel, into a memory-mapped cache."""
+"""Decode a dataset once, in parallel, into a memory-mapped cache.
+
+ICC profiles are not applied, because timm, torchvision and transformers train without them.
+"""
 
 import errno
 import hashlib

@@ -1,4 +1,11 @@
-"""Give weights back in the form that their own library or class loads, without zoo."""
+"""Give weights back in the form that their own library or class loads, without zoo.
+
+In a state dict, outputs that `--classes` left out keep their places with a logit of -10,000, and
+new classes come last. Position embeddings have the size of `--size`. A network that cannot hold the
+adapted head, as when a method gave a bias to a classifier that has none, is refused. The backbone
+`resnet18` fits timm's or torchvision's with `fc = Sequential(Linear(512, 1024), ReLU(),
+Linear(1024, classes))`.
+"""
 
 import shutil
 from pathlib import Path

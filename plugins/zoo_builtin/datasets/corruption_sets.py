@@ -1,4 +1,10 @@
-"""What the published CIFAR-C and ImageNet-C files have in common."""
+"""What the published CIFAR-C and ImageNet-C files have in common.
+
+They go with the holdout `published` and shifts such as `{use: domain, folder: fog_5}`. Every
+corruption is made from the same photos. CIFAR-C's validation images are therefore its test photos
+under other corruptions, and a divided stream may show one photo twice. ImageNet-C's validation
+photos differ from its test photos for a `per_class` of up to 25.
+"""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,22 @@
-"""A sequential alarm for changes of appearance, and for the return. See `docs/serve.md`."""
+"""A sequential alarm for changes of appearance, and for the return.
+
+It reads pixels alone, so it costs no pass through the model and adapting cannot hide a shift.
+
+1. Each image gets 44 statistics of brightness, colour, detail, exposure, sharpness and compression.
+   The reference holds source images, each clean and with sensor noise of 1% and 3%. A group is one
+   class at one level of noise, and the statistics are whitened within groups.
+2. Each of two moving means of the earlier images gives a direction: from the nearest mixture of the
+   groups to that mean. So another mix of the known classes raises no alarm.
+3. Along each direction the new image is ranked among the reference, as if it were of the group that
+   lies furthest that way. That p-value becomes a standard normal quantile z.
+4. For each stake s a bet grows by e = exp(s z - s^2 / 2), whose mean is at most 1 on the source.
+   Each of the four bets keeps the CUSUM W = max(W + ln e, 0), and the alarm goes up when one
+   reaches ln 4A. The mean of the Shiryaev-Roberts statistics R = (R + 1) e is then at least A, so
+   the mean run to a false alarm is at least A = `mean_run`, if the reference is typical of the
+   source.
+5. While the alarm is up, a like sum bets that the mean of z is back at 0, and lowers the alarm at
+   the same threshold.
+"""
 
 from math import log
 from typing import Annotated, Any

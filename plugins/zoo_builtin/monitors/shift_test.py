@@ -1,4 +1,14 @@
-"""Whether the target differs from the source, and at which level. See `docs/own_model.md`."""
+"""Whether the target differs from the source, and at which level.
+
+Two permutation tests compare the target's mean with the source's: one on image statistics, and one
+on activations from the middle of the network. Each is taken at half of `significance`, which thus
+bounds the chance of a false alarm for any number of images. Near-duplicates count once.
+
+Unless most images are unfamiliar, the level is `low` if the image statistics lie further from every
+mixture of the source's classes than a new class would put them. Each source class in turn stands
+for a new one. With fewer than about five classes that is a poor guide, and new content may be
+called `low`.
+"""
 
 from collections import defaultdict
 from contextlib import suppress

@@ -10,7 +10,17 @@ from zoo_builtin.shifts.stream import Stream
 
 
 class Compose(Shift):
-    """Apply several shifts to the same images: fog over a class-ordered stream, say."""
+    """Apply several shifts to the same images: fog over a class-ordered stream, say.
+
+    A shift that brings in reserved images, such as `domain`, acts first wherever it is written. An
+    ordering survives a later `mixed`, and is drawn anew for each pass of a later `sequence`. Of two
+    orderings the later one decides.
+
+    These are ambiguous, and are refused before training: an ordered stream that is divided among
+    domains (order each part of the `sequence` instead); an ordering both before `mixed` and inside
+    it; two domains; `new_classes` before `domain`; `batches` for only a part of a stream; and a
+    division that leaves a shift with no image.
+    """
 
     example = "shifts: [class_shift, fog]"
 

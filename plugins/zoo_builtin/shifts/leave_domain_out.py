@@ -1,4 +1,9 @@
-"""The holdout of domain generalisation."""
+"""The holdout of domain generalisation.
+
+Each class of a source domain is divided 80:10:10 for training, validation and testing. What a
+held-out domain does not give to testing is halved between support sets and oracles' validation
+images. In data that has no domains, the attributes stand for them.
+"""
 
 from dataclasses import replace
 from typing import Annotated, Self

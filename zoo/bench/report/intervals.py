@@ -1,4 +1,8 @@
-"""A method's difference from the baseline, with a 95% interval paired image by image."""
+"""A method's difference from the baseline, with a 95% interval paired image by image.
+
+The interval adds two variances: that between test images, each counted once however often it comes,
+and that between seeds or, with one seed, repeats. The degrees of freedom are Satterthwaite's.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,10 @@
-"""Hand a run's models and cells to workers, and outlast their deaths."""
+"""Hand a run's models and cells to workers, and outlast their deaths.
+
+Each model is trained once, and then the cells are dealt out. Those of one stream stay together
+where they can, as they share work. The cell that a dead worker held is tried once more, and is then
+reported as failed. At Slurm's time limit the work goes to a new job and a training goes on from its
+last epoch, so only a cell or an epoch that outlasts two whole jobs fails.
+"""
 
 import time
 from collections import Counter, deque

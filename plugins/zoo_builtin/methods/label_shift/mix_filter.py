@@ -1,4 +1,20 @@
-"""Track which mix of labels is arriving now. `docs/prior_filter.md` describes the filter."""
+"""Track the label distribution of a stream.
+
+A temperature, fitted on validation images, calibrates the model. An image's likelihood l(c) under
+class c is then the model's probability for c over its usual probability u(c). That is the
+validation confusion matrix applied to the training distribution, so the model's own bias does not
+pass for a shift. Classes that the source lacks keep their probabilities.
+
+A hidden Markov model runs over experts, each of which is a label distribution: the source's;
+hypotheses of when the distribution last changed; and earlier hypotheses that held most of the
+weight for `maturity` images, which are remembered and go on learning whenever they return.
+
+An expert with soft class counts n has the distribution q = (n + a u) / (sum(n) + a), where a is
+`concentration`. Each image multiplies its weight by sum(q l), and adds its posterior, which is
+proportional to q l, to n. All experts but the source's pay a penalty for each image. The prediction
+is the experts' weighted mean posterior, and with `look_ahead` a backward pass lets the later images
+of the batch count too. Each head has a filter of its own. It runs on the CPU.
+"""
 
 from collections.abc import Mapping
 from typing import Annotated

@@ -1,4 +1,10 @@
-"""Severities, and their published parameters for three image sizes."""
+"""Severities, and their published parameters for three image sizes.
+
+ImageNet-C's authors published parameters for 32, 64 and 224 px, and the nearest size's are used.
+Corruptions act on [0, 1] images before normalisation, and are rounded to 8 bits. They are written
+in torch because the `imagecorruptions` packages take one image at a time on the CPU, and would
+bring in OpenCV and scikit-image. Only `pixelate` and `jpeg_compression` go through Pillow.
+"""
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum

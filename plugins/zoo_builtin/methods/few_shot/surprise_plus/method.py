@@ -1,4 +1,20 @@
-"""Few-shot adaptation of just what changed, in one fit."""
+"""Few-shot adaptation of just what changed, in one fit.
+
+If the support set looks unlike the source, the first two layers take steps of Adam. Besides the
+cross-entropy, the last two stages must give each image the mean activations that the source gave
+its class: thousands of targets an image, where a label is one. Images of new classes have no such
+mean, so together they must restore the source's mean and deviation at each position. A few source
+images join each step. Networks of over eight layers take steps a tenth as large; if they have batch
+normalisation, its statistics are corrected first and no source images are replayed.
+
+If there are new classes, or the support set looks as before but is classified clearly worse than
+the source, the classifier is refitted. It learns from draws around each class's mean feature, with
+variations borrowed from the source's classes, and from the source's own features. Otherwise nothing
+changes. So a change that leaves the image statistics alone, such as a rotation, gets only a new
+classifier, which from a few images a class may be worse than the old one.
+
+It was developed on `cnn5` with up to 5 shots, tried once on a ResNet-18, and never on a ViT.
+"""
 
 from copy import deepcopy
 from dataclasses import replace
