@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from zoo import ZooError
@@ -7,6 +9,7 @@ from zoo.bench.recipe.load import load
 from zoo.bench.recipe.smoke import smoke
 
 VIT = "backbone={use: timm, model: test_vit}"
+BENCHMARKS = sorted(Path(__file__).parents[2].glob("benchmarks/recipes/*.yaml"))
 
 
 def test_methods_share_the_phases_that_they_begin_with(tiny):
@@ -50,9 +53,9 @@ def test_too_many_cells_are_refused(tiny):
         plan(load(tiny, ["repeats=100000", "seeds=[0, 1]"]))
 
 
-@pytest.mark.parametrize("name", bundled())
-def test_bundled_recipes_can_be_planned(name):
-    planned = plan(load(bundled()[name]))
+@pytest.mark.parametrize("path", [*bundled().values(), *BENCHMARKS], ids=lambda path: path.stem)
+def test_every_recipe_can_be_planned(path):
+    planned = plan(load(path))
     if getattr(planned.recipe.backbones[0].component, "model", "").count("/"):
         # Building a hub model needs the network, so its offline stand-in is checked.
         planned = plan(smoke(planned.recipe, planned.recipe.data))

@@ -1,9 +1,9 @@
-# Eleven streams of Imagenette, for a frozen DINOv2-small with a linear head.
-# Its corruptions are kept for testing: see "Blind streams" in docs/methods.md. Set data.root.
+# Eleven streams of Imagenette, for a fine-tuned ResNet-18.
+# Its corruptions are kept for testing: see docs/benchmarks.md. Set data.root.
 data: {use: folder, name: imagenette, root: imagenette.zip, size: 84}
 holdout: seen_pairs
-backbone: {use: features, model: facebook/dinov2-small}
-train: {frozen: true, epochs: 20, lr: 3e-3, weight_decay: 0.01}
+backbone: resnet18
+train: {epochs: 5, lr: 1e-3, weight_decay: 0.01, augment: [flip, crop]}
 shifts:
   - {use: iid, name: clean}
   - &noise {use: shot_noise, severity: 5}
@@ -19,11 +19,13 @@ shifts:
 methods:
   - static
   - auto
+  - {use: alpha_bn, alpha: {sweep: [0.1, 0.5, 1]}}
   - {use: neo, rate: {sweep: [null, 0.1, 0.5]}}
   - {use: stata, memory: 256, anchor_weight: {sweep: [1, 10, 100]}}
   - {use: pea, momentum: {sweep: [0.02, 0.1, 0.5]}}
   - {use: tent, optimizer: adam, lr: &rates {sweep: [1e-4, 1e-3, 5e-3]}}
   - {use: cmf, optimizer: adam, lr: *rates}
+  - {use: roid, optimizer: adam, lr: *rates}
 tuning:
   rule: source
   shifts: [{use: gaussian_noise, severity: 5}, {use: defocus_blur, severity: 5}]

@@ -1,8 +1,8 @@
-# Five streams of Imagenette, for a ViT from the hub, which met most of these photos in training.
-# Its corruptions are kept for testing: see "Blind streams" in docs/methods.md. Set data.root.
-data: {use: folder, name: imagenette, root: imagenette.zip, size: 112}
-holdout: seen_pairs
-backbone: {use: trained, model: google/vit-base-patch16-224}
+# Five streams of PACS's photos, and its other domains, for a zero-shot SigLIP.
+# Its corruptions are kept for testing: see docs/benchmarks.md. Set data.root.
+data: {use: domain_folders, name: pacs, size: 224}
+holdout: {use: single_domain, domain: photo}
+backbone: {use: zero_shot, model: google/siglip-base-patch16-224}
 train: {epochs: 0}
 shifts:
   - {use: iid, name: clean}
@@ -10,6 +10,7 @@ shifts:
   - &blur {use: motion_blur, severity: 5}
   - {use: compose, name: third_blur, shifts: [{use: subset, classes: 0.33}, *blur]}
   - {use: compose, name: video_noise, shifts: [{use: video, frames: 5, scenes: 24}, *noise]}
+  - {use: domain, name: other_domains}
 methods:
   - static
   - auto
