@@ -11,11 +11,10 @@ from functools import partial
 
 import torch
 
-from zoo import Model
+from zoo import Model, affines
 from zoo.core.device import keep_freed_memory, move_to
 from zoo.models.fast_layers import use_fast_layers
 from zoo_builtin.backbones.resnet18 import ResNet18
-from zoo_builtin.nn.norms import affines
 
 ROUNDS = 5
 

@@ -24,11 +24,11 @@ from zoo.data.images import Images, Pixels
 from zoo.data.splits import draw
 from zoo.engine.preparation import frozen_copy
 from zoo.field.source import SourceFolder, SourceSample
+from zoo_builtin.datasets.pair_folders import PairFolders
 from zoo_builtin.monitors.shift_test import ShiftTestMonitor
 from zoo_builtin.shifts.corruptions.blur import DefocusBlur, MotionBlur
 from zoo_builtin.shifts.corruptions.noise import GaussianNoise, ImpulseNoise
 from zoo_builtin.shifts.corruptions.weather import Fog
-from zoo_semantic_shift.datasets.pair_folders import PairFolders
 
 CORRUPTIONS = {
     "fog": [Fog],

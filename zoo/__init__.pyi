@@ -28,6 +28,13 @@ from .core.files import read_text as read_text
 from .core.progress import Task as Task
 from .data.metadata import open_image as open_image
 from .data.scenes import find_scenes as find_scenes
+from .engine.gradients import has_gradients as has_gradients
+from .engine.gradients import require_gradients as require_gradients
+from .engine.norms import affines as affines
+from .engine.norms import batch_norms as batch_norms
+from .engine.norms import choose_statistics as choose_statistics
+from .engine.norms import require_batch_norm as require_batch_norm
+from .engine.online import OnlineMethod as OnlineMethod
 from .field.adapt import Adaptation as Adaptation
 from .field.adapt import adapt as adapt
 from .field.adapter import Adapter as Adapter

@@ -9,7 +9,7 @@ from PIL import Image
 from zoo import ZooError
 from zoo.data.decode import as_shown, decode
 from zoo.models.training.augment import augment
-from zoo_semantic_shift.datasets.pair_folders import PairFolders
+from zoo_builtin.datasets.pair_folders import PairFolders
 
 
 def reopened(image, kind, **options):

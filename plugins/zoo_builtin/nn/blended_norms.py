@@ -5,7 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from zoo_builtin.nn.norms import BatchNorm, batch_norms
+from zoo import batch_norms
+from zoo_builtin.nn.norms import BatchNorm
 
 
 class Blend:

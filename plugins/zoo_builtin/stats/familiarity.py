@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from zoo import Batch, Model, Source
-from zoo_builtin.nn.norms import batch_norms, choose_statistics
+from zoo import Batch, Model, Source, batch_norms, choose_statistics
 from zoo_builtin.stats.clusters import narrowed
 from zoo_builtin.stats.rehearsal import calibrate_rehearsal, rehearse
 from zoo_builtin.stats.restyle import StyleMeter

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from zoo import ZooError
-from zoo_semantic_shift.datasets.pair_folders import PairFolders
+from zoo_builtin.datasets.pair_folders import PairFolders
 
 URL = "http://wednesday.csail.mit.edu/joseph_result/state_and_transformation/release_dataset.zip"
 

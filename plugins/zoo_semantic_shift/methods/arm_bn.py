@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from zoo import Model, Training
-from zoo_builtin.nn.norms import require_batch_norm, use_batch_statistics
+from zoo import Model, Training, require_batch_norm
+from zoo_builtin.nn.norms import use_batch_statistics
 from zoo_semantic_shift.methods.base import Learned
 
 

@@ -7,8 +7,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from zoo import Batch, Logits, Method, Model, Training
-from zoo_builtin.nn.gradients import require_gradients
+from zoo import Batch, Logits, Method, Model, Training, require_gradients
 
 
 def rotate(images: Tensor) -> tuple[Tensor, Tensor]:

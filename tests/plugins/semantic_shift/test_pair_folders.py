@@ -7,7 +7,7 @@ import pytest
 from zoo import ZooError
 from zoo.data.decode import decode
 from zoo_builtin.datasets.glyphs import Glyphs
-from zoo_semantic_shift.datasets.pair_folders import PairFolders
+from zoo_builtin.datasets.pair_folders import PairFolders
 
 IMAGES = "release_dataset/images"
 

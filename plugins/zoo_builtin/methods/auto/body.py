@@ -14,9 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, one_hot
 
-from zoo import Model, Source
+from zoo import Model, Source, batch_norms
 from zoo_builtin.nn.moments import restore_moments, restored_features
-from zoo_builtin.nn.norms import batch_norms
 from zoo_builtin.stats.source_summary import SourceSummary
 
 Depth = Literal["none", "first", "early", "all"]

@@ -6,13 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from zoo import Batch, Logits, Model
+from zoo import Batch, Logits, Model, batch_norms, has_gradients
 from zoo_builtin.methods.auto.correction import Correction
 from zoo_builtin.methods.auto.verdicts import VERDICTS
 from zoo_builtin.methods.few_shot.refit.body import self_train
 from zoo_builtin.methods.label_shift.mix_filter import MixFilter
-from zoo_builtin.nn.gradients import has_gradients
-from zoo_builtin.nn.norms import batch_norms
 from zoo_builtin.stats.frames import Frames
 
 CHUNK = 64

@@ -7,10 +7,9 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from zoo import Batch, Labelled, Logits, Model, Target
+from zoo import Batch, Labelled, Logits, Model, Target, affines
 from zoo_builtin.methods.centring import centre_heads
 from zoo_builtin.methods.few_shot.base import FewShot, loss_of
-from zoo_builtin.nn.norms import affines
 
 PROBE_BATCHES = 5
 """The gradients' norms are measured on this many batches, at the start of each epoch."""

@@ -10,8 +10,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from zoo import Labelled, Logits, Method, Model, Outcome, Target
-from zoo_builtin.nn.gradients import require_gradients
+from zoo import Labelled, Logits, Method, Model, Outcome, Target, require_gradients
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

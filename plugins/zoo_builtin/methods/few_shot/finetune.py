@@ -9,10 +9,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from zoo import Batch, Logits, Model, Target, ZooError
+from zoo import Batch, Logits, Model, Target, ZooError, affines, batch_norms, require_gradients
 from zoo_builtin.methods.few_shot.base import MOMENTUM, FewShot, distances, loss_of
-from zoo_builtin.nn.gradients import require_gradients
-from zoo_builtin.nn.norms import affines, batch_norms
 
 
 @dataclass(frozen=True)

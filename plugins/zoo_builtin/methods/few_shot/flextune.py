@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from zoo import Target
+from zoo import Target, has_gradients
 from zoo_builtin.methods.few_shot.finetune import Finetune, chosen_parameters, fit_layers
-from zoo_builtin.nn.gradients import has_gradients
 
 
 class Flextune(Finetune):

@@ -5,9 +5,8 @@ from math import ceil
 import numpy as np
 import torch
 
-from zoo import Batch, Logits, Model, Target
+from zoo import Batch, Logits, Model, Target, batch_norms, require_batch_norm
 from zoo_builtin.methods.mapping import MapsSurprise
-from zoo_builtin.nn.norms import batch_norms, require_batch_norm
 
 CHUNK = 256
 

@@ -4,9 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from zoo import Batch, Logits, Method, Model
+from zoo import Batch, Logits, Method, Model, require_batch_norm
 from zoo_builtin.nn.blended_norms import Blend
-from zoo_builtin.nn.norms import require_batch_norm
 
 
 class AlphaBn(Method):

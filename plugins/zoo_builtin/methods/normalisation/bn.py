@@ -1,7 +1,7 @@
 """Test-batch normalisation."""
 
-from zoo import Batch, Logits, Method, Model
-from zoo_builtin.nn.norms import require_batch_norm, use_batch_statistics
+from zoo import Batch, Logits, Method, Model, require_batch_norm
+from zoo_builtin.nn.norms import use_batch_statistics
 
 
 class Bn(Method):

@@ -10,9 +10,7 @@ from torch.optim import SGD
 from torch.optim.lr_scheduler import LambdaLR
 from torchvision.transforms import RandomCrop
 
-from zoo import Batch, Logits, Method, Model
-from zoo_builtin.nn.gradients import require_gradients
-from zoo_builtin.nn.norms import batch_norms
+from zoo import Batch, Logits, Method, Model, batch_norms, require_gradients
 
 
 class Offline(Method):

@@ -9,9 +9,9 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from zoo import Logits, Model
+from zoo import Logits, Model, OnlineMethod
 from zoo_builtin.methods.online.augmentation import strong
-from zoo_builtin.methods.online.base import Online, for_classes
+from zoo_builtin.methods.online.settings import for_classes
 from zoo_builtin.nn.losses import cross, symmetric
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -22,7 +22,7 @@ MANY_CLASSES = 316
 """Above this, a model is nearer in log K to ImageNet's 1,000 classes than to CIFAR's 100."""
 
 
-class Cotta(Online):
+class Cotta(OnlineMethod):
     """A student learns from its averaged teacher, and random weights return to the source."""
 
     citation = "Wang et al., Continual test-time domain adaptation, 2022"
@@ -62,7 +62,7 @@ class Cotta(Online):
         self.teacher, self.anchor = deepcopy(self.model), deepcopy(self.model)
         super().start()
         is_symmetric = self._like_imagenet if self.symmetric_loss is None else self.symmetric_loss
-        self.loss = symmetric if is_symmetric else cross
+        self.divergence = symmetric if is_symmetric else cross
         published = 0.001 if self._like_imagenet else 0.01
         self.restored_share = published if self.restoration is None else self.restoration
 
@@ -80,7 +80,7 @@ class Cotta(Online):
 
     def adapt(self, images: Tensor) -> Logits:
         targets = self._targets(images)
-        self.step([self.loss(targets[h], z).mean() for h, z in self.forward(images).items()])
+        self.step([self.divergence(targets[h], z).mean() for h, z in self.forward(images).items()])
         with torch.no_grad():
             triples = zip(self.teacher.parameters(), self.trained, self.initial, strict=True)
             for average, parameter, initial in triples:

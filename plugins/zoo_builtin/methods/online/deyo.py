@@ -7,15 +7,14 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from zoo import Logits, Model
-from zoo_builtin.methods.online.base import Online
+from zoo import Logits, Model, OnlineMethod
 from zoo_builtin.methods.online.lower_layers import lower_affines
 from zoo_builtin.nn.losses import entropy
 
 GRID = 4
 
 
-class Deyo(Online):
+class Deyo(OnlineMethod):
     """Minimise the entropy of predictions that depend on the object's shape."""
 
     citation = "Lee et al., Entropy is not enough for test-time adaptation, 2024"

@@ -10,14 +10,14 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity, cross_entropy
 from torch.nn.utils import parameters_to_vector
 
-from zoo import Logits, Model, Source
-from zoo_builtin.methods.online.base import Online, for_classes
+from zoo import Logits, Model, OnlineMethod, Source
+from zoo_builtin.methods.online.settings import for_classes
 from zoo_builtin.nn.losses import entropy
 
 FISHER_BATCH = 64
 
 
-class Eta(Online):
+class Eta(OnlineMethod):
     """Entropy minimisation on the images that are reliable and unlike the recent ones."""
 
     margin: PositiveFloat = 0.4
@@ -32,7 +32,8 @@ class Eta(Online):
 
     def adapt(self, images: Tensor) -> Logits:
         logits = self.forward(images, keep=True)
-        losses = [loss for head in logits if (loss := self._loss(head, logits[head])) is not None]
+        found = [self._reliable_entropy(head, scores) for head, scores in logits.items()]
+        losses = [loss for loss in found if loss is not None]
         self.step(losses and losses + self.penalties())
         return logits
 
@@ -47,7 +48,7 @@ class Eta(Online):
         super().load_state_dict(state)
         self.mean_prediction = state["recent"]
 
-    def _loss(self, head: str, logits: Tensor) -> Tensor | None:
+    def _reliable_entropy(self, head: str, logits: Tensor) -> Tensor | None:
         """The mean of exp(E0 - H) H over the kept images, with entropy H and E0 = margin ln K."""
         classes, entropies, p = logits.shape[1], entropy(logits), logits.detach().softmax(1)
         limit = self.margin * log(classes)

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from torch import nn
 
-from zoo import Model
-from zoo_builtin.nn.norms import affines
+from zoo import Model, affines
 
 
 def lower_affines(model: Model) -> list[nn.Parameter]:

@@ -7,14 +7,13 @@ from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
-from zoo import Logits
+from zoo import Logits, OnlineMethod
 from zoo_builtin.methods.centring import centred
 from zoo_builtin.methods.online.augmentation import strong
-from zoo_builtin.methods.online.base import Online
 from zoo_builtin.nn.losses import entropy, symmetric
 
 
-class Roid(Online):
+class Roid(OnlineMethod):
     """Self-train on diverse, certain images, pull back to the source, and correct the prior."""
 
     citation = (

@@ -9,12 +9,19 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from zoo import Batch, Logits, Method, Model
+from zoo import (
+    Batch,
+    Logits,
+    Method,
+    Model,
+    affines,
+    batch_norms,
+    require_batch_norm,
+    require_gradients,
+)
 from zoo_builtin.methods.online.augmentation import strong
 from zoo_builtin.nn.blended_norms import Blend
-from zoo_builtin.nn.gradients import require_gradients
 from zoo_builtin.nn.losses import cross
-from zoo_builtin.nn.norms import affines, batch_norms, require_batch_norm
 
 STATISTICS_RATE = 0.05
 """Each step moves the normalisation statistics this share of the way to the memory's."""

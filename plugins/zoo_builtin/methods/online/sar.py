@@ -8,13 +8,12 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
-from zoo import Logits, Model
-from zoo_builtin.methods.online.base import Online
+from zoo import Logits, Model, OnlineMethod
 from zoo_builtin.methods.online.lower_layers import lower_affines
 from zoo_builtin.nn.losses import entropy
 
 
-class Sar(Online):
+class Sar(OnlineMethod):
     """Seek flat minima of the reliable images' entropy, and reset on collapse."""
 
     citation = "Niu et al., Towards stable test-time adaptation in dynamic wild world, 2023"

@@ -11,7 +11,7 @@ from torch import nn
 from torchvision.transforms import RandomAffine
 from torchvision.transforms import functional as vision
 
-from zoo import Model, Source, Target
+from zoo import Model, Source, Target, affines, batch_norms, choose_statistics
 from zoo_builtin.backbones.cnn5 import Cnn5
 from zoo_builtin.backbones.resnet18 import ResNet18
 from zoo_builtin.backbones.timm_model import Timm
@@ -23,7 +23,6 @@ from zoo_builtin.methods.normalisation.bn import Bn
 from zoo_builtin.methods.offline.bufr import Bufr
 from zoo_builtin.methods.offline.shot import Shot
 from zoo_builtin.methods.online import augmentation
-from zoo_builtin.methods.online.base import for_classes
 from zoo_builtin.methods.online.cotta import Cotta
 from zoo_builtin.methods.online.deyo import Deyo, shuffle_patches
 from zoo_builtin.methods.online.eata import Eata, Eta
@@ -32,11 +31,11 @@ from zoo_builtin.methods.online.rdumb import Rdumb
 from zoo_builtin.methods.online.roid import Roid
 from zoo_builtin.methods.online.rotta import Memory, Rotta
 from zoo_builtin.methods.online.sar import Sar
+from zoo_builtin.methods.online.settings import for_classes
 from zoo_builtin.methods.online.tent import Tent
 from zoo_builtin.methods.output.lame import Lame
 from zoo_builtin.methods.output.t3a import T3a
 from zoo_builtin.nn.losses import entropy
-from zoo_builtin.nn.norms import affines, batch_norms, choose_statistics
 
 flat = nn.utils.parameters_to_vector
 

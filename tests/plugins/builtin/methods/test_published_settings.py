@@ -7,6 +7,7 @@ import torchvision
 from torch import nn
 
 import zoo
+from zoo import affines
 from zoo_builtin.methods.online.cmf import Cmf
 from zoo_builtin.methods.online.cotta import Cotta
 from zoo_builtin.methods.online.deyo import Deyo
@@ -16,7 +17,6 @@ from zoo_builtin.methods.online.roid import Roid
 from zoo_builtin.methods.online.sar import Sar
 from zoo_builtin.methods.online.tent import Tent
 from zoo_builtin.nn.losses import cross, symmetric
-from zoo_builtin.nn.norms import affines
 
 PLAIN = {"size": 32, "mean": [0.5] * 3, "std": [0.5] * 3}
 

@@ -8,8 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 from torch.special import entr
 
-from zoo import Model, Task
-from zoo_builtin.nn.norms import batch_norms, choose_statistics
+from zoo import Model, Task, batch_norms, choose_statistics
 from zoo_builtin.stats.clusters import embed, relabel, standardised
 
 BATCH = 50

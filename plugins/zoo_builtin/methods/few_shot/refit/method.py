@@ -9,7 +9,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
-from zoo import Batch, Logits, Method, Model, Source, Target
+from zoo import Batch, Logits, Method, Model, Source, Target, batch_norms, has_gradients
 from zoo_builtin.methods.few_shot.refit.body import (
     MOST_TRUST,
     Labelled,
@@ -19,9 +19,7 @@ from zoo_builtin.methods.few_shot.refit.body import (
     train_with_replay,
 )
 from zoo_builtin.methods.few_shot.refit.head import TOLERATED_LOSS, fit_rows, protect
-from zoo_builtin.nn.gradients import has_gradients
 from zoo_builtin.nn.heads import classifier, penultimate, require_linear_heads
-from zoo_builtin.nn.norms import batch_norms
 from zoo_builtin.stats.image_statistics import ImageStatistics
 from zoo_builtin.stats.restyle import Style, restyle
 from zoo_builtin.stats.source_summary import balanced

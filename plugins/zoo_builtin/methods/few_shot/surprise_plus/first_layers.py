@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from zoo import Labelled, Model
-from zoo_builtin.nn.gradients import has_gradients
+from zoo import Labelled, Model, has_gradients
 from zoo_builtin.stats.source_summary import SourceSummary, as_rows, stage_outputs
 
 SUPPORT_BATCH = 37

@@ -25,7 +25,7 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from zoo import Batch, Labelled, Logits, Method, Model, Source, Target
+from zoo import Batch, Labelled, Logits, Method, Model, Source, Target, batch_norms
 from zoo_builtin.methods.few_shot.base import distances
 from zoo_builtin.methods.few_shot.surprise_plus.classifier import refit_classifier
 from zoo_builtin.methods.few_shot.surprise_plus.first_layers import (
@@ -35,7 +35,6 @@ from zoo_builtin.methods.few_shot.surprise_plus.first_layers import (
 )
 from zoo_builtin.nn.heads import require_linear_heads
 from zoo_builtin.nn.moments import restore_moments
-from zoo_builtin.nn.norms import batch_norms
 from zoo_builtin.stats.source_summary import SourceSummary, source_model_accuracy, summarise
 
 MOMENT_IMAGES = 256

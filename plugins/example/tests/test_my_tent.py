@@ -3,6 +3,6 @@ import pytest
 import zoo
 
 
-@pytest.mark.parametrize("check", zoo.checks("pseudo_label"), ids=str)
+@pytest.mark.parametrize("check", zoo.checks("my_tent"), ids=str)
 def test_it_keeps_the_contract(check):
     check()

@@ -1,27 +1,19 @@
-"""What the methods share that take a gradient step on each unlabelled batch."""
+"""The base class of methods that take a gradient step on each unlabelled batch."""
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from math import log
 from typing import Any, ClassVar, Literal
 
-import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from zoo import Batch, Logits, Method, Model
-from zoo_builtin.nn.gradients import require_gradients
-from zoo_builtin.nn.norms import affines, choose_statistics, no_norms_error
-
-
-def for_classes(classes: int, values: tuple[float, float, float]) -> float:
-    """A setting for this many classes, from those published for 10, 100 and 1,000.
-
-    Between them it is interpolated in log K.
-    """
-    return float(np.interp(log(classes, 10), (1, 2, 3), values))
+from zoo.core.contracts.batch import Batch
+from zoo.core.contracts.method import Method
+from zoo.core.contracts.model import Logits, Model
+from zoo.core.errors import ZooError
+from zoo.engine.gradients import require_gradients
+from zoo.engine.norms import affines, choose_statistics, no_norms_error
 
 
 def is_transformer(model: Model) -> bool:
@@ -31,8 +23,11 @@ def is_transformer(model: Model) -> bool:
     return norms > 2 * sum(isinstance(module, nn.Conv2d) for module in modules)
 
 
-class Online(Method):
-    """One step for each batch, which is normalised by its own statistics."""
+class OnlineMethod(Method):
+    """One step for each batch, which is normalised by its own statistics.
+
+    A subclass writes `loss`. One that needs more than a batch's logits writes `adapt` instead.
+    """
 
     needs = "batch, group or layer normalisation"
     predicts = "before"
@@ -46,6 +41,16 @@ class Online(Method):
     buffer: PositiveInt = 64
     """Images that arrive alone wait until this many make a batch. Until then they are
     normalised by the last batch's statistics."""
+
+    def loss(self, logits: Tensor) -> Tensor:
+        """What to minimise, given one head's (images, classes) logits: a value for each image."""
+        raise ZooError("It has no loss. Give it `loss(self, logits)`.")
+
+    def adapt(self, images: Tensor) -> Logits:
+        """Predict a batch and learn from it: one step on the mean loss, summed over the heads."""
+        logits = self.forward(images, keep=True)
+        self.step([self.loss(scores).mean() for scores in logits.values()])
+        return logits
 
     def check(self, model: Model) -> None:
         if not self.parameters(model):
@@ -76,10 +81,6 @@ class Online(Method):
     def predictor(self) -> Model:
         """The model whose predictions count."""
         return self.model
-
-    @abstractmethod
-    def adapt(self, images: Tensor) -> Logits:
-        """Predict a batch and learn from it."""
 
     def predict(self, batch: Batch) -> Logits:
         if len(batch) > 1:
