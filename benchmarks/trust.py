@@ -16,11 +16,12 @@ import pandas as pd
 
 import zoo
 from pairs import copy, pairs, shuffled
+from zoo.core.defaults import FOLDER_METHOD
 from zoo.core.device import keep_freed_memory
 from zoo.core.progress import silence
 from zoo.engine.monitoring import report_on
 from zoo.engine.preparation import parse_component
-from zoo.field.adapt import AUTO, AUTO_IMAGES
+from zoo.field.adapt import AUTO_IMAGES
 from zoo.field.fitting import fit
 from zoo.field.inspection import Inspection
 from zoo.field.source import SourceFolder
@@ -48,7 +49,9 @@ def estimates(pair):
     found, seen = zoo.adapt(model, pair.source, pair.target, labels=False), inspect(model, pair)
     adapted = found.model
     if found.verdict == "kept":
-        adapted = fit(parse_component(zoo.Method, AUTO, ""), seen, np.arange(0), AUTO_IMAGES).model
+        adapted = fit(
+            parse_component(zoo.Method, FOLDER_METHOD, ""), seen, np.arange(0), AUTO_IMAGES
+        ).model
     row = {"verdict": found.verdict, "warnings": found.warnings, "reason": found.reason}
     row["accuracy"], row["confidence"] = truth(found.model, pair.target)
     for when, own, there in (("before", model, seen), ("after", adapted, inspect(adapted, pair))):

@@ -10,6 +10,7 @@ import typer
 
 from zoo.cli import model_options as given
 from zoo.cli.arguments import Device, Force, Plugins
+from zoo.core.defaults import SHIFT_TEST
 from zoo.core.outputs import Output
 from zoo.core.terminal import printable, say
 
@@ -46,7 +47,6 @@ def diagnose(
 ) -> None:
     """Find out whether the data shifted, and where in the network."""
     from zoo.field.diagnose import diagnose as job
-    from zoo.field.inspection import SHIFT_TEST
 
     inputs = (given.file_of(model), weights, classes, source, target, *(plugins or ()))
     page = out and Output(out, "diagnose", *inputs, force=force)

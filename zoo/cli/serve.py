@@ -7,6 +7,7 @@ import typer
 
 from zoo.cli import model_options as given
 from zoo.cli.arguments import Device, Plugins
+from zoo.core import defaults
 
 
 def serve(
@@ -14,7 +15,7 @@ def serve(
     source: given.OptionalSource = None,
     method: Annotated[
         str, typer.Option(metavar="NAME", help="A method that adapts online. static only watches.")
-    ] = "auto",
+    ] = defaults.STREAM_METHOD,
     host: Annotated[
         str,
         typer.Option(metavar="ADDRESS", help="Where to listen. There is no authentication."),

@@ -8,6 +8,7 @@ import typer
 from zoo.cli.arguments import Device, Force, ModelOut, Onnx, Plugins
 from zoo.cli.model_options import ClassFrom, PixelRange, Skip, file_of
 from zoo.cli.model_out import Destination
+from zoo.core import defaults
 
 
 def train(
@@ -21,7 +22,7 @@ def train(
             help="A backbone's name, {use: name, option: value}, or a MODEL such as "
             "facebook/dinov2-small."
         ),
-    ] = "resnet18",
+    ] = defaults.BACKBONE,
     size: Annotated[
         int | None,
         typer.Option(metavar="PIXELS", help="By default a MODEL's own, or near the images'."),

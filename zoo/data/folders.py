@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from zoo.core import registry
+from zoo.core import defaults, registry
 from zoo.core.contracts.batch import Batch, Labelled
 from zoo.core.contracts.dataset import Collection, Dataset
 from zoo.core.contracts.model import Model
@@ -22,7 +22,6 @@ from zoo.data.decode import decode, has_labels, only
 from zoo.data.features import FolderPixels
 from zoo.data.images import Images
 
-DATASET = f"{registry.DISTRIBUTION}:folder"
 HELD_OUT = 10
 """One in this many of each class's images validates a model, and never trains it."""
 SKIP = "skip them with --skip-unreadable"
@@ -85,7 +84,7 @@ def list_images(
         options["level"] = class_from.lower()
     elif class_from and (is_table or "annotations" in options):
         options["column"] = class_from
-    dataset = registry.find("dataset", DATASET).load()(root=root, **options)
+    dataset = registry.find("dataset", defaults.FOLDER_DATASET).load()(root=root, **options)
     return dataset, dataset.load()
 
 

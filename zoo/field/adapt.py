@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
-from zoo.core import registry
+from zoo.core import defaults
 from zoo.core.contracts.method import Method
 from zoo.core.contracts.model import Model
 from zoo.core.errors import ZooError
@@ -18,13 +18,11 @@ from zoo.engine.scoring.intervals import Interval
 from zoo.engine.steps import implements
 from zoo.field.fitting import fit, held_out
 from zoo.field.head_edits import recalibrate, widened
-from zoo.field.inspection import SHIFT_TEST, Basis, Inspection
+from zoo.field.inspection import Basis, Inspection
 from zoo.field.source import SourceFolder
 from zoo.field.target import TargetFolder
 from zoo.field.verdict import Comparison, source_warnings
 
-AUTO = f"{{use: '{registry.DISTRIBUTION}:auto', whole_target: true}}"
-REFIT = f"{registry.DISTRIBUTION}:refit"
 AUTO_IMAGES = 1200
 AUTO_IMAGES_A_CLASS = 10
 """Without labels the default reads the larger of these."""
@@ -84,7 +82,9 @@ def adapt(
         raise ZooError("Name the images to adapt to: zoo.adapt(model, target=folder).")
     if forget and method is not None:
         raise ZooError("--forget is for the default method. Give it or --method, not both.")
-    named = parse_component(Method, AUTO if method in (None, "auto") else method, "--method")
+    is_automatic = method in (None, "auto")
+    chosen = defaults.FOLDER_METHOD if method is None or is_automatic else method
+    named = parse_component(Method, chosen, "--method")
     refuse_unfit(named, model, source)
     if not implements(named, "export"):
         raise ZooError(
@@ -100,7 +100,10 @@ def adapt(
             f"This method needs labels. Sort {target} into a folder for each class, "
             "or give --labels."
         )
-    if new := folder.new_classes:
+    new = folder.new_classes
+    if is_automatic and folder.classes and (origin or new):
+        named = parse_component(Method, defaults.FEW_SHOT_METHOD, "")
+    if new:
         _announce_new_classes(new, named, has_source=origin is not None)
 
     many = method is not None or bool(folder.classes)
@@ -143,12 +146,13 @@ def adapt(
     )
 
 
-def _methods_for_labels(seen: Inspection, auto: Method, *, forget: bool) -> list[Method]:
-    """`refit` uses unlabelled images and keeps classes that have no labels, which `auto` does not.
+def _methods_for_labels(seen: Inspection, other: Method, *, forget: bool) -> list[Method]:
+    """`refit` uses unlabelled images and keeps classes that have no labels. `other` does neither.
 
-    Where neither matters, both are tried, but for a transformer, which `auto`'s steps would harm.
+    Where that does not matter, both are tried, but for a transformer, which `other` would harm.
     """
-    refit = parse_component(Method, f"{{use: '{REFIT}', forget: {str(forget).lower()}}}", "")
+    entry = f"{{use: '{defaults.SEMI_SUPERVISED_METHOD}', forget: {str(forget).lower()}}}"
+    refit = parse_component(Method, entry, "")
     is_transformer = any(isinstance(part, nn.LayerNorm) for part in seen.model.modules())
     if not (seen.target.labels != "").all() or (is_transformer and seen.source):
         return [refit]
@@ -156,8 +160,8 @@ def _methods_for_labels(seen: Inspection, auto: Method, *, forget: bool) -> list
     if seen.source:
         expected = set(seen.source.samples[0].labelled(seen.model).labels["class"].tolist())
     if forget or expected <= set(seen.target.outputs(seen.model).tolist()):
-        return [auto, refit]
-    return [refit] if seen.source else [auto]
+        return [other, refit]
+    return [refit] if seen.source else [other]
 
 
 def _kept(model: Model, found: Comparison, explanation: str) -> Adaptation:
@@ -210,7 +214,7 @@ def _announce_new_classes(new: list[str], method: Method, *, has_source: bool) -
 
 def _refuse_familiar_images(name: str, seen: Inspection) -> None:
     """A target's only folder may be a new class, or just where the images were put."""
-    if len(seen.target.distinct) > 1 and seen.report(SHIFT_TEST).level == "none":
+    if len(seen.target.distinct) > 1 and seen.report(defaults.SHIFT_TEST).level == "none":
         raise ZooError(
             f"All images are in '{name}', and they do not differ from the source's. If that is no "
             "class, give --no-labels. If it is a new one, give --class-from outer."

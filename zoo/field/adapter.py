@@ -10,6 +10,7 @@ from threading import RLock
 import torch
 from torch import Tensor
 
+from zoo.core import defaults
 from zoo.core.contracts.method import Method, Target
 from zoo.core.contracts.model import Logits, Model
 from zoo.core.contracts.resize import Resize
@@ -41,7 +42,7 @@ class Adapter:
         model: Model,
         source: str | Path | None = None,
         *,
-        method: str | Method = "auto",
+        method: str | Method = defaults.STREAM_METHOD,
         device: str | None = None,
         skip_unreadable: bool = False,
         class_from: str | None = None,

@@ -10,9 +10,10 @@ import torch
 
 from zoo.core.contracts.batch import Batch
 from zoo.core.contracts.model import Model
+from zoo.core.defaults import SHIFT_TEST
 from zoo.core.errors import ZooError
 from zoo.data.images import to_bytes
-from zoo.field.inspection import SHIFT_TEST, UNRELATED_SHARE, Inspection
+from zoo.field.inspection import UNRELATED_SHARE, Inspection
 from zoo.field.source import SourceFolder
 from zoo.field.target import TargetFolder
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from zoo.core.contracts.method import Method, Target
 from zoo.core.contracts.model import Model
@@ -31,8 +30,7 @@ class Fitted:
     model: Model
     explanation: str
     is_trained: bool
-    """Whether an optimiser trained it on the target, or the method's `arrays` say that it was
-    `fitted_to_clusters`."""
+    """The method's `trains_on_target`."""
 
 
 def held_out(target: TargetSample) -> np.ndarray:
@@ -80,9 +78,7 @@ def fit(method: Method, seen: Inspection, held: np.ndarray, most: int | None = N
     positions = np.flatnonzero(is_used)
     stream = target.batch[np.intersect1d(positions, target.distinct)[:most] if most else positions]
     whole = stream if method.offline(len(support or ())) else None
-    steps: list[None] = []
-    counting = register_optimizer_step_post_hook(lambda *_: steps.append(None))
-    with counting, seeded(0, model.device), Task("Adapting", len(stream)) as task:
+    with seeded(0, model.device), Task("Adapting", len(stream)) as task:
         known = Target(support=support, stream=whole, validation=validation)
         session = Session(method, model, calibration, known)
         if not (support or whole):
@@ -91,5 +87,5 @@ def fit(method: Method, seen: Inspection, held: np.ndarray, most: int | None = N
                 session.predict(stream[part])
                 task.advance(len(part))
         session.require_finite()
-        is_trained = bool(steps) or "fitted_to_clusters" in session.method.arrays()
-        return Fitted(method, session.export(), session.method.explain(), is_trained)
+        used = session.method
+        return Fitted(method, session.export(), used.explain(), used.trains_on_target)

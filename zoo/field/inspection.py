@@ -7,9 +7,9 @@ from typing import Literal, Self
 import numpy as np
 from torch import Tensor
 
-from zoo.core import registry
 from zoo.core.contracts.model import Model
 from zoo.core.contracts.monitor import Monitor, Report
+from zoo.core.defaults import ESTIMATOR, UNFAMILIAR
 from zoo.core.identity import digest
 from zoo.core.progress import note
 from zoo.data.activations import Activations
@@ -19,9 +19,6 @@ from zoo.engine.scoring.intervals import Interval, measured, prediction_powered,
 from zoo.field.source import SourceFolder, SourceSample
 from zoo.field.target import TargetFolder, TargetSample
 
-SHIFT_TEST = f"{registry.DISTRIBUTION}:shift_test"
-ESTIMATOR = f"{registry.DISTRIBUTION}:accuracy_estimate"
-UNFAMILIAR = f"{registry.DISTRIBUTION}:unfamiliar"
 UNRELATED_SHARE = 0.5
 """With more images than this that resemble no class, the target shows something else."""
 FEWEST_SCENES = 30

@@ -14,6 +14,7 @@ from zoo.core.contracts.batch import Batch
 from zoo.core.contracts.model import Model
 from zoo.core.contracts.monitor import Monitor
 from zoo.core.contracts.resize import Resize
+from zoo.core.defaults import UNFAMILIAR
 from zoo.core.progress import Task
 from zoo.data.activations import Activations
 from zoo.data.features import FeatureCache, FolderPixels
@@ -21,7 +22,6 @@ from zoo.data.folders import SKIP, open_folder
 from zoo.data.images import Images
 from zoo.data.reading import Reader, report_unreadable
 from zoo.engine.preparation import frozen_copy, parse_component
-from zoo.field.inspection import UNFAMILIAR
 from zoo.field.source import SourceFolder, SourceSample
 
 BATCH = 64

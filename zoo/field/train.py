@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from zoo.core import registry
+from zoo.core import defaults, registry
 from zoo.core.contracts.backbone import Backbone
 from zoo.core.contracts.dataset import Collection
 from zoo.core.contracts.model import Model
@@ -63,7 +63,7 @@ class Tenth(Holdout):
 def train(
     folder: str | Path,
     *,
-    backbone: str = "resnet18",
+    backbone: str = defaults.BACKBONE,
     size: int | None = None,
     epochs: int | None = None,
     lr: float | None = None,

@@ -11,17 +11,16 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from zoo.core import registry
 from zoo.core.contracts.batch import Batch
 from zoo.core.contracts.model import Logits, Model
 from zoo.core.contracts.monitor import Monitor, Report
+from zoo.core.defaults import ALARM, ESTIMATOR, UNFAMILIAR
 from zoo.data.activations import Activations
 from zoo.data.images import GivenPixels, Images
 from zoo.engine.preparation import parse_component
-from zoo.field.inspection import ESTIMATOR, FEWEST_SCENES, UNFAMILIAR
+from zoo.field.inspection import FEWEST_SCENES
 from zoo.field.source import SourceSample
 
-ALARM = f"{registry.DISTRIBUTION}:drift_alarm"
 WINDOW = 256
 """Estimates are of this many of the latest scenes, and are renewed after at most as many."""
 SHOWN_IMAGES = 12

@@ -8,6 +8,7 @@ from zoo import Backbone, Batch, Logits, Method, Model
 class Static(Method):
     """No adaptation: the source model as it was trained."""
 
+    trains_on_target = False
     frozen_backbone = True
     causal = True
 

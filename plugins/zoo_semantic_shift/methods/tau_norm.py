@@ -18,6 +18,7 @@ class TauNorm(Method):
     citation = (
         "Kang et al., Decoupling representation and classifier for long-tailed recognition, 2020"
     )
+    trains_on_target = False
     needs = "heads that end in a linear layer"
     frozen_backbone = True
     causal = True

@@ -26,6 +26,7 @@ class Surprise(MapsSurprise, FewShot):
     """Fine-tune the units that are surprised by the support set, but whose parents are not."""
 
     citation = FewShot.citation
+    trains_on_target = False
     needs = "convolutions or linear layers"
     calibration_options = ("activations", "source_images", "gates")
 

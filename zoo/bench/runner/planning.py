@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING, Any
 from zoo.bench.planner import Plan, plan
 from zoo.bench.recipe.load import load
 from zoo.bench.recipe.smoke import smoke as shrink
-from zoo.core import registry
+from zoo.core import defaults, registry
 from zoo.core.document import FORMAT
 from zoo.core.options import Choice
 
 if TYPE_CHECKING:
     from zoo.bench.store import RunFolder
-
-SMOKE_DATA = f"{registry.DISTRIBUTION}:glyphs"
 
 
 def planned(
@@ -25,7 +23,8 @@ def planned(
     """The plan of a recipe, or of its smoke run."""
     recipe = load(path, overrides, format)
     if smoke:
-        recipe = shrink(recipe, Choice(registry.find("dataset", SMOKE_DATA).load()(), "glyphs"))
+        drawn = registry.find("dataset", defaults.SMOKE_DATASET)
+        recipe = shrink(recipe, Choice(drawn.load()(), drawn.name))
     return plan(recipe)
 
 

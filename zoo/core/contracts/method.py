@@ -91,6 +91,15 @@ class Method(Component, ABC):
         """Whether it cannot do without source images. If it can, `calibration` may be empty."""
         return type(self).calibrate is not Method.calibrate
 
+    @property
+    def trains_on_target(self) -> bool:
+        """Whether its export was trained on the target, or fitted to the target's clusters.
+
+        Such a model flatters an estimate of accuracy, so `zoo adapt` discounts its gain. It is
+        read after the stream. A method that only corrects statistics or priors sets it to False.
+        """
+        return True
+
     def offline(self, shots: int) -> bool:
         """Whether `fit` reads the whole unlabelled stream. Reports mark it."""
         return False

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 
+from zoo.core import defaults
 from zoo.core.contracts.method import Method
 from zoo.core.contracts.model import Model
 from zoo.core.errors import ZooError
@@ -24,7 +25,7 @@ def serve(
     model: Model,
     source: str | Path | None = None,
     *,
-    method: str | Method = "auto",
+    method: str | Method = defaults.STREAM_METHOD,
     host: str = "127.0.0.1",
     port: int = 8000,
     state: str | Path | None = None,

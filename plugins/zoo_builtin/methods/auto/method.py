@@ -208,9 +208,11 @@ class Auto(MixFiltering):
         model = self.correction.corrected if self.is_shifted else self.model
         return self.filter.fold_into(deepcopy(model))
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        is_clustered = self.fitted and self.correction.is_clustered
-        return {"fitted_to_clusters": np.array(True)} if is_clustered else {}
+    @property
+    def trains_on_target(self) -> bool:
+        if self.delegate:
+            return self.delegate.trains_on_target
+        return bool(self.fitted and (self.fitted.is_trained or self.correction.is_clustered))
 
     def explain(self) -> str:
         if self.delegate:

@@ -40,6 +40,7 @@ class SourceFree(Method):
     The later half responds to which classes are there, so correcting it would erase them.
     """
 
+    trains_on_target = False
     images: bool = True
     """As `auto` has it."""
 

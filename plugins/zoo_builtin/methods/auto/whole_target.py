@@ -31,6 +31,7 @@ class Fitted(NamedTuple):
     model: Model
     changes_body: bool
     explanation: str
+    is_trained: bool = False
 
     def predict(self, batch: Batch) -> Logits:
         """Each image is classified alone."""
@@ -61,7 +62,8 @@ def fit_whole_target(
                 f"body for {steps} steps on their own clusters."
             )
             trained = _trained(correction, scenes, steps)
-            return Fitted(trained, True, f"It found that {VERDICTS[True, False]}. {account}")
+            said = f"It found that {VERDICTS[True, False]}. {account}"
+            return Fitted(trained, True, said, is_trained=True)
     fitted, has_other_mix = Fitted(deepcopy(model), changes_body, ""), False
     mixes = MixFilter(correction.options, correction.calibration)
     if correction.toll is not None:

@@ -12,6 +12,7 @@ from zoo_builtin.stats.label_statistics import LabelStatistics
 class Reweighting(Method):
     """Adds `offsets`, the logarithm of each class's change in frequency, to the logits."""
 
+    trains_on_target = False
     frozen_backbone = True
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:

@@ -12,6 +12,7 @@ from zoo_builtin.methods.label_shift.mix_filter import MixFilter, MixFiltering, 
 class PriorFilter(MixFiltering):
     """Track which classes are arriving now, and reweight the calibrated predictions."""
 
+    trains_on_target = False
     frozen_backbone = True
     calibration_options = ()
 

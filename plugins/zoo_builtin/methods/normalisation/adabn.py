@@ -15,6 +15,7 @@ class Adabn(MapsSurprise):
     """Estimate the normalisation statistics anew, on the support set or the whole target."""
 
     citation = "Li et al., Revisiting batch normalization for practical domain adaptation, 2016"
+    trains_on_target = False
     needs = "batch normalisation"
     support = "optional"
     calibration_options = ("activations", "source_images")

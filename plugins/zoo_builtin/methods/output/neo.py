@@ -17,6 +17,7 @@ class Neo(Method):
     """Subtract the target's mean feature before the classifier, and add the source's."""
 
     citation = "NEO: no-optimization test-time adaptation through latent re-centering, 2025"
+    trains_on_target = False
     needs = "heads that end in a linear layer"
     predicts = "after"
     frozen_backbone = True

@@ -21,6 +21,7 @@ class T3a(Method):
         "Iwasawa and Matsuo, Test-time classifier adjustment module "
         "for model-agnostic domain generalization, 2021"
     )
+    trains_on_target = False
     needs = "heads that end in a linear layer"
     predicts = "after"
     frozen_backbone = True

@@ -32,6 +32,7 @@ class LearnedRule(MapsSurprise):
     """Fine-tune every unit by a step that a small, meta-trained network gives it."""
 
     citation = FewShot.citation
+    trains_on_target = False
     needs = "convolutions or linear layers"
     support = "required"
     calibration_options = (

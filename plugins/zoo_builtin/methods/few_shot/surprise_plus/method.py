@@ -97,6 +97,10 @@ class SurprisePlus(Method):
             return self.adapted(batch.images)
         return self.adapted.classify(batch.features)
 
+    @property
+    def trains_on_target(self) -> bool:
+        return self.is_repaired or self.is_refitted
+
     def explain(self) -> str:
         repairs = []
         if self.is_repaired:

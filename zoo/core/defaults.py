@@ -1,0 +1,20 @@
+"""The plugins that zoo uses where nobody names one. No other module of zoo's names any.
+
+Those with a package's name stay the built-in ones when a stranger's plugin has the same name.
+"""
+
+from zoo.core.registry import DISTRIBUTION
+
+FOLDER_DATASET = f"{DISTRIBUTION}:folder"
+SMOKE_DATASET = f"{DISTRIBUTION}:glyphs"
+BACKBONE = "resnet18"
+
+STREAM_METHOD = "auto"
+FOLDER_METHOD = f"{{use: '{DISTRIBUTION}:auto', whole_target: true}}"
+FEW_SHOT_METHOD = f"{DISTRIBUTION}:surprise_plus"
+SEMI_SUPERVISED_METHOD = f"{DISTRIBUTION}:refit"
+
+SHIFT_TEST = f"{DISTRIBUTION}:shift_test"
+ALARM = f"{DISTRIBUTION}:drift_alarm"
+ESTIMATOR = f"{DISTRIBUTION}:accuracy_estimate"
+UNFAMILIAR = f"{DISTRIBUTION}:unfamiliar"
