@@ -32,8 +32,9 @@ from zoo.models.fast_layers import use_plain_layers
 from zoo.models.training.models import Models
 from zoo_builtin.kernels.bins import soft_counts
 from zoo_builtin.methods.few_shot.base import FewShot
-from zoo_builtin.nn.units import parent_surprise, units_of, watching
+from zoo_builtin.nn.units import units_of, watching
 from zoo_builtin.stats.histograms import surprise
+from zoo_unit_surprise.methods.parents import parent_surprise
 
 RULE = FewShot
 

@@ -8,7 +8,7 @@ shifts: {use: domain, folder: *domains}
 methods:
   - static
   - {use: auto, whole_target: true}
-  - {use: adabn, source_images: 256}  # They serve only its surprise map.
+  - adabn
   - {use: shot, epochs: 10, lr: &rates {sweep: [3e-4, 1e-3, 3e-3]}}
   - {use: aad, epochs: 10, lr: *rates}
 tuning: {rule: source, shifts: [{use: gaussian_noise, severity: 5}]}

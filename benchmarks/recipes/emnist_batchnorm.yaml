@@ -16,7 +16,7 @@ shifts:
   - {use: new_classes, name: H3, classes: [37, 39, 41, 43, 45]}
 methods:
   - static
-  - adabn
+  - {use: adabn_map, name: adabn}
   - {use: finetune, name: norm, layers: norm}
   - {use: finetune, name: conv1, layers: conv1}
   - {use: finetune, name: conv2, layers: conv2}

@@ -10,7 +10,7 @@ methods:
   - static
   - auto
   - cotta
-  - {use: adabn, source_images: 256}  # They serve only its surprise map.
+  - adabn
   - shot
   - {use: bufr, epochs: 3}
   - em

@@ -27,7 +27,6 @@ EAGER = {
     "deyo": "margin: 1, difference: -1",
 }
 """These learn only from confident predictions, of which the bench's model may make none."""
-ADAPT_NOTHING = {"static", "shift_test"}
 
 
 def names(kind):
@@ -48,7 +47,7 @@ def test_a_method_adapts_as_in_float32_and_keeps_its_state_in_float32(name):
     if getattr(method, "memory", None) is True:  # Its model adapts by itself, unless this is off.
         forgetful = trial.session(replace(trial.options, memory=False))
         assert not torch.allclose(logits, trial.logits(forgetful)["class"], atol=1e-3)
-    elif name not in ADAPT_NOTHING:
+    elif name != "static":
         assert not torch.equal(logits, trial.source.model(trial.stream.images)["class"])
     if hasattr(session.method, "trained"):
         assert weights_digest(session.method.model) != weights_digest(trial.source.model)

@@ -91,7 +91,7 @@ class LikeMps(TorchFunctionMode):
         return result
 
 
-@pytest.mark.parametrize("name", ["auto", "surprise_plus", "shift_test", "bbse", "rotta"])
+@pytest.mark.parametrize("name", ["auto", "surprise_plus", "adabn_map", "bbse", "rotta"])
 def test_methods_avoid_what_mps_lacks(name, fake_device, monkeypatch):
     monkeypatch.setattr("zoo_builtin.stats.source_summary.LARGEST_MAP", 72)  # 8 px into 3.
     with LikeMps():

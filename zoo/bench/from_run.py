@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 from zoo.bench.planner import Cell, Plan
+from zoo.bench.recipe.retired import as_it_ran
 from zoo.bench.runner.cell import Episode, play
-from zoo.bench.runner.planning import stored_plan
+from zoo.bench.runner.planning import recipe_format, stored_plan
 from zoo.bench.runner.run import reopen
 from zoo.bench.selection import rank
 from zoo.bench.store import RunFolder
@@ -40,6 +42,8 @@ def _replay(folder: RunFolder, where: Mapping[str, str | int], device: str | Non
     cell = _pick(plan.cells, where)
     if "method" in where:
         cell = _winner(cell, plan, folder)
+        method = as_it_ran(cell.method, cell.shots, recipe_format(folder.manifest()))
+        cell = replace(cell, method=method)
         if not implements(cell.method.component, "export"):
             raise ZooError(
                 f"The state of '{cell.method.label}' cannot be exported: it is more than weights."

@@ -1,4 +1,4 @@
-"""The plugins that zoo uses where nobody names one. No other module of zoo's names any.
+"""The plugins that zoo uses where nobody names one. Only migrations name any others.
 
 Those with a package's name stay the built-in ones when a stranger's plugin has the same name.
 """

@@ -10,8 +10,9 @@ import yaml
 
 from zoo.core.errors import ZooError
 
-FORMAT = 2
-"""Of the recipes that runs store. In format 1, shifts have their `former_defaults`."""
+FORMAT = 3
+"""Of the recipes that runs store. In format 1, shifts have their `former_defaults`. For the methods
+of formats 1 and 2, see `zoo.bench.recipe.retired`."""
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 50_000
 MAX_DEPTH = 32

@@ -12,7 +12,7 @@ called `low`.
 
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -22,7 +22,7 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 from zoo import Batch, Logits, Model, Report, Source, find_scenes
-from zoo_builtin.monitors.surprise_map import CHUNK, SurpriseMap, SurpriseOptions
+from zoo_builtin.monitors.surprise_map import CHUNK, SurpriseMap
 from zoo_builtin.nn.units import Units, units_of, watching
 from zoo_builtin.stats.familiarity import Familiarity, calibrate_familiarity
 from zoo_builtin.stats.image_statistics import ImageStatistics, clipped
@@ -57,9 +57,11 @@ FINDINGS: dict[str, tuple[Literal["none", "low", "high"], str, str]] = {
 """Each finding's level, recommended method and explanation."""
 
 
-@dataclass(kw_only=True, eq=False)
-class ShiftTestOptions(SurpriseOptions):
-    """Those of the monitor, which the method of the same name passes on."""
+class ShiftTestMonitor(SurpriseMap):
+    """Test whether appearance or content shifted, and map the surprise."""
+
+    citation = ""
+    calibration_options = ("activations", "source_images", "reference_images")
 
     significance: Annotated[float, Field(ge=0.002, lt=1)] = 0.01
     """The chance of a false alarm."""
@@ -69,13 +71,6 @@ class ShiftTestOptions(SurpriseOptions):
     """At most this many training images make the source histograms."""
     reference_images: PositiveInt = 2000
     """At most this many are compared with the target."""
-
-
-class ShiftTestMonitor(ShiftTestOptions, SurpriseMap):
-    """Test whether appearance or content shifted, and map the surprise."""
-
-    citation = ""
-    calibration_options = ("activations", "source_images", "reference_images")
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
         reference, units = source.train[: self.reference_images], _middle_units(model)

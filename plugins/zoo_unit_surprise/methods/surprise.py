@@ -12,17 +12,18 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from zoo import Batch, Logits, Model, Source, Target
+from zoo import Model, Source, Target
 from zoo_builtin.methods.few_shot.base import MOMENTUM, FewShot, distances, loss_of
-from zoo_builtin.methods.mapping import MapsSurprise
 from zoo_builtin.nn.gradients import require_gradients_throughout
-from zoo_builtin.nn.units import parent_surprise, units_of
+from zoo_builtin.nn.units import units_of
+from zoo_unit_surprise.methods.base import SurpriseMethod
+from zoo_unit_surprise.methods.parents import parent_surprise
 from zoo_unit_surprise.methods.sensitivity import relative_gradient, sensitivities
 
 ByLayer = dict[str, Tensor]
 
 
-class Surprise(MapsSurprise, FewShot):
+class Surprise(SurpriseMethod, FewShot):
     """Fine-tune the units that are surprised by the support set, but whose parents are not."""
 
     citation = FewShot.citation
@@ -53,7 +54,7 @@ class Surprise(MapsSurprise, FewShot):
 
     def start(self) -> None:
         self.unadapted, self.units = deepcopy(self.model), units_of(self.model)
-        self.monitor = self.configured_monitor().begin(self.unadapted, self.calibration)
+        self.monitor = self.surprise_map().begin(self.unadapted, self.calibration)
         self.expected = self.monitor.histograms()
         self.owner = {p: name for name, layer in self.units.items() for p in layer.parameters()}
         self.momentum = {p: torch.zeros_like(p.requires_grad_()) for p in self.owner}
@@ -113,15 +114,6 @@ class Surprise(MapsSurprise, FewShot):
             gates = {name: gate * (priority[name] >= threshold) for name, gate in gates.items()}
         return gates
 
-    @torch.no_grad()
-    def predict(self, batch: Batch) -> Logits:
-        logits = self.model(batch.images)
-        self.monitor.observe(batch, logits)
-        return logits
-
     def arrays(self) -> dict[str, np.ndarray]:
         moved = distances(self.unadapted, self.model)
         return super().arrays() | moved | {"epochs": np.array(self.epochs_run)}
-
-    def export(self) -> Model:
-        return self.model

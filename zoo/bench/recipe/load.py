@@ -10,6 +10,7 @@ from zoo.bench.recipe.entries import check_labels, choices_of, placeholder, vari
 from zoo.bench.recipe.model import Recipe, Tuning
 from zoo.bench.recipe.overrides import override
 from zoo.bench.recipe.resolved import resolved_text
+from zoo.bench.recipe.retired import without_map
 from zoo.bench.recipe.sweeps import Variant, unfold
 from zoo.bench.recipe.tuning import read_tuning
 from zoo.core import document
@@ -77,6 +78,8 @@ def load(path: Path, overrides: Sequence[str] = (), format: int = document.FORMA
         key: validate(hint, key, given[key], mistakes) if key in given else default
         for key, (hint, default) in SETTINGS.items()
     }
+    if "methods" in variants:
+        variants["methods"] = [Variant(without_map(n), swept) for n, swept in variants["methods"]]
     methods = variants.get("methods", [])
     tuning = read_tuning(given.get("tuning", root.with_value(None)), methods, mistakes)
     if tuning and settings["split"] == "validation":

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from zoo.bench.recipe.retired import MAP_DRAWERS, bare_name
 from zoo.bench.report.estimates import estimate_figures
 from zoo.bench.report.monitors import Observation
 from zoo.bench.report.results import Results
@@ -109,7 +110,9 @@ def _by_methods(results: Results) -> Captioned:
             first = own.iloc[0]
             described = results.runs[first["run"]].manifest["methods"]
             use = described[f"{method} {first['selected']}".strip()]["use"]
-            yield from _by_plugin("method", use, _outcomes(results, own), row_label(own), title)
+            monitor = MAP_DRAWERS.get(bare_name(use))
+            kind, use = ("monitor", monitor) if monitor else ("method", use)
+            yield from _by_plugin(kind, use, _outcomes(results, own), row_label(own), title)
 
 
 def _by_monitors(observed: Sequence[Observation]) -> Captioned:

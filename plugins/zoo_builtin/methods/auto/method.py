@@ -12,7 +12,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from zoo import Batch, Logits, Method, Model, Source, Target, ZooError
+from zoo import Batch, Logits, Model, Source, Target, ZooError
 from zoo_builtin.methods.auto.body import Choice, tolerates_moments
 from zoo_builtin.methods.auto.correction import Correction
 from zoo_builtin.methods.auto.rehearsal import calibrate_head
@@ -20,7 +20,6 @@ from zoo_builtin.methods.auto.segments import Piece, Segmenter
 from zoo_builtin.methods.auto.source_free import SourceFree
 from zoo_builtin.methods.auto.verdicts import VERDICTS, summary_of
 from zoo_builtin.methods.auto.whole_target import Fitted, fit_whole_target
-from zoo_builtin.methods.few_shot.surprise_plus.method import SurprisePlus
 from zoo_builtin.methods.label_shift.mix_filter import MixFilter, MixFiltering, calibrate_filter
 from zoo_builtin.stats.frames import Frames, frame_limit
 from zoo_builtin.stats.source_summary import SourceSummary, summarise
@@ -32,7 +31,6 @@ LEAST_LOG_PROBABILITY = log(1e-30)
 class Auto(MixFiltering):
     """Find out whether the images changed, the label mix, both or neither, and adapt to that."""
 
-    support = "optional"
     calibration_options = ("source_images",)
 
     images: bool = True
@@ -53,7 +51,7 @@ class Auto(MixFiltering):
         return False
 
     def offline(self, shots: int) -> bool:
-        return self.whole_target and not shots
+        return self.whole_target
 
     def for_smoke(self) -> Self:
         return replace(self, source_images=256)
@@ -66,12 +64,12 @@ class Auto(MixFiltering):
         return stored | {"frame_limit": frame_limit(source.train[: self.source_images])}
 
     def start(self) -> None:
-        self.delegate: Method | None = None
-        """The method that does the work instead, if there is a support set or no source."""
+        self.source_free: SourceFree | None = None
+        """It does the work instead, if there is no source."""
         self.fitted: Fitted | None = None
         """The model for the whole target, if that was given."""
         if not self.calibration:
-            self.delegate = SourceFree(images=self.images).begin(self.model)
+            self.source_free = SourceFree(images=self.images).begin(self.model)
             return
         toll = self.toll if self.labels else None
         self.correction = Correction(self.model, self.calibration, self, toll)
@@ -94,17 +92,15 @@ class Auto(MixFiltering):
 
     def fit(self, target: Target) -> None:
         self.background = target.background
-        if target.support is not None and self.delegate is None:
-            self.delegate = SurprisePlus().begin(self.model, self.calibration)
-        if self.delegate:
-            self.delegate.fit(target)
+        if self.source_free:
+            self.source_free.fit(target)
         elif self.whole_target and target.stream is not None:
             self.fitted = fit_whole_target(
                 target.stream, self.correction, self.frames, adapts_to_images=self.images
             )
 
     def predict(self, batch: Batch) -> Logits:
-        if other := self.delegate or self.fitted:
+        if other := self.source_free or self.fitted:
             return other.predict(batch)
         firsts = self.frames.new_scenes(batch.images)
         edges = np.append(firsts, len(batch))
@@ -193,16 +189,16 @@ class Auto(MixFiltering):
         return features
 
     def current_action(self) -> str:
-        if self.delegate:
-            return self.delegate.current_action()
+        if self.source_free:
+            return self.source_free.current_action()
         actions = [self.correction.action] if self.is_shifted else []
         if self.verdict in (VERDICTS[False, True], VERDICTS[True, True]):
             actions.append("reweighting the classes")
         return ", and ".join(filter(None, actions)) or "nothing"
 
     def export(self) -> Model:
-        if self.delegate:
-            return self.delegate.export()
+        if self.source_free:
+            return self.source_free.export()
         if self.fitted:
             return self.fitted.model
         model = self.correction.corrected if self.is_shifted else self.model
@@ -210,21 +206,19 @@ class Auto(MixFiltering):
 
     @property
     def trains_on_target(self) -> bool:
-        if self.delegate:
-            return self.delegate.trains_on_target
         return bool(self.fitted and (self.fitted.is_trained or self.correction.is_clustered))
 
     def explain(self) -> str:
-        if self.delegate:
-            return self.delegate.explain()
+        if self.source_free:
+            return self.source_free.explain()
         if self.fitted:
             return self.fitted.explanation
         account = self.correction.explain() if self.is_shifted else ""
         return f"{summary_of(self.verdicts)} {account}".strip()
 
     def state_dict(self) -> dict[str, Any]:
-        if isinstance(self.delegate, SourceFree):
-            return {"source_free": self.delegate.state_dict()}
+        if self.source_free:
+            return {"source_free": self.source_free.state_dict()}
         return {
             "regime": {
                 "points": torch.tensor(self.segmenter.points),
@@ -241,11 +235,11 @@ class Auto(MixFiltering):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if ("source_free" in state) != isinstance(self.delegate, SourceFree):
+        if ("source_free" in state) != bool(self.source_free):
             had = "no source" if "source_free" in state else "a source"
             raise ZooError(f"The state is that of an adapter with {had}. Make this one likewise.")
-        if self.delegate:
-            self.delegate.load_state_dict(state["source_free"])
+        if self.source_free:
+            self.source_free.load_state_dict(state["source_free"])
             return
         segment = state["regime"]
         self.segmenter.points = segment["points"].cpu().numpy()

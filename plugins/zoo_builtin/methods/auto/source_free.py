@@ -62,9 +62,7 @@ class SourceFree(Method):
 
     def fit(self, target: Target) -> None:
         self.background = target.background
-        if target.support is not None:
-            self._take_in(target.support.batch[:WINDOW])
-        elif target.stream is not None:
+        if target.stream is not None:
             self._take_in(target.stream[torch.randperm(len(target.stream))[:WINDOW].numpy()])
 
     def predict(self, batch: Batch) -> Logits:

@@ -5,24 +5,18 @@ from math import ceil
 import numpy as np
 import torch
 
-from zoo import Batch, Logits, Model, Target, batch_norms, require_batch_norm
-from zoo_builtin.methods.mapping import MapsSurprise
+from zoo import Batch, Logits, Method, Model, Target, batch_norms, require_batch_norm
 
 CHUNK = 256
 
 
-class Adabn(MapsSurprise):
+class Adabn(Method):
     """Estimate the normalisation statistics anew, on the support set or the whole target."""
 
     citation = "Li et al., Revisiting batch normalization for practical domain adaptation, 2016"
     trains_on_target = False
     needs = "batch normalisation"
     support = "optional"
-    calibration_options = ("activations", "source_images")
-
-    @property
-    def needs_source(self) -> bool:
-        return False  # It serves only the surprise map of a recipe's report.
 
     def offline(self, shots: int) -> bool:
         return shots == 0
@@ -43,9 +37,7 @@ class Adabn(MapsSurprise):
         self.model.eval()
 
     def predict(self, batch: Batch) -> Logits:
-        logits = self.model(batch.images)
-        self.monitor.observe(batch, logits)
-        return logits
+        return self.model(batch.images)
 
     def export(self) -> Model:
         return self.model

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from zoo_builtin.monitors.surprise_map import SurpriseMap
-from zoo_builtin.nn.units import Units, parent_surprise
+from zoo_builtin.nn.units import Units
 from zoo_unit_surprise.methods.learned_rule.descent import Support, unit_lengths
+from zoo_unit_surprise.methods.parents import parent_surprise
 
 Input = Literal["surprise", "parents", "gradient", "importance", "depth"]
 INPUTS: tuple[Input, ...] = get_args(Input)

@@ -6,18 +6,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Self
 
 import numpy as np
-import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from zoo import Batch, Logits, Model, Outcome, Source, Target
+from zoo import Model, Outcome, Source, Target
 from zoo_builtin.methods.centring import centre_heads
 from zoo_builtin.methods.few_shot.base import FewShot
-from zoo_builtin.methods.mapping import MapsSurprise
 from zoo_builtin.monitors.surprise_map import short_names
 from zoo_builtin.nn.gradients import require_gradients_throughout
 from zoo_builtin.nn.units import Units, units_of
 from zoo_builtin.stats.stored import flattened, group_of
+from zoo_unit_surprise.methods.base import SurpriseMethod
 from zoo_unit_surprise.methods.learned_rule.descent import Examples, Support, descend
 from zoo_unit_surprise.methods.learned_rule.inputs import INPUTS, Input, describe_units
 from zoo_unit_surprise.methods.learned_rule.meta_training import collect_examples
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class LearnedRule(MapsSurprise):
+class LearnedRule(SurpriseMethod):
     """Fine-tune every unit by a step that a small, meta-trained network gives it."""
 
     citation = FewShot.citation
@@ -60,7 +59,7 @@ class LearnedRule(MapsSurprise):
         stored = super().calibrate(model, source)
         stored |= sensitivities(model, units_of(model), source.train)
         model.requires_grad_(False)
-        monitor = self.configured_monitor().begin(model, stored)
+        monitor = self.surprise_map().begin(model, stored)
         inputs, steps = collect_examples(model, source, monitor, self._descend, self.episodes)
         rule = Rule(INPUTS).to(model.device).learn(inputs, steps)
         return stored | flattened(
@@ -79,7 +78,7 @@ class LearnedRule(MapsSurprise):
 
     def start(self) -> None:
         centre_heads(self.model)
-        self.monitor = self.configured_monitor().begin(deepcopy(self.model), self.calibration)
+        self.monitor = self.surprise_map().begin(deepcopy(self.model), self.calibration)
 
     def fit(self, target: Target) -> None:
         labelled = target.support
@@ -97,12 +96,6 @@ class LearnedRule(MapsSurprise):
         self.unit_inputs = dict(zip(names, described.values(), strict=True))
         self.unit_steps = dict(zip(names, steps.values(), strict=True))
 
-    @torch.no_grad()
-    def predict(self, batch: Batch) -> Logits:
-        logits = self.model(batch.images)
-        self.monitor.observe(batch, logits)
-        return logits
-
     def explain(self) -> str:
         largest = max(self.unit_steps, key=lambda name: self.unit_steps[name].max().item())
         return f"It gave the largest steps to {largest}."
@@ -110,9 +103,6 @@ class LearnedRule(MapsSurprise):
     def arrays(self) -> dict[str, np.ndarray]:
         own = flattened(steps=self.unit_steps, inputs=self.unit_inputs)
         return super().arrays() | {name: tensor.cpu().numpy() for name, tensor in own.items()}
-
-    def export(self) -> Model:
-        return self.model
 
     @classmethod
     def figures(cls, outcomes: Sequence[Outcome]) -> Iterator[tuple[str, "Figure"]]:

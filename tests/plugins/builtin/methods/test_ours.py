@@ -35,7 +35,7 @@ def results(tmp_path_factory, shared_cache):
     few_shot = [
         "shifts=[inverse, &new {use: new_classes, classes: [12, 13, 14]}, "
         "{use: compose, name: both, shifts: [*new, inverse]}]",
-        "methods=[static, surprise_plus, auto, {use: finetune, layers: fc2}]",
+        "methods=[static, surprise_plus, {use: finetune, layers: fc2}]",
         "shots=5",
     ]
     with pytest.MonkeyPatch.context() as patch:
@@ -148,10 +148,9 @@ def test_a_stream_of_single_images_is_recorded_as_such(results):
     assert results.loc[0, "single", "auto"]["batch_size"] == 1
 
 
-def test_surprise_plus_repairs_what_changed_and_auto_uses_it(results):
+def test_surprise_plus_repairs_what_changed(results):
     scores, said = (results.loc[5][column].unstack() for column in ("accuracy", "explanation"))
     assert (scores["surprise_plus"] > scores["static"] + 0.4).all()
-    assert scores["auto"].equals(scores["surprise_plus"])
     repairs = {
         s: ("first layers" in t, "new classes: 3" in t) for s, t in said["surprise_plus"].items()
     }

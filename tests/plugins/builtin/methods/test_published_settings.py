@@ -104,7 +104,7 @@ def test_cotta_takes_cifars_or_imagenets_settings_by_the_number_of_classes():
         (1000, ("nesterov", 0.01, 0.001, symmetric)),
     ):
         started = Cotta().begin(model := small_cnn(classes))
-        assert (*steps_of(Cotta(), model), started.restored_share, started.loss) == expected
+        assert (*steps_of(Cotta(), model), started.restored_share, started.divergence) == expected
     assert steps_of(Cotta(optimizer="adam"), model) == ("adam", 1e-3)
 
 

@@ -6,8 +6,9 @@ from zoo import Model
 from zoo_builtin.backbones.resnet18 import ResNet18
 from zoo_builtin.backbones.timm_model import Timm
 from zoo_builtin.nn.patches import strongest_patches
-from zoo_builtin.nn.units import parent_surprise, trace, units_of
+from zoo_builtin.nn.units import trace, units_of
 from zoo_builtin.stats.histograms import Histograms, surprise
+from zoo_unit_surprise.methods.parents import parent_surprise
 
 CLASSES = {"class": list("abc")}
 

@@ -35,7 +35,7 @@ def test_a_run_stored_with_a_bare_fog_keeps_its_fog(zoo, tiny, run):
     # As an earlier release stored it.
     recipe, manifest = Path("out/recipe.yaml"), json.loads(Path("out/run.json").read_text())
     recipe.write_text(recipe.read_text().replace("{use: fog, severity: null}", "fog"))
-    assert "severity" not in recipe.read_text() and manifest.pop("recipe_format") == 2
+    assert "severity" not in recipe.read_text() and manifest.pop("recipe_format") == 3
     Path("out/run.json").write_text(json.dumps(manifest))
     Path("out/.receipts").unlink()
 
