@@ -77,12 +77,16 @@ from_files: list[Entry] = []
 def offered() -> tuple[Entry, ...]:
     """What every installed package offers zoo, recipes included, by name."""
     found: dict[str, Entry] = {}
+    seen = set()
     for distribution in distributions():
         try:
             points = [p for p in distribution.entry_points if p.group.startswith("zoo.")]
         except (TypeError, ValueError):  # One package's damaged metadata harms no other.
             continue
         package = distribution.name if points else ""
+        if package in seen:  # A second copy, which the first on the path hides.
+            continue
+        seen.add(package)
         for point in points:
             entry = Entry(point.group.removeprefix("zoo.")[:-1], point.name, package, point)
             found.setdefault(f"{point.name} {entry.kind} {package}", entry)
