@@ -3,7 +3,7 @@
 python benchmarks/ablation.py IMAGENETTE PACS
 
 The corrupted streams are of Imagenette's validation images. The folders are PACS's photos and
-sketches, for a model of its cartoons. See "Blind streams" in docs/methods.md.
+sketches, for a model of its cartoons. See "Blind streams" in docs/auto.md.
 """
 
 import sys

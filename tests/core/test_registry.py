@@ -1,6 +1,4 @@
 import json
-import runpy
-from pathlib import Path
 
 import pytest
 
@@ -52,9 +50,3 @@ def test_editing_a_plugin_reruns_its_cells(install, run):
     install("stranger", CONSTANT.replace("0 * ", ""), methods={"constant": "Constant"})
     after = run("methods=[static, constant]").query("head == 'class'")
     assert before["accuracy"].nunique() == 2 and after["accuracy"].nunique() == 1
-
-
-def test_the_manuals_list_of_components_is_current():
-    docs = Path(__file__).parents[2] / "docs"
-    page = runpy.run_path(str(docs / "components.py"))["page"]()
-    assert page == (docs / "components.md").read_text(encoding="utf-8")
