@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from zoo.cli import model_options as given
-from zoo.cli.arguments import Device, Force, ModelOut, Onnx, Plugins
+from zoo.cli.arguments import Force, ModelOut, Onnx
 from zoo.cli.model_out import Destination, Native
 from zoo.core.terminal import printable, say
 
@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from zoo.field.adapt import Adaptation
 
 
+@given.takes_model
 def adapt(
-    model: given.ModelName,
+    model: given.ModelFlags,
     *,
     source: given.OptionalSource = None,
     target: given.TargetFolder,
@@ -36,20 +37,7 @@ def adapt(
     ] = False,
     as_json: given.Json = False,
     onnx: Onnx = False,
-    device: Device = None,
-    skip_unreadable: given.Skip = False,
-    weights: given.Weights = None,
-    classes: given.Classes = None,
-    size: given.Size = None,
-    crop: given.Crop = None,
-    mean: given.Mean = None,
-    std: given.Std = None,
-    class_from: given.ClassFrom = None,
-    template: given.Template = None,
-    weights_key: given.WeightsKey = None,
-    pixel_range: given.PixelRange = None,
     native: Native = None,
-    plugins: Plugins = None,
     force: Force = False,
 ) -> None:
     """Adapt a model to a folder, with any labels that it has, and check that it helped."""
@@ -57,45 +45,12 @@ def adapt(
 
     chosen = given.choose_labels(labels, no_labels)
     destination = Destination(
-        out,
-        "adapt",
-        given.file_of(model),
-        weights,
-        classes,
-        source,
-        target,
-        labels,
-        *(plugins or ()),
-        force=force,
-        onnx=onnx,
-        native=native,
+        out, "adapt", *model.files, source, target, labels, force=force, onnx=onnx, native=native
     )
-    loaded = given.open_model(
-        model,
-        weights,
-        classes,
-        source,
-        size=size,
-        crop=crop,
-        mean=mean,
-        std=std,
-        class_from=class_from,
-        template=template,
-        weights_key=weights_key,
-        pixel_range=pixel_range,
-        device=device,
-    )
+    loaded = model.open(source)
     destination.check(loaded)
     found = job(
-        loaded,
-        source,
-        target,
-        method=method,
-        labels=chosen,
-        forget=forget,
-        device=device,
-        skip_unreadable=skip_unreadable,
-        class_from=class_from,
+        loaded, source, target, method=method, labels=chosen, forget=forget, **model.reading
     )
     facts = {name: value for name, value in vars(found).items() if name != "model"}
     print(json.dumps(facts, indent=2) if as_json else printable(_described(found)))

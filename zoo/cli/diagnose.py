@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from zoo.cli import model_options as given
-from zoo.cli.arguments import Device, Force, Plugins
+from zoo.cli.arguments import Force
 from zoo.core.defaults import SHIFT_TEST
 from zoo.core.outputs import Output
 from zoo.core.terminal import printable, say
@@ -21,8 +21,9 @@ MOST_LAYERS = 12
 BAR_WIDTH = 30
 
 
+@given.takes_model
 def diagnose(
-    model: given.ModelName,
+    model: given.ModelFlags,
     source: given.SourceFolder,
     target: given.TargetFolder,
     as_json: given.Json = False,
@@ -30,49 +31,14 @@ def diagnose(
         Path | None,
         typer.Option(metavar="FILE.html", help="Also write a page with the map and the images."),
     ] = None,
-    device: Device = None,
-    skip_unreadable: given.Skip = False,
-    weights: given.Weights = None,
-    classes: given.Classes = None,
-    size: given.Size = None,
-    crop: given.Crop = None,
-    mean: given.Mean = None,
-    std: given.Std = None,
-    class_from: given.ClassFrom = None,
-    template: given.Template = None,
-    weights_key: given.WeightsKey = None,
-    pixel_range: given.PixelRange = None,
-    plugins: Plugins = None,
     force: Force = False,
 ) -> None:
     """Find out whether the data shifted, and where in the network."""
     from zoo.field.diagnose import diagnose as job
 
-    inputs = (given.file_of(model), weights, classes, source, target, *(plugins or ()))
-    page = out and Output(out, "diagnose", *inputs, force=force)
-    loaded = given.open_model(
-        model,
-        weights,
-        classes,
-        source,
-        size=size,
-        crop=crop,
-        mean=mean,
-        std=std,
-        class_from=class_from,
-        template=template,
-        weights_key=weights_key,
-        pixel_range=pixel_range,
-        device=device,
-    )
-    found = job(
-        loaded,
-        source,
-        target,
-        device=device,
-        skip_unreadable=skip_unreadable,
-        class_from=class_from,
-    )
+    page = out and Output(out, "diagnose", *model.files, source, target, force=force)
+    loaded = model.open(source)
+    found = job(loaded, source, target, **model.reading)
     public = {name: value for name, value in vars(found).items() if not name.startswith("_")}
     print(json.dumps(public, indent=2) if as_json else printable(_described(found)))
     if page:

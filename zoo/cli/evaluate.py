@@ -6,7 +6,6 @@ import json
 from typing import TYPE_CHECKING
 
 from zoo.cli import model_options as given
-from zoo.cli.arguments import Device, Plugins
 from zoo.core.terminal import printable
 
 if TYPE_CHECKING:
@@ -16,55 +15,21 @@ MOST_CLASSES = 20
 MOST_CONFUSIONS = 5
 
 
+@given.takes_model
 def evaluate(
-    model: given.ModelName,
+    model: given.ModelFlags,
     target: given.TargetArgument,
     source: given.OptionalSource = None,
     labels: given.Labels = None,
     no_labels: given.NoLabels = False,
     as_json: given.Json = False,
-    device: Device = None,
-    skip_unreadable: given.Skip = False,
-    weights: given.Weights = None,
-    classes: given.Classes = None,
-    size: given.Size = None,
-    crop: given.Crop = None,
-    mean: given.Mean = None,
-    std: given.Std = None,
-    class_from: given.ClassFrom = None,
-    template: given.Template = None,
-    weights_key: given.WeightsKey = None,
-    pixel_range: given.PixelRange = None,
-    plugins: Plugins = None,
 ) -> None:
     """Measure a model's accuracy on a folder or, without labels, estimate it."""
     from zoo.field.evaluate import evaluate as job
 
     chosen = given.choose_labels(labels, no_labels)
-    loaded = given.open_model(
-        model,
-        weights,
-        classes,
-        source,
-        size=size,
-        crop=crop,
-        mean=mean,
-        std=std,
-        class_from=class_from,
-        template=template,
-        weights_key=weights_key,
-        pixel_range=pixel_range,
-        device=device,
-    )
-    found = job(
-        loaded,
-        target,
-        source,
-        labels=chosen,
-        device=device,
-        skip_unreadable=skip_unreadable,
-        class_from=class_from,
-    )
+    loaded = model.open(source)
+    found = job(loaded, target, source, labels=chosen, **model.reading)
     text = "\n".join([*_headline(found), *_by_class(found), "", _next_step(found, source is None)])
     print(json.dumps(vars(found), indent=2) if as_json else printable(text))
 

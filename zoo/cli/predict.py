@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from zoo.cli import model_options as given
-from zoo.cli.arguments import Device, Force, Plugins
+from zoo.cli.arguments import Force
 from zoo.core.csv_text import PathCells, csv_line
 from zoo.core.errors import ZooError
 from zoo.core.files import is_stream, replacing
@@ -16,8 +16,9 @@ from zoo.core.outputs import Output
 from zoo.core.terminal import printable
 
 
+@given.takes_model
 def predict(
-    model: given.ModelName,
+    model: given.ModelFlags,
     folder: Annotated[
         Path, typer.Argument(metavar="DIR", help="A folder, a zip file, a CSV or one image.")
     ],
@@ -29,49 +30,14 @@ def predict(
             help="The images that the model was trained on. Marks images unlike any class.",
         ),
     ] = None,
-    device: Device = None,
-    skip_unreadable: given.Skip = False,
-    weights: given.Weights = None,
-    classes: given.Classes = None,
-    size: given.Size = None,
-    crop: given.Crop = None,
-    mean: given.Mean = None,
-    std: given.Std = None,
-    class_from: given.ClassFrom = None,
-    template: given.Template = None,
-    weights_key: given.WeightsKey = None,
-    pixel_range: given.PixelRange = None,
-    plugins: Plugins = None,
     force: Force = False,
 ) -> None:
     """Write each image's class and confidence."""
     from zoo.field.predict import predict as job
 
-    inputs = (given.file_of(model), weights, classes, source, folder, *(plugins or ()))
-    table = Output(out, "predict", *inputs, force=force)
-    loaded = given.open_model(
-        model,
-        weights,
-        classes,
-        source,
-        class_from=class_from,
-        size=size,
-        crop=crop,
-        mean=mean,
-        std=std,
-        template=template,
-        weights_key=weights_key,
-        pixel_range=pixel_range,
-        device=device,
-    )
-    predictions = job(
-        loaded,
-        folder,
-        device=device,
-        skip_unreadable=skip_unreadable,
-        source=source,
-        class_from=class_from,
-    )
+    table = Output(out, "predict", *model.files, source, folder, force=force)
+    loaded = model.open(source)
+    predictions = job(loaded, folder, source=source, **model.reading)
     first = list(islice(predictions, 1))  # Lists DIR before a draft can appear in it.
     others = [head for head in loaded.classes if head != "class"]
     count, problem, path_cell = 0, None, PathCells(table.path, keep_absolute=True)

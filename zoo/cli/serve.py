@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 
 from zoo.cli import model_options as given
-from zoo.cli.arguments import Device, Plugins
 from zoo.core import defaults
 
 
+@given.takes_model
 def serve(
-    model: given.ModelName,
+    model: given.ModelFlags,
     source: given.OptionalSource = None,
     method: Annotated[
         str, typer.Option(metavar="NAME", help="A method that adapts online. static only watches.")
@@ -25,19 +25,6 @@ def serve(
         Path | None,
         typer.Option(metavar="PATH", help="Saved as it goes. A restart resumes from it."),
     ] = None,
-    device: Device = None,
-    skip_unreadable: given.Skip = False,
-    weights: given.Weights = None,
-    classes: given.Classes = None,
-    size: given.Size = None,
-    crop: given.Crop = None,
-    mean: given.Mean = None,
-    std: given.Std = None,
-    class_from: given.ClassFrom = None,
-    template: given.Template = None,
-    weights_key: given.WeightsKey = None,
-    pixel_range: given.PixelRange = None,
-    plugins: Plugins = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace a --state that it cannot resume from.")
     ] = False,
@@ -49,22 +36,8 @@ def serve(
 
     require_server()
     if state:
-        writable(state, given.file_of(model), weights, classes, source, *(plugins or ()))
-    loaded = given.open_model(
-        model,
-        weights,
-        classes,
-        source,
-        class_from=class_from,
-        size=size,
-        crop=crop,
-        mean=mean,
-        std=std,
-        template=template,
-        weights_key=weights_key,
-        pixel_range=pixel_range,
-        device=device,
-    )
+        writable(state, *model.files, source)
+    loaded = model.open(source)
     job(
         loaded,
         source,
@@ -73,7 +46,5 @@ def serve(
         port=port,
         state=state,
         force=force,
-        device=device,
-        skip_unreadable=skip_unreadable,
-        class_from=class_from,
+        **model.reading,
     )

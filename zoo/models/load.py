@@ -1,6 +1,6 @@
 """Open any kind of MODEL."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -43,6 +43,7 @@ def load(
     template: str | None = None,
     weights_key: str | None = None,
     pixel_range: tuple[float, float] | None = None,
+    name_outputs: Callable[[Model], Model] | None = None,
 ) -> Model:
     """A model on the CPU, which takes images in [0, 1].
 
@@ -57,39 +58,9 @@ def load(
     `classes` names all the outputs, or some to keep, or what a zero-shot model is to tell apart
     with the prompt `template`. `weights_key` picks one of a checkpoint's sets of weights. `size`,
     which may be (height, width), and the rest replace the model's own preprocessing. `pixel_range`
-    is the values of black and white in images of over 8 bits a channel.
+    is the values of black and white in images of over 8 bits a channel. `name_outputs` gets the
+    model with all its outputs, and may name them before `classes` picks some.
     """
-    opened = load_whole(
-        model,
-        weights=weights,
-        classes=classes,
-        size=size,
-        crop=crop,
-        mean=mean,
-        std=std,
-        template=template,
-        weights_key=weights_key,
-        pixel_range=pixel_range,
-    )
-    if classes is not None:
-        apply_classes(opened, classes)
-    return opened.requires_grad_(False)
-
-
-def load_whole(
-    model: str | Path | nn.Module,
-    *,
-    weights: str | Path | None = None,
-    classes: Sequence[str] | None = None,
-    size: int | tuple[int, int] | None = None,
-    crop: float | None = None,
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
-    template: str | None = None,
-    weights_key: str | None = None,
-    pixel_range: tuple[float, float] | None = None,
-) -> Model:
-    """As `load`, but the outputs are not yet renamed or picked by `classes`."""
     if crop is not None and not 0.1 <= crop <= 1:
         raise ZooError(f"The crop lies between 0.1 and 1, not at {crop:g}.")
     mean, std = _three_channels(mean), _three_channels(std)
@@ -114,7 +85,12 @@ def load_whole(
     _set_normalisation(opened, mean, std)
     if "assumed" in (opened.unverified.get("size"), opened.unverified.get("normalisation")):
         note(_assumptions(opened))
-    return opened.eval().requires_grad_(False)
+    opened = opened.eval().requires_grad_(False)
+    if name_outputs:
+        opened = name_outputs(opened)
+    if classes is not None:
+        apply_classes(opened, classes)
+    return opened.requires_grad_(False)
 
 
 def load_backbone(
