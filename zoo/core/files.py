@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from math import inf
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO
@@ -34,13 +35,25 @@ def cache_folder(*parts: str) -> Path:
 
 def read_text(path: str | Path) -> str:
     """A user's text file: UTF-16 or UTF-32 by its byte-order mark, UTF-8, or else Windows-1252."""
-    from bs4 import UnicodeDammit
+    from charset_normalizer import from_bytes
 
     try:
         content = Path(path).expanduser().read_bytes()
     except OSError as error:
         raise ZooError(f"Cannot read {path}: {error.strerror}.") from error
-    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    # Judging by a sample of one character, it takes the first encoding that decodes the whole.
+    # Left to judge by how natural the text looks, it would misread "25°C".
+    found = from_bytes(
+        content,
+        cp_isolation=["utf_32", "utf_16", "utf_8", "cp1252"],
+        steps=1,
+        chunk_size=1,
+        threshold=inf,
+        preemptive_behaviour=False,
+    ).best()
+    if found is None:
+        raise ZooError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return str(found)
 
 
 def writable(path: str | Path, *inputs: str | Path | None) -> Path:

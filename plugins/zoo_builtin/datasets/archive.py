@@ -1,6 +1,7 @@
 """Open a zip file with its members' true names, whichever system wrote it."""
 
 import struct
+from math import inf
 from pathlib import Path
 from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZIP_LZMA, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 from zlib import crc32
@@ -52,6 +53,8 @@ def _member_name(member: ZipInfo) -> str:
         extra = extra[4 + length :]
     if raw.isascii():
         return raw.decode()
-    from bs4 import UnicodeDammit
+    from charset_normalizer import from_bytes
 
-    return UnicodeDammit(raw, user_encodings=["utf-8", "cp437"]).unicode_markup or member.filename
+    # With a sample of one character, it takes the first encoding that decodes the whole.
+    found = from_bytes(raw, cp_isolation=["utf_8", "cp437"], steps=1, chunk_size=1, threshold=inf)
+    return str(found.best())
