@@ -7,7 +7,9 @@ import torch
 from PIL import Image
 
 from zoo import ZooError
-from zoo.data.decode import as_shown, decode
+from zoo.core.contracts.resize import Resize
+from zoo.data.decode import decode
+from zoo.data.reading import as_shown
 from zoo.models.training.augment import augment
 from zoo_builtin.datasets.pair_folders import PairFolders
 
@@ -30,14 +32,16 @@ def reopened(image, kind, **options):
     ],
 )
 def test_images_load_as_a_viewer_shows_them(image, colour):
-    np.testing.assert_allclose(as_shown(image, 8), np.broadcast_to(colour, (8, 8, 3)), atol=2)
+    np.testing.assert_allclose(
+        as_shown(image, Resize(8, 8)), np.broadcast_to(colour, (8, 8, 3)), atol=2
+    )
 
 
 def test_exif_rotation_is_applied():
     left_half_white = Image.fromarray(np.uint8(255) * (np.indices((32, 32))[1] < 16))
     exif = Image.Exif()
     exif[0x0112] = 6  # Turn a quarter clockwise to view.
-    shown = as_shown(reopened(left_half_white, "JPEG", exif=exif), 8)
+    shown = as_shown(reopened(left_half_white, "JPEG", exif=exif), Resize(8, 8))
     assert shown[:3].min() > 240 and shown[5:].max() < 15
 
 

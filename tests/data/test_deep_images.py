@@ -146,7 +146,9 @@ def test_a_tiff_that_is_not_square_is_turned_once(dtype):
 def test_arrays_are_read_at_the_recorded_range(dtype, picture):
     resize = Resize(16, 16, pixel_ranges={"integer": (0, 4096), "float": (0, 4096)})
     found = given_pixels((picture * 2).astype(dtype), resize)[0]
-    np.testing.assert_array_equal(found, as_shown(Image.fromarray(np.uint8(picture // 8)), 16))
+    np.testing.assert_array_equal(
+        found, as_shown(Image.fromarray(np.uint8(picture // 8)), Resize(16, 16))
+    )
 
 
 def test_every_training_image_counts_for_the_range_and_no_test_image():

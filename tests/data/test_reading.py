@@ -48,7 +48,7 @@ def test_deep_images_share_one_range_so_a_dark_one_stays_dark(deepen, said, caps
 def test_the_callers_image_is_left_alone_and_gives_a_folders_pixels():
     Image.effect_mandelbrot((400, 300), (-2, -1, 1, 1), 20).convert("RGB").save("large.jpg")
     with Image.open("large.jpg") as image:
-        shown = reading.as_shown(image, 16)
+        shown = reading.as_shown(image, Resize(16, 16))
         assert image.size == (400, 300) and np.asarray(image).shape == (300, 400, 3)
     np.testing.assert_array_equal(shown, decode(Folder(root=Path("large.jpg"), size=16)).pixels[0])
 
@@ -87,7 +87,7 @@ def test_a_strip_is_not_enlarged_whole_and_gives_the_same_crop(mode, shape, monk
 
 def test_a_side_past_the_limit_is_refused():
     with pytest.raises(ZooError, match="1,000,000 pixels a side"):
-        reading.as_shown(Image.new("1", (10**6 + 1, 1)), 8)
+        reading.as_shown(Image.new("1", (10**6 + 1, 1)), Resize(8, 8))
 
 
 @pytest.mark.parametrize("error", [MemoryError(), OSError(5, "Input/output error")])

@@ -12,7 +12,8 @@ import torch
 from PIL import Image
 
 from zoo import load
-from zoo.data.decode import as_shown
+from zoo.core.contracts.resize import Resize
+from zoo.data.reading import as_shown
 
 
 @pytest.fixture
@@ -118,7 +119,8 @@ def test_a_fresh_process_and_onnxruntime_predict_the_same(job, own):
     subprocess.run([sys.executable, "-m", "zoo", *command], check=True)
     table, session = pd.read_csv("p.csv"), runtime.InferenceSession("a.onnx")
     record = json.loads(session.get_modelmeta().custom_metadata_map["zoo"])
-    images = np.stack([as_shown(Image.open(path), record["size"]) for path in table["path"]])
+    resize = Resize(*record["shape"])
+    images = np.stack([as_shown(Image.open(path), resize) for path in table["path"]])
     (logits,) = session.run(None, {"images": images.transpose(0, 3, 1, 2) / np.float32(255)})
     assert list(table) == ["path", "class", "confidence"] and "'=1+1" in set(table["class"])
     assert [record["classes"]["class"][k] for k in logits.argmax(1)] == list(

@@ -23,7 +23,6 @@ from zoo.core.identity import code_version, digest
 from zoo.core.progress import Task, note
 from zoo.data.depth import describe, shared_ranges
 from zoo.data.reading import Reader, Survey, report_unreadable
-from zoo.data.reading import as_shown as as_shown
 
 FORMAT = 3
 

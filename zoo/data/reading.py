@@ -29,12 +29,11 @@ LEAST_READ_AHEAD = 128
 """In images: two batches, so that the model never waits for a decoder that is quick enough."""
 
 
-def as_shown(image: Image.Image, size: int | Resize, crop: float | None = None) -> np.ndarray:
+def as_shown(image: Image.Image, resize: Resize) -> np.ndarray:
     """An image as a viewer shows it (upright, 8-bit RGB, on white), resized to a square.
 
     The given image is not changed.
     """
-    resize = size if isinstance(size, Resize) else Resize(size, size, crop)
     return _to_pixels(_draft(_reopened(image), resize), resize)
 
 

@@ -6,8 +6,10 @@ from unittest import SkipTest
 import numpy as np
 
 from zoo.core.contracts.dataset import Collection, Dataset
+from zoo.core.contracts.resize import Resize
 from zoo.core.errors import ZooError
-from zoo.data.decode import as_shown, fingerprint
+from zoo.data.decode import fingerprint
+from zoo.data.reading import as_shown
 from zoo.testing.bench import require
 
 
@@ -20,7 +22,7 @@ def _loaded(dataset: Dataset) -> Collection:
 
 def _some_images(data: Collection) -> np.ndarray:
     places = np.linspace(0, len(data) - 1, 16).astype(int).tolist()
-    return np.stack([as_shown(data.read(place), 16) for place in places])
+    return np.stack([as_shown(data.read(place), Resize(16, 16)) for place in places])
 
 
 def labels_fit_the_classes(dataset: Dataset) -> None:
