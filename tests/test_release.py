@@ -1,7 +1,6 @@
-"""What is promised: the exported names, the commands' flags, and the stored formats."""
+"""What is promised: the names and flags that the released docs show, and the stored formats."""
 
 import inspect
-import re
 import shutil
 from dataclasses import fields
 from pathlib import Path
@@ -18,63 +17,59 @@ import zoo
 from zoo.bench.store import RunFolder
 from zoo.cli.app import app
 from zoo.core import registry
-from zoo.testing.trial import Trial
 
 STORED = Path(__file__).parent / "stored"
 
 
-def surface():
-    """A line for each thing that a program, a recipe or a plugin can lean on."""
-    for name in zoo.__all__:
-        value = getattr(zoo, name)
-        yield f"python {name}"
-        members = {"": value}
-        if inspect.isclass(value):
-            own = {*vars(value), *getattr(value, "__dataclass_fields__", ())}
-            public = sorted(n for n in own if n[0] != "_" or n == "__call__") * (name != "Logits")
-            members = {f".{member}": getattr(value, member, None) for member in public}
-            if name == "Adapter":
-                members[".__init__"] = value.__init__
-        for member, target in members.items():
-            if inspect.isfunction(target):
-                yield f"python {name}{member}({', '.join(inspect.signature(target).parameters)})"
-            elif member:
-                yield f"python {name}{member}"
-    for name, command in get_command(app).commands.items():
-        yield " ".join(["command", name, *(option.opts[0] for option in command.params)])
-    for entry in registry.entries():
-        if entry.package == registry.DISTRIBUTION:
-            yield " ".join(
-                [entry.kind, entry.name, *(field.name for field in fields(entry.load()))]
-            )
+def parameters_of(kind, name):
+    """Of a Python name, a command or a component. Raises if there is no such thing."""
+    if kind == "command":
+        return {option.opts[0] for option in get_command(app).commands[name].params}
+    if kind != "python":
+        return {field.name for field in fields(registry.find(kind, name).load())}
+    owner, _, member = name.partition(".")
+    value = getattr(zoo, owner)
+    if member in getattr(value, "__dataclass_fields__", ()):
+        return set()
+    value = getattr(value, member) if member else value
+    return set(inspect.signature(value).parameters) if inspect.isfunction(value) else set()
 
 
-def test_the_public_surface_is_pinned():
-    """Lines may be added to the file, and optional arguments to a line. Nothing else."""
-    assert list(surface()) == (STORED / "surface.txt").read_text().splitlines()
+def test_what_the_released_docs_show_is_still_there():
+    """A word leaves the file only with an upgrade step in the changelog."""
+    for line in (STORED / "documented.txt").read_text().splitlines():
+        kind, name, *parameters = line.split()
+        assert set(parameters) <= parameters_of(kind, name), line
 
 
-@pytest.mark.parametrize("line", (STORED / "state-1.txt").read_text().splitlines())
-def test_each_key_of_a_state_dict_was_an_attribute_in_format_1(line):
-    """The migration relies on it. A new key needs a default in `load_state_dict`."""
-    name, *attributes = line.split()
-    trial = Trial(registry.find("method", name).load()())
-    (session := trial.session()).predict(trial.stream[:8])
-    assert set(session.method.state_dict()) <= {re.split("[.:]", one)[0] for one in attributes}
-
-
-def test_a_run_of_format_1_opens_whole():
-    shutil.copytree(STORED / "run-1", "run")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_opens_whole(version):
+    shutil.copytree(STORED / f"run-{version}", "run")
     expected = pd.read_csv("run/results.csv")
     Path("run/results.csv").unlink()
     with pytest.raises(SystemExit, match=r"^0$"):
         zoo.cli.main(["report", "run"])
     pd.testing.assert_frame_equal(pd.read_csv("run/results.csv")[list(expected)], expected)
-    assert "points above static" in Path("run/report.html").read_text()
+    assert ["points above static", "source-tuned"][version - 1] in Path(
+        "run/report.html"
+    ).read_text()
     cell = RunFolder(Path("run")).manifest()["cells"][0]
     assert (
         len(RunFolder(Path("run")).arrays(cell["key"], "prediction/")["class"]) == expected["n"][0]
     )
+
+
+def test_a_stored_tuned_run_keeps_its_selection_and_gives_its_models():
+    shutil.copytree(STORED / "run-2", "run")
+    expected = pd.read_csv("run/tuning.csv")
+    Path("run/tuning.csv").unlink()
+    with pytest.raises(SystemExit, match=r"^0$"):
+        zoo.cli.main(["report", "run"])
+    pd.testing.assert_frame_equal(pd.read_csv("run/tuning.csv")[list(expected)], expected)
+    source, tuned = (
+        zoo.from_run("run", where, device="cpu").state_dict() for where in ({}, {"method": "tent"})
+    )
+    assert any(not own.equal(tuned[name]) for name, own in source.items())
 
 
 def test_a_model_of_format_1_predicts_as_it_did():

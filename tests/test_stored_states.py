@@ -1,6 +1,6 @@
-"""Adapters' states of format 1 go on as they did in the release that wrote them.
+"""Adapters' states go on as they did in the release that wrote them.
 
-That release ran `write_states` to make `stored/states-1`.
+Each release ran `write_states` to make `stored/states-FORMAT`.
 """
 
 import json
@@ -14,9 +14,45 @@ from torch import nn
 
 import zoo
 
-STORED = Path(__file__).parent / "stored" / "states-1"
+STORED = Path(__file__).parent / "stored"
 CLASSES = ["blue", "green", "red"]
+
+
+class Undeclared(zoo.Method):
+    """A plugin with state of many kinds, and no `state_dict`."""
+
+    def start(self):
+        self.norms = nn.ModuleList(m for m in self.model.modules() if isinstance(m, nn.BatchNorm2d))
+        self.optimizer = torch.optim.Adam(self.norms.requires_grad_().parameters(), 0.1)
+        self.counts, self.recent = np.ones(3), []
+
+    def predict(self, batch):
+        logits = self.model(batch.images)["class"]
+        self.optimizer.zero_grad()
+        logits.log_softmax(1).amax(1).neg().mean().backward()
+        self.optimizer.step()
+        self.counts = self.counts + np.bincount(logits.argmax(1), minlength=3)
+        self.recent.append(logits.detach().mean(0))
+        prior = torch.tensor(self.counts).float().log() + sum(self.recent) / len(self.recent)
+        return {"class": logits.detach() + prior}
+
+
+class Declared(Undeclared):
+    """Its next version, under the same name."""
+
+    __qualname__ = "Undeclared"
+
+    def state_dict(self):
+        optimizer, counts = self.optimizer.state_dict(), torch.tensor(self.counts)
+        return {"optimizer": optimizer, "counts": counts, "recent": self.recent}
+
+    def load_state_dict(self, state):
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.counts, self.recent = state["counts"].numpy(), state["recent"]
+
+
 METHODS = {
+    "plugin": Undeclared(),
     "auto": "auto",
     "alpha_bn": "alpha_bn",
     "cotta": "{use: cotta, confidence: 0, restoration: 0, lr: 0.1}",
@@ -30,6 +66,13 @@ METHODS = {
     "sar": "{use: sar, margin: 1, collapse: 0, lr: 0.1}",
     "tent": "{use: tent, lr: 0.1}",
 }
+FORMATS = {
+    1: METHODS,
+    2: METHODS
+    | {name: name for name in ("bn", "cmf", "lame", "neo", "pea", "t3a")}
+    | {"stata": "{use: stata, memory: 16}"},
+}
+STATELESS = ("alpha_bn", "bn", "lame")
 
 
 def pictures(labels, seed):
@@ -57,52 +100,58 @@ def batches():
     return [images[:12], images[12:24], images[24:25]], [images[25:26], images[26:33], images[33:]]
 
 
-def write_states(scratch):
-    expected = {}
-    for name, method in METHODS.items():
+def write_states(scratch, version):
+    expected, folder = {}, STORED / f"states-{version}"
+    for name, method in FORMATS[version].items():
         adapter = zoo.Adapter(*model_and_source(scratch), method=method, device="cpu")
         for batch in batches()[0]:
             adapter(batch)
-        adapter.save(STORED / f"{name}.pt")
+        adapter.save(folder / f"{name}.pt")
         logits = torch.cat([adapter(batch)["class"] for batch in batches()[1]])
         expected[name] = {
             "logits": logits.double().round(decimals=5).tolist(),
             "said": adapter.explain(),
         }
-    (STORED / "expected.json").write_text(json.dumps(expected) + "\n")
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
 
 
-def as_that_release_did(logits):
+def as_those_releases_did(logits):
     """ROID's prior correction on raw logits. It is no part of the state, and has since changed."""
     prior = logits.softmax(1).mean(0)
     smoothing = max(1 / size for size in logits.shape) / prior.max()
     return logits * (prior + smoothing) / (1 + smoothing * len(prior))
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_a_state_of_format_1_goes_on(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("zoo_builtin.methods.online.roid._prior_corrected", as_that_release_did)
-    expected = json.loads((STORED / "expected.json").read_text())[name]
-    adapter = zoo.Adapter(
-        *model_and_source(tmp_path / "source"), method=METHODS[name], device="cpu"
-    )
+@pytest.mark.parametrize(
+    ("version", "name", "method"),
+    [
+        pytest.param(version, name, method, id=f"{version}-{name}")
+        for version, methods in FORMATS.items()
+        for name, method in [*methods.items(), ("plugin", Declared())]
+    ],
+)
+def test_a_stored_state_goes_on(version, name, method, tmp_path, monkeypatch):
+    monkeypatch.setattr("zoo_builtin.methods.online.roid._prior_corrected", as_those_releases_did)
+    stored = STORED / f"states-{version}" / f"{name}.pt"
+    expected = json.loads(stored.with_name("expected.json").read_text())[name]
+    adapter = zoo.Adapter(*model_and_source(tmp_path / "source"), method=method, device="cpu")
     fresh = torch.cat([adapter(batch)["class"] for batch in batches()[1]])
-    adapter.load(STORED / f"{name}.pt")
+    adapter.load(stored)
     adapter.save("again.pt")
-    for path in (STORED / f"{name}.pt", "again.pt"):
+    for path in (stored, "again.pt"):
         with torch.inference_mode():
             adapter.load(path)
         logits = torch.cat([adapter(batch)["class"] for batch in batches()[1]])
         torch.testing.assert_close(logits, torch.tensor(expected["logits"]), rtol=0, atol=1e-3)
         assert adapter.explain() == expected["said"]
-    assert name == "alpha_bn" or not torch.allclose(fresh, logits, atol=1e-2)
+    assert name in STATELESS or not torch.allclose(fresh, logits, atol=1e-2)
 
 
 def test_other_options_and_damage_are_refused(tmp_path):
     model, _ = model_and_source(tmp_path / "source")
     adapter = zoo.Adapter(model, method="tent", device="cpu")
     with pytest.raises(zoo.ZooError, match=r"lr: 0\.1, and this adapter has null"):
-        adapter.load(STORED / "tent.pt")
+        adapter.load(STORED / "states-1" / "tent.pt")
     adapter(batches()[0][0][:1])
     adapter.save("state.pt")
     content, image = Path("state.pt").read_bytes(), batches()[0][0][0]

@@ -11,7 +11,8 @@ from zoo.core.contracts.batch import Batch
 from zoo.core.contracts.method import Method, Target
 from zoo.core.contracts.model import Logits, Model
 from zoo.core.errors import ZooError
-from zoo.engine.state_file import as_saved, options_of
+from zoo.engine.state_file import options_of
+from zoo.engine.state_migration import as_saved
 
 
 class Session:

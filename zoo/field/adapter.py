@@ -136,7 +136,7 @@ class Adapter:
             saved = read_state(Path(path).expanduser(), self._options, self._owner, self._device)
             session, watch = self._fresh()
             session.restore(saved)
-            if "watch" in saved:  # Format 1 has none.
+            if saved["watch"]:
                 watch.restore(saved["watch"])
             self._session, self._watch, self._batches = session, watch, saved["batches"]
 

@@ -24,7 +24,7 @@ def current_manifest(folder: RunFolder) -> dict[str, Any]:
 
 
 def _describe_from_recipe(manifest: dict[str, Any], folder: RunFolder) -> None:
-    recipe = load(folder.path / "recipe.yaml")
+    recipe = load(folder.path / "recipe.yaml", format=1)
     for holdout in recipe.holdouts:
         manifest["holdouts"][holdout.label] = {"name": holdout.name, "swept": dict(holdout.swept)}
     shifts = {shift.label: shift for shift in recipe.shifts}

@@ -168,7 +168,8 @@ class Method(Component, ABC):
         """What the stream has changed besides `model`, for `Adapter.save`.
 
         It holds tensors, numbers and strings, in lists, tuples and dicts, and its keys are a
-        stored format. By default it is every attribute, whose names then cannot change.
+        stored format. By default it is every attribute. A method that defines it later gets the
+        states saved until then as plain data, under the names of those attributes.
         """
         from zoo.core.attributes import capture
 
