@@ -1,4 +1,4 @@
-"""zoo works with the papers' packages taken away. `lint-imports` holds that nothing imports them."""
+"""zoo works with the papers' packages taken away. `lint-imports` holds that none imports them."""
 
 from pathlib import Path
 
