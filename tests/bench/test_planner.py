@@ -26,7 +26,7 @@ def test_keys_follow_options_and_seeds_but_not_labels(tiny):
     def key(*overrides):
         return plan(load(tiny, ["methods=tent", *overrides])).cells[0].key
 
-    assert key() == key("methods.name=other") == key("methods.lr=2.5e-4") == key("shots=3")
+    assert key() == key("methods.name=other") == key("methods.buffer=64") == key("shots=3")
     changes = ["methods.lr=1", "seeds=1", "train.lr=1", "holdout.seed=1", "batch_size=2"]
     assert len({key(), key("split=validation"), *map(key, changes)}) == 7
 

@@ -13,7 +13,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from zoo import Batch, Logits, Model, Source, Target, ZooError
-from zoo_builtin.methods.auto.body import Choice, tolerates_moments
+from zoo_builtin.methods.auto.body import tolerates_moments
 from zoo_builtin.methods.auto.correction import Correction
 from zoo_builtin.methods.auto.rehearsal import calibrate_head
 from zoo_builtin.methods.auto.segments import Piece, Segmenter
@@ -243,16 +243,10 @@ class Auto(MixFiltering):
             return
         segment = state["regime"]
         self.segmenter.points = segment["points"].cpu().numpy()
-        if scene := segment.get("scene"):  # Format 1 has none.
-            last, self.frames.links, self.reweighting, self.verdict = scene
-            self.frames.last = last.cpu()
+        last, self.frames.links, self.reweighting, self.verdict = segment["scene"]
+        self.frames.last = last.cpu()
         self.filter.load_state_dict(state["experts"])
         self.window, self.is_shifted = state["kept"], state["altered"]
         self.verdicts = Counter(state["verdicts"])
-        correction = segment.get("correction") or {  # In format 1 every layer was corrected.
-            "choice": Choice("all", agreement=float(state["mild"])),
-            "refit": [0, ""],
-            "rehearsal": None,
-        }
-        if self.correction.load_state_dict(correction, state["corrected"]):
-            self.until_correction, self.is_settled = state["due"], segment.get("settled", False)
+        if self.correction.load_state_dict(segment["correction"], state["corrected"]):
+            self.until_correction, self.is_settled = state["due"], segment["settled"]
