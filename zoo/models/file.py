@@ -20,7 +20,8 @@ from zoo.core.contracts.resize import stated_ranges
 from zoo.core.errors import ZooError
 from zoo.core.files import writable, write
 from zoo.core.options import option_types
-from zoo.models.foreign.body import Anatomy, make_body, prepare
+from zoo.models.file_migration import origin_of_format_1
+from zoo.models.foreign.body import make_body, prepare
 from zoo.models.foreign.external import External, Origin, assemble
 from zoo.models.foreign.fitting import resize_layers
 from zoo.models.foreign.loaders import loader_named
@@ -147,12 +148,7 @@ def _external(
 ) -> Model:
     if record["format"] == 1:
         assert module is not None
-        if any(name.startswith("body.module.") for name in tensors) and not hasattr(
-            module, "module"
-        ):
-            for name in list(tensors):  # Format 1 kept DataParallel around a module.
-                tensors[name.replace("body.module.", "body.", 1)] = tensors.pop(name)
-        origin = _origin_of_format_1(record, tensors, module)
+        origin = origin_of_format_1(record, tensors, module)
     else:
         origin = _ORIGIN.validate_python(record["origin"])
     if module is None:
@@ -163,23 +159,6 @@ def _external(
     resize_layers(body, state)
     body.load_state_dict(state)  # Before the trial passes that making a model involves.
     return assemble(body, origin, record["size"], record["classes"])
-
-
-def _origin_of_format_1(
-    record: dict[str, Any], tensors: dict[str, Tensor], module: nn.Module
-) -> Origin:
-    """Format 1 took out a module's last linear layer, if that made the logits."""
-    width = tensors["heads.class.weight"].shape[1]
-    linears = [(n, part) for n, part in module.named_modules() if isinstance(part, nn.Linear)]
-    for path, layer in linears[-1:]:
-        if not any(name.startswith(f"body.{path}.") for name in tensors):
-            return Origin(
-                anatomy=Anatomy(width=width, classifier=path),
-                last_linear=path,
-                classifier_shapes={n: tuple(t.shape) for n, t in layer.state_dict().items()},
-                classes=record["classes"]["class"],
-            )
-    return Origin(anatomy=Anatomy(width=width))
 
 
 def _describe(backbone: Builder) -> dict[str, Any]:
