@@ -1,8 +1,7 @@
 """The subcommands. Each imports its heavy modules when it runs."""
 
-from collections.abc import Callable
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -32,7 +31,7 @@ from zoo.core.registry import DISTRIBUTION
 app = typer.Typer(
     cls=Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
 )
-PANELS: dict[str, list[Callable[..., None]]] = {
+PANELS: dict[str, list[Any]] = {
     "Your model and images": [
         train.train,
         evaluate.evaluate,
