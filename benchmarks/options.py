@@ -7,8 +7,8 @@ import sys
 import time
 
 import torch
+from torch.utils.benchmark import Timer
 
-from surprise import milliseconds
 from zoo import Model, Training
 from zoo.core.device import describe, find_device, keep_freed_memory, move_to
 from zoo.models.fast_layers import use_fast_layers
@@ -32,7 +32,8 @@ def main(device=None, size=64):
         began = time.perf_counter()
         step()
         first = time.perf_counter() - began
-        (usual,) = milliseconds(step, rounds=3)
+        timer = Timer("step()", globals={"step": step}, num_threads=torch.get_num_threads())
+        usual = 1e3 * timer.blocked_autorange(min_run_time=3).median
         title = f"{precision}, compiled" if compiled else precision
         print(f"{title}: {usual:.0f} ms a step; the first took {first:.0f} s")
 

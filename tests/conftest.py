@@ -1,6 +1,7 @@
 import os
 import sys
 import textwrap
+from collections import OrderedDict
 from importlib import invalidate_caches
 from pathlib import Path
 from typing import NamedTuple
@@ -9,14 +10,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import yaml
 from hypothesis import settings
 from PIL import Image
+from torch import nn
 
-from zoo import Collection, Split
+from zoo import Backbone, Collection, Model, Network, Split, Training
 from zoo.bench import planner
 from zoo.cli import main
 from zoo.core import identity, registry, source_code
+from zoo.data.activations import Activations
+from zoo.data.batches import labelled
 from zoo.data.images import Images, Pixels
+from zoo_builtin.datasets.glyphs import Glyphs
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Read once, when Triton is first imported.
@@ -37,7 +43,8 @@ shifts: [iid]
 methods: [static]
 batch_size: 31
 """
-"""Its 94 test images end in a batch of one."""
+"""Its 94 test images end in a batch of one. With 7 images of each of 47 classes to train on, its
+model stays near chance, so a test that reads or compares its answers also takes `learns`."""
 
 
 def pytest_runtest_setup(item):
@@ -87,6 +94,31 @@ def zoo(capsys):
 def tiny(tmp_path):
     (tmp_path / "tiny.yaml").write_text(TINY)
     return tmp_path / "tiny.yaml"
+
+
+@pytest.fixture(scope="session")
+def patterns(tmp_path_factory):
+    """A table of 470 images. Each is the sum of its class's pattern and its attribute's.
+
+    The noise lies along the patterns too, so the best classifier still misses one class in ten.
+    """
+    folder, rng = tmp_path_factory.mktemp("patterns"), np.random.default_rng(0)
+    shapes = rng.normal(0, 18, (7, 4, 4, 3)).repeat(3, 1).repeat(3, 2)
+    rows = [(f"{place}.png", place % 5, place % 2) for place in range(470)]
+    for name, label, attribute in rows:
+        weights = rng.normal(0, 0.35, 7)
+        weights[[label, 5 + attribute]] += 1
+        pixels = 128 + np.tensordot(weights, shapes, 1)
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name)
+    pd.DataFrame(rows, columns=["path", "class", "attribute"]).to_csv(folder / "a.csv", index=False)
+    return folder / "a.csv"
+
+
+@pytest.fixture
+def learns(tiny, patterns):
+    """Gives the tiny recipe as many images of 5 classes, which its model learns to over 70%."""
+    recipe = yaml.safe_load(TINY) | {"data": {"use": "folder", "root": str(patterns), "size": 12}}
+    tiny.write_text(yaml.safe_dump(recipe))
 
 
 @pytest.fixture
@@ -157,6 +189,53 @@ def make_split():
         return Split(data, Images(Pixels(pixels, torch.device("cpu")), index, 0 * index))
 
     return make
+
+
+class Reader(Backbone):
+    """Three narrow convolutions and a linear layer, each with batch normalisation."""
+
+    def build(self, size):
+        def stage(*layers):
+            return nn.Sequential(*layers, nn.ReLU())
+
+        stages = OrderedDict(
+            conv1=stage(nn.Conv2d(3, 12, 3, 2, 1), nn.BatchNorm2d(12)),
+            conv2=stage(nn.Conv2d(12, 24, 3, 2, 1), nn.BatchNorm2d(24)),
+            conv3=stage(nn.Conv2d(24, 24, 3, 1, 1), nn.BatchNorm2d(24)),
+            fc1=stage(nn.Flatten(), nn.Linear(24 * (size // 4) ** 2, 32), nn.BatchNorm1d(32)),
+        )
+        return Network(nn.Sequential(stages), 32, (0.5,) * 3, (0.5,) * 3)
+
+
+@pytest.fixture(scope="session")
+def digits(make_split):
+    """2,400 drawn digits of 16 px, shuffled. `learned` has met only the first 1,200."""
+    glyphs = Glyphs(per_pair=120, styles=2).load()
+    places = np.random.default_rng(0).permutation(np.flatnonzero(glyphs.labels["class"] < 10))
+    pixels = [glyphs.read(place).resize((16, 16)).convert("RGB") for place in places]
+    return make_split({"class": glyphs.labels["class"][places]}, np.stack(pixels))
+
+
+@pytest.fixture(scope="session")
+def learned(digits):
+    """A model that reads over 80% of new digits, for tests of gain. It is shared: copy it."""
+    torch.manual_seed(0)
+    model = Model(Reader(), 16, digits.classes)
+    return fit(model, digits.take(np.arange(1200)), epochs=8, lr=1e-2)
+
+
+def fit(model, split, epochs, lr):
+    data = labelled(split, Activations(model))
+    steps = torch.optim.Adam(model.train().parameters(), lr)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(steps, epochs)
+    for _ in range(epochs):
+        for positions in torch.randperm(len(data)).split(40):
+            part = data[positions.numpy()]
+            Training().loss(model, part.batch.images, part.labels).backward()
+            steps.step()
+            steps.zero_grad()
+        schedule.step()
+    return model.eval().requires_grad_(False)
 
 
 @pytest.fixture

@@ -125,7 +125,7 @@ def test_a_recipes_bombs_are_refused_under_a_cap(tiny):
 @pytest.mark.parametrize(
     "pattern", ["images/*/pixels.u8", "models/*/model.*", "models/*/calib*", "../out/cells/*"]
 )
-def test_a_flipped_byte_gives_no_wrong_number(run, own_cache, pattern):
+def test_a_flipped_byte_gives_no_wrong_number(run, learns, own_cache, pattern):
     expected = run("methods=[tau_norm]")["accuracy"]
     (path,) = own_cache.glob(pattern)
     whole = path.read_bytes()

@@ -44,12 +44,13 @@ def test_it_covers_the_truth_when_images_and_seeds_both_vary():
     assert 0.92 <= np.mean(covered) < 1
 
 
-def test_a_gain_is_the_difference_of_the_accuracies(run, tmp_path):
+def test_a_gain_is_the_difference_of_the_accuracies(run, learns, tmp_path):
     table = run("methods=[static, bn]", "shifts=[iid, inverse]", "repeats=2")
     scores = table.query("head == 'class'").pivot_table("accuracy", "shift", "method")
     (found,) = comparisons(Results.read([RunFolder(tmp_path / "out")]))
     bn, expected = next(g for g in found.gains if g.method == "bn"), scores["bn"] - scores["static"]
     assert (bn.overall.mean, bn.worst.mean) == pytest.approx((expected.mean(), expected.min()))
+    assert expected.abs().max() > 0.02
     assert bn.worst_shift == expected.idxmin() and bn.overall.margin > 0
 
 

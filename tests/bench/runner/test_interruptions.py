@@ -45,7 +45,7 @@ def weights(cache):
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
-def test_a_killed_and_resumed_run_equals_an_unbroken_one(run, tiny, own_cache, monkeypatch):
+def test_a_killed_and_resumed_run_equals_an_unbroken_one(run, learns, tiny, own_cache, monkeypatch):
     arguments = ["run", tiny, *STATEFUL, "--out", "out", "--device", "cpu"]
     logs = []
     # In the source's second epoch; in the LSTM's second; after the first cell.
@@ -63,7 +63,7 @@ def test_a_killed_and_resumed_run_equals_an_unbroken_one(run, tiny, own_cache, m
     assert len(weights("fresh")) == 3 and weights("fresh") == weights(own_cache)
 
 
-def test_two_runs_share_a_cache_and_train_once(tiny, own_cache):
+def test_two_runs_share_a_cache_and_train_once(tiny, learns, own_cache):
     command = [sys.executable, "-m", "zoo", "run", tiny, "--device", "cpu", "--out"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     environment = os.environ | {"OMP_NUM_THREADS": "1"}

@@ -96,7 +96,7 @@ def test_a_monitor_that_fails_is_named(run, plugin, no_figures):
     assert table["error"].str.contains("in the monitor 'broken'").all()
 
 
-def test_estimates_stand_beside_the_truth_in_a_column_a_table_and_a_figure(zoo, tiny):
+def test_estimates_stand_beside_the_truth_in_a_column_a_table_and_a_figure(zoo, tiny, learns):
     monitors = "monitors=[accuracy_estimate, atc, doc, cott, unfamiliar]"
     finished = zoo("run", tiny, "methods=[static, bn]", monitors, "--out", "out")
     table = pd.read_csv("out/results.csv").query("head == 'class'")

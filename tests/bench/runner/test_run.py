@@ -60,7 +60,7 @@ def stored(out, prefix):
     }
 
 
-def test_a_run_stores_what_the_design_promises(zoo, tiny):
+def test_a_run_stores_what_the_design_promises(zoo, tiny, learns):
     finished = zoo("run", tiny, "methods=[static, tau_norm, bn, tent]", "--out", "out")
     table = pd.read_csv("out/results.csv")
     assert finished.status == 0 and "Running 4 cells" in finished.err
@@ -80,17 +80,16 @@ def test_a_run_stores_what_the_design_promises(zoo, tiny):
     assert list(table.query("method == 'bn'")["accuracy"]) == pytest.approx(expected)
 
 
-@pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="After so few steps the source model is at chance with its running statistics.",
-)
-def test_the_tiny_recipes_methods_are_above_twice_chance(run, no_figures):
-    table = run("methods=[static, tau_norm, bn, tent]")
-    assert (table.query("head == 'class'")["accuracy"] > 2 / 47).all()
+def test_a_run_learns_its_classes_and_adapting_wins_back_a_shift(run, learns):
+    shifts = "shifts=[iid, {use: contrast, severity: 5}]"
+    table = run("methods=[static, bn, tent]", shifts).query("head == 'class'")
+    scores = table.pivot(index="shift", columns="method", values="accuracy")
+    print(scores)
+    assert (scores.loc["iid"] > 0.7).all()
+    assert (scores.loc["contrast", ["bn", "tent"]] > scores.loc["contrast", "static"] + 0.2).all()
 
 
-def test_a_cell_is_the_same_alone_and_in_a_sweep(run, probes):
+def test_a_cell_is_the_same_alone_and_in_a_sweep(run, learns, probes):
     method, shift = "{use: tent, lr: 0.1}", "{use: fog, severity: 2}"
     run(f"methods=[{method}, static]", f"shifts={shift}", out="alone")
     run(f"methods=[vandal, bn, {method}, static]", f"shifts=[class_shift, {shift}]", out="among")
@@ -99,7 +98,7 @@ def test_a_cell_is_the_same_alone_and_in_a_sweep(run, probes):
         np.testing.assert_equal(predictions, among[cell])
 
 
-def test_frozen_methods_compute_each_images_features_once(run, monkeypatch):
+def test_frozen_methods_compute_each_images_features_once(run, learns, monkeypatch):
     run(out="train")
     seen, features = [], Model.features
     monkeypatch.setattr(
@@ -112,7 +111,7 @@ def test_frozen_methods_compute_each_images_features_once(run, monkeypatch):
     assert table.query("method == 'static' and head == 'class'")["accuracy"].nunique() == 1
 
 
-def test_activations_too_large_to_keep_are_computed_by_the_batch(run, monkeypatch):
+def test_activations_too_large_to_keep_are_computed_by_the_batch(run, learns, monkeypatch):
     kept = run(out="kept")["accuracy"]
     monkeypatch.setattr("zoo.data.activations.BUDGET_BYTES", 100)
     assert list(run()["accuracy"]) == list(kept)
@@ -140,7 +139,7 @@ def test_a_second_run_computes_only_what_is_new(run):
     assert first.stat().st_mtime_ns == written
 
 
-def test_damaged_files_are_made_again(run, own_cache):
+def test_damaged_files_are_made_again(run, learns, own_cache):
     expected = run()["accuracy"]
     for pattern in ("out/cells/*.npz", "cache/models/*/*.safetensors", "cache/images/*/pixels.u8"):
         (path,) = Path().glob(pattern)

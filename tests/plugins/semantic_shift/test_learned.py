@@ -164,21 +164,13 @@ def test_ttt_moves_only_the_backbone_and_predicts_afterwards(extended, seen_by):
     assert moved == {f"body.{name}" for name, _ in model.body.named_parameters()}
 
 
-@pytest.fixture
-def table(run, own_cache):
-    """The results of a tiny run of each learned method."""
+def test_they_all_learn_end_to_end_or_frozen_and_are_tuned(run, learns, own_cache):
     options = "epochs: 1, tune_epochs: 1, tune: {use: class_shift, tasks: 3}"
     methods = [f"{{use: {name}, {options}}}" for name in ("arm_bn", "arm_cml", "lstm", "hebb")]
     methods += [f"{{use: lstm, name: cold, frozen: true, {options}}}", "{use: ttt, epochs: 1}"]
-    return run(f"methods=[{', '.join(methods)}]", "methods.arm_cml.width=4")
-
-
-@pytest.mark.xfail(reason="After so few steps the source model is near chance.", strict=True)
-def test_they_are_all_above_twice_chance(table):
-    assert (table.query("head == 'class'")["accuracy"] > 2 / 47).all()
-
-
-def test_they_all_train_end_to_end_or_frozen_and_are_tuned(table, own_cache):
+    table = run(f"methods=[{', '.join(methods)}]", "methods.arm_cml.width=4")
+    print(table.query("head == 'class'")[["method", "accuracy"]])
+    assert (table.query("head == 'class'")["accuracy"] > 0.6).all()
     assert list(table["status"]) == ["ok"] * 18
     stems = [
         next(tensor for name, tensor in load_file(path).items() if "conv1.0.weight" in name)

@@ -55,24 +55,14 @@ def test_the_control_meets_the_same_shift_with_the_cross_entropy_alone(model, se
     assert 0.05 < losses[1] - losses[0] < 1
 
 
-TOO_SHORT = pytest.mark.xfail(
-    strict=True, reason="So short a training leaves the share level with the control's."
-)
-
-
-@pytest.mark.parametrize("weight", [pytest.param(Modular().weight, marks=TOO_SHORT), 30])
-def test_training_lowers_the_surprised_share_below_the_controls(run, weight):
-    control = "{use: modular, name: control, weight: 0, epochs: 1}"
-    table = run(
-        "data={use: glyphs, size: 12, per_pair: 10, styles: 2}",
-        "backbone=cnn5",
-        "shifts=shot_noise",
-        "shots=1",
-        f"methods=[{control}, {{use: modular, weight: {weight}, epochs: 1}}]",
-    )
+def test_training_lowers_the_surprised_share_below_the_controls(run, learns):
+    options = "use: modular, epochs: 1"
+    methods = f"methods=[{{{options}, name: control, weight: 0}}, {{{options}}}]"
+    table = run("backbone=cnn5", "shifts=shot_noise", "shots=1", methods)
     folder = RunFolder(Path("out"))
     keys = [cell["key"] for cell in folder.manifest()["cells"]]
     control, modular = (folder.arrays(key, "method/")["surprised_share"] for key in keys)
+    print(control, modular, table.accuracy)
     assert set(table["status"]) == {"ok"} and modular < control
 
 

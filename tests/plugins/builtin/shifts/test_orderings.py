@@ -3,15 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zoo import ZooError
 from zoo.data.splits import draw
 from zoo_builtin.shifts.class_shift import ClassShift
 from zoo_builtin.shifts.iid import Iid
-from zoo_semantic_shift.shifts.class_attribute_shift import ClassAttributeShift
 
 pairs = st.lists(st.tuples(st.integers(0, 11), st.integers(0, 5)), min_size=1, max_size=300)
 seeds, tasks, occurrences = st.integers(0, 2**32), st.integers(1, 14), st.integers(1, 25)
-kinds = st.sampled_from([ClassShift, ClassAttributeShift])
 
 
 def columns(pairs):
@@ -19,19 +16,9 @@ def columns(pairs):
     return {"class": noun, "attribute": attribute}
 
 
-def tasks_of(classes, blocks):
-    """Groups of classes that share blocks, read from the stream alone."""
-    groups = []
-    for block in np.unique(blocks):
-        members = set(classes[blocks == block])
-        touching = [group for group in groups if group & members]
-        groups = [group for group in groups if not group & members] + [members.union(*touching)]
-    return groups
-
-
-@given(pairs, kinds, tasks, occurrences, seeds)
-def test_each_image_comes_once_in_contiguous_blocks(make_split, pairs, kind, k, n, seed):
-    split, shift = make_split(columns(pairs)), kind(tasks=k, occurrences=n)
+@given(pairs, tasks, occurrences, seeds)
+def test_each_image_comes_once_in_contiguous_blocks(make_split, pairs, k, n, seed):
+    split, shift = make_split(columns(pairs)), ClassShift(tasks=k, occurrences=n)
     order = shift.apply(split, np.random.default_rng(seed))._images.index
     assert sorted(order) == list(range(len(pairs)))
     blocks = shift.blocks(split.labels, np.random.default_rng(seed))[order]
@@ -39,17 +26,17 @@ def test_each_image_comes_once_in_contiguous_blocks(make_split, pairs, kind, k, 
     assert len(set(blocks)) <= k * n
 
 
-@given(pairs, kinds, tasks, occurrences, seeds)
-def test_each_class_is_in_one_task(pairs, kind, k, n, seed):
+@given(pairs, tasks, occurrences, seeds)
+def test_each_class_is_in_one_task(tasks_of, pairs, k, n, seed):
     labels = columns(pairs)
-    blocks = kind(tasks=k, occurrences=n).blocks(labels, np.random.default_rng(seed))
+    blocks = ClassShift(tasks=k, occurrences=n).blocks(labels, np.random.default_rng(seed))
     for task in tasks_of(labels["class"], blocks):
         assert len(task) <= np.ceil(len(set(labels["class"])) / k)
         assert len(set(blocks[np.isin(labels["class"], list(task))])) <= n
 
 
 @given(tasks, st.integers(1, 4), seeds)
-def test_classes_are_divided_equally_and_fill_every_block(k, n, seed):
+def test_classes_are_divided_equally_and_fill_every_block(tasks_of, k, n, seed):
     classes = np.arange(17).repeat(9)
     blocks = ClassShift(tasks=k, occurrences=n).blocks(
         {"class": classes}, np.random.default_rng(seed)
@@ -69,16 +56,6 @@ def test_a_class_spreads_evenly_over_its_blocks(pairs, k, n, seed):
         assert counts.max() - counts.min() <= 1
 
 
-@given(pairs, tasks, occurrences, seeds)
-def test_a_pair_lies_in_one_block_and_pairs_spread_out(pairs, k, n, seed):
-    labels = columns(pairs)
-    blocks = ClassAttributeShift(tasks=k, occurrences=n).blocks(labels, np.random.default_rng(seed))
-    assert len(set(zip(pairs, blocks, strict=True))) == len(set(pairs))
-    for label in set(labels["class"]):
-        own = labels["class"] == label
-        assert len(set(blocks[own])) == min(n, len(set(labels["attribute"][own])))
-
-
 def test_small_classes_miss_blocks_at_random():
     labels = {"class": np.arange(200)}
     blocks = ClassShift(tasks=1, occurrences=5).blocks(labels, np.random.default_rng(0))
@@ -91,14 +68,9 @@ def test_a_tasks_blocks_are_shuffled_among_the_others(make_split):
     assert 15 < np.count_nonzero(np.diff(classes)) <= 39
 
 
-@pytest.mark.parametrize("shift", [Iid(), ClassShift(tasks=2), ClassAttributeShift(tasks=2)])
+@pytest.mark.parametrize("shift", [Iid(), ClassShift(tasks=2)])
 def test_the_seed_alone_decides_the_order(make_split, shift):
     split = make_split({"class": np.arange(60) % 4, "attribute": np.arange(60) % 3})
     first, again, other = (draw(split, shift, seed)._images.index.tolist() for seed in (0, 0, 1))
     assert first == again != other
     assert sorted(first) == list(range(60))
-
-
-def test_class_attribute_shift_needs_attributes(make_split):
-    with pytest.raises(ZooError, match="no attribute"):
-        draw(make_split({"class": [0, 1]}), ClassAttributeShift())

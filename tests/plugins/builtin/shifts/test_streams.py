@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from zoo import Shift, ZooError
 from zoo.data.splits import divide, draw
+from zoo_builtin.shifts.appearance import Appearance
 from zoo_builtin.shifts.corruptions.digital import Contrast
 from zoo_builtin.shifts.dirichlet import Dirichlet
 from zoo_builtin.shifts.domain import Domain
@@ -15,7 +16,11 @@ from zoo_builtin.shifts.mixed import Mixed
 from zoo_builtin.shifts.sequence import Sequence
 from zoo_builtin.shifts.subset import Subset
 from zoo_builtin.shifts.video import Video
-from zoo_unit_surprise.shifts.marks import Inverse
+
+
+class Inverse(Appearance):
+    def alter(self, images, generator):
+        return 1 - images
 
 
 def pixels_of(split):

@@ -1,6 +1,6 @@
 """One seed of the surprise paper's Table 1, against a plain loop with the same stopping rule.
 
-python benchmarks/table.py EMNIST_ROOT [OUT]
+python benchmarks/unit_surprise/table.py EMNIST_ROOT [OUT]
 
 The plain loop runs the whole network at each step of each fit, and fits each layer anew for
 FlexTune. Both sides get the same source model and histograms, draw the same images, score the

@@ -1,6 +1,6 @@
 """Soft binning and a step of `surprise`, each against plain torch, on cnn5 and 185 images.
 
-python benchmarks/surprise.py [DEVICE]
+python benchmarks/unit_surprise/surprise.py [DEVICE]
 """
 
 import statistics

@@ -1,6 +1,6 @@
 """The fused Hebbian scan against the eager loop: 64 steps of 512 -> 1024.
 
-python benchmarks/hebb.py [DEVICE]
+python benchmarks/semantic_shift/hebb.py [DEVICE]
 """
 
 import resource

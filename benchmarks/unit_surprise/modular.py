@@ -1,6 +1,6 @@
 """What `modular` did to the units, from a finished run of emnist_modular.
 
-python benchmarks/modular.py RUN FIGURE.png
+python benchmarks/unit_surprise/modular.py RUN FIGURE.png
 
 It prints each method's share of surprised units, and draws the first seed's surprise maps side by
 side. To show whether units escaped by dying or by crowding into one bin, it also prints that seed's
