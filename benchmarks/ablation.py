@@ -22,7 +22,7 @@ from zoo.core.progress import silence
 from zoo.models.training.models import Models
 from zoo_builtin.methods.auto import class_means, correction, rehearsal, whole_target
 
-RECIPES = Path(__file__).parents[1] / "recipes"
+RECIPES = Path(__file__).parent / "recipes"
 STREAMS = [
     "split=validation",
     "repeats=1",

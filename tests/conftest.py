@@ -118,6 +118,7 @@ def patterns(tmp_path_factory):
 def learns(tiny, patterns):
     """Gives the tiny recipe as many images of 5 classes, which its model learns to over 70%."""
     recipe = yaml.safe_load(TINY) | {"data": {"use": "folder", "root": str(patterns), "size": 12}}
+    recipe["train"]["batch_size"] = 12  # Running statistics need some 50 steps to settle.
     tiny.write_text(yaml.safe_dump(recipe))
 
 
@@ -219,14 +220,10 @@ def digits(make_split):
 @pytest.fixture(scope="session")
 def learned(digits):
     """A model that reads over 80% of new digits, for tests of gain. It is shared: copy it."""
-    torch.manual_seed(0)
-    model = Model(Reader(), 16, digits.classes)
-    return fit(model, digits.take(np.arange(1200)), epochs=8, lr=1e-2)
-
-
-def fit(model, split, epochs, lr):
-    data = labelled(split, Activations(model))
-    steps = torch.optim.Adam(model.train().parameters(), lr)
+    torch.manual_seed(int(os.environ.get("SEED", 0)))
+    model, epochs = Model(Reader(), 16, digits.classes), 8
+    data = labelled(digits.take(np.arange(1200)), Activations(model))
+    steps = torch.optim.Adam(model.train().parameters(), 1e-2)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(steps, epochs)
     for _ in range(epochs):
         for positions in torch.randperm(len(data)).split(40):

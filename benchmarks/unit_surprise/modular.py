@@ -1,4 +1,4 @@
-"""What `modular` did to the units, from a finished run of emnist_modular.
+"""What `modular` did to the units, from a finished run of it and of its control.
 
 python benchmarks/unit_surprise/modular.py RUN FIGURE.png
 

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from copy import deepcopy
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from threading import Event, Thread
@@ -13,9 +14,10 @@ import numpy as np
 import pytest
 import torch
 
-from zoo import Model, Target
+from zoo import Method, Model, Source, Target
 from zoo.data.activations import Activations
 from zoo.data.batches import labelled
+from zoo.engine.preparation import parse_component
 from zoo_builtin.backbones.cnn5 import Cnn5
 from zoo_builtin.backbones.cnn5_bn import Cnn5Bn
 from zoo_builtin.kernels import backends
@@ -50,6 +52,54 @@ def stream(seen_by):
         return torch.cat([started.predict(batch[start:stop])["class"] for start, stop in spans])
 
     return stream
+
+
+@pytest.fixture(scope="session")
+def learned_source(learned, digits):
+    data = labelled(digits, Activations(learned))
+    return Source(data[:600], data[1200:1400])
+
+
+@pytest.fixture(scope="session")
+def shifted_digits(learned, digits):
+    """1,000 digits that `learned` has never met, under the shift of this name."""
+    shifts = {
+        "clean": lambda x, _: x,
+        "faint": lambda x, _: x / 4 + 0.5,
+        "blurred": lambda x, _: torch.nn.functional.avg_pool2d(x, 3, 1, 1),
+        "recoloured": lambda x, _: torch.cat([x[:, :2], 1 - x[:, 2:]], 1),
+    }
+    new, seen = digits.take(np.arange(1400, 2400)), Activations(learned)
+    return lambda name: labelled(new.alter(shifts[name], np.random.default_rng(0)), seen)
+
+
+@pytest.fixture(scope="session")
+def accuracy_of(learned, learned_source, shifted_digits):
+    """The accuracy of `learned` under a method, as a recipe writes it, on 800 shifted digits.
+
+    They come in batches of 50, and the last pass counts. A support set has 5 others of each class.
+    """
+
+    def accuracy_of(entry, shift, passes=1):
+        torch.manual_seed(0)
+        options, target = parse_component(Method, entry, ""), shifted_digits(shift)
+        spare, stream = target[:200], target[200:]
+        shots = np.concatenate([np.flatnonzero(spare.labels["class"] == k)[:5] for k in range(10)])
+        method = options.begin(learned, options.calibrate(deepcopy(learned), learned_source))
+        method.fit(
+            Target(
+                support=spare[shots] if options.support == "required" else None,
+                stream=stream.batch if options.offline(0) else None,
+                validation=spare if options.oracle else None,
+            )
+        )
+        for _ in range(passes):
+            logits = torch.cat([method.predict(part)["class"] for part in stream.batch.split(50)])
+        found = (logits.argmax(1) == stream.labels["class"]).float().mean().item()
+        print("ACC", entry, shift, round(found, 3))
+        return found
+
+    return accuracy_of
 
 
 COMPILE = """

@@ -84,7 +84,6 @@ def test_a_run_learns_its_classes_and_adapting_wins_back_a_shift(run, learns):
     shifts = "shifts=[iid, {use: contrast, severity: 5}]"
     table = run("methods=[static, bn, tent]", shifts).query("head == 'class'")
     scores = table.pivot(index="shift", columns="method", values="accuracy")
-    print(scores)
     assert (scores.loc["iid"] > 0.7).all()
     assert (scores.loc["contrast", ["bn", "tent"]] > scores.loc["contrast", "static"] + 0.2).all()
 

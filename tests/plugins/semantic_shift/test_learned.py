@@ -169,7 +169,6 @@ def test_they_all_learn_end_to_end_or_frozen_and_are_tuned(run, learns, own_cach
     methods = [f"{{use: {name}, {options}}}" for name in ("arm_bn", "arm_cml", "lstm", "hebb")]
     methods += [f"{{use: lstm, name: cold, frozen: true, {options}}}", "{use: ttt, epochs: 1}"]
     table = run(f"methods=[{', '.join(methods)}]", "methods.arm_cml.width=4")
-    print(table.query("head == 'class'")[["method", "accuracy"]])
     assert (table.query("head == 'class'")["accuracy"] > 0.6).all()
     assert list(table["status"]) == ["ok"] * 18
     stems = [

@@ -8,6 +8,7 @@ from zoo_semantic_shift.methods.tau_norm import TauNorm
 
 
 def test_tau_norm_scales_rows_and_drops_the_bias(model, stream, seen_by):
+    model.heads["class"].bias.normal_()
     data, method = seen_by(model), TauNorm(tau=0.5)
     calibration = method.calibrate(deepcopy(model), Source(data, data))
     weight = model.heads["class"].weight - model.heads["class"].weight.mean(0)

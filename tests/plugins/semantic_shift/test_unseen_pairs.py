@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zoo import ZooError
-from zoo_builtin.shifts.seen_pairs import SeenPairs
 from zoo_builtin.datasets.pair_folders import PairFolders
+from zoo_builtin.shifts.seen_pairs import SeenPairs
 from zoo_semantic_shift.shifts.unseen_pairs import UnseenPairs
 
 seeds = st.integers(0, 2**32)

@@ -62,7 +62,6 @@ def test_training_lowers_the_surprised_share_below_the_controls(run, learns):
     folder = RunFolder(Path("out"))
     keys = [cell["key"] for cell in folder.manifest()["cells"]]
     control, modular = (folder.arrays(key, "method/")["surprised_share"] for key in keys)
-    print(control, modular, table.accuracy)
     assert set(table["status"]) == {"ok"} and modular < control
 
 

@@ -88,7 +88,7 @@ def test_each_ranked_gate_passes_its_own_share(plain, stepped):
 
 def test_a_few_shot_run_records_forgetting_and_draws_the_papers_figures(run):
     brief = (f"{{use: {name}, epochs: 2}}" for name in ("finetune", "flextune", "surprise"))
-    methods = f"methods=[static, adabn, {', '.join(brief)}]"
+    methods = f"methods=[static, adabn_map, {', '.join(brief)}]"
     shifts = "shifts=[stripe, {use: new_classes, classes: [40, 41]}]"
     table = run("holdout=unseen_classes", shifts, methods, "shots={sweep: [1, 2]}")
     assert set(table["method"][table["oracle"]]) == {"flextune"}

@@ -1,8 +1,9 @@
-"""The published estimators, on probabilities for which the answer can be worked out."""
+"""Estimates of accuracy: where the answer can be worked out, and for a model that has learned."""
 
 import pytest
 import torch
 
+from zoo_builtin.monitors.accuracy_estimate import AccuracyEstimate
 from zoo_builtin.monitors.confidence_estimators import Atc, Cott, Doc
 
 
@@ -24,3 +25,15 @@ def test_on_a_target_of_one_class(monitor, expected):
     started = monitor.begin(None, source | {"temperature": torch.tensor(1.0)})
     started.observe(None, {"class": rows([0.95, 0.9, 0.8, 0.55], [0] * 4).log()})
     assert started.report().accuracy == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("shift", ["clean", "blurred", "faint", "recoloured"])
+def test_the_estimate_follows_a_learned_models_accuracy(
+    learned, learned_source, shifted_digits, shift
+):
+    target, options = shifted_digits(shift), AccuracyEstimate()
+    monitor = options.begin(learned, options.calibrate(learned, learned_source))
+    monitor.observe(target.batch, target.batch.logits)
+    truth = (target.batch.logits["class"].argmax(1) == target.labels["class"]).float().mean()
+    print("ACC", shift, truth, monitor.report())
+    assert monitor.report().accuracy == pytest.approx(truth.item(), abs=0.1)
