@@ -219,20 +219,23 @@ def digits(make_split):
 
 @pytest.fixture(scope="session")
 def learned(digits):
-    """A model that reads over 80% of new digits, for tests of gain. It is shared: copy it."""
-    torch.manual_seed(int(os.environ.get("SEED", 0)))
+    """A model that reads over 80% of new digits, for tests of gain. It is shared: copy it.
+
+    It trains in float64, so that a processor's rounding does not grow into another model.
+    """
+    torch.manual_seed(0)
     model, epochs = Model(Reader(), 16, digits.classes), 8
     data = labelled(digits.take(np.arange(1200)), Activations(model))
-    steps = torch.optim.Adam(model.train().parameters(), 1e-2)
+    steps = torch.optim.Adam(model.train().double().parameters(), 1e-2)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(steps, epochs)
     for _ in range(epochs):
         for positions in torch.randperm(len(data)).split(40):
             part = data[positions.numpy()]
-            Training().loss(model, part.batch.images, part.labels).backward()
+            Training().loss(model, part.batch.images.double(), part.labels).backward()
             steps.step()
             steps.zero_grad()
         schedule.step()
-    return model.eval().requires_grad_(False)
+    return model.float().eval().requires_grad_(False)
 
 
 @pytest.fixture

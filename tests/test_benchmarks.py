@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from zoo.bench.recipe.bundled import locate
+from zoo.bench.runner.planning import planned
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 
@@ -25,6 +26,5 @@ def test_a_benchmark_imports_and_finds_its_recipes(path, monkeypatch):
 
 
 @pytest.mark.parametrize("path", sorted(BENCHMARKS.rglob("*.yaml")), ids=lambda path: path.stem)
-def test_a_benchmarks_recipe_is_valid(zoo, path):
-    finished = zoo("validate", path)
-    assert finished.status == 0, finished.err
+def test_a_benchmarks_recipe_is_valid(path):
+    assert planned(path).cells

@@ -66,6 +66,7 @@ def shifted_digits(learned, digits):
     shifts = {
         "clean": lambda x, _: x,
         "faint": lambda x, _: x / 4 + 0.5,
+        "inverted": lambda x, _: 1 - x,
         "blurred": lambda x, _: torch.nn.functional.avg_pool2d(x, 3, 1, 1),
         "recoloured": lambda x, _: torch.cat([x[:, :2], 1 - x[:, 2:]], 1),
     }
@@ -95,9 +96,7 @@ def accuracy_of(learned, learned_source, shifted_digits):
         )
         for _ in range(passes):
             logits = torch.cat([method.predict(part)["class"] for part in stream.batch.split(50)])
-        found = (logits.argmax(1) == stream.labels["class"]).float().mean().item()
-        print("ACC", entry, shift, round(found, 3))
-        return found
+        return (logits.argmax(1) == stream.labels["class"]).float().mean().item()
 
     return accuracy_of
 

@@ -62,7 +62,7 @@ def test_training_lowers_the_surprised_share_below_the_controls(run, learns):
     folder = RunFolder(Path("out"))
     keys = [cell["key"] for cell in folder.manifest()["cells"]]
     control, modular = (folder.arrays(key, "method/")["surprised_share"] for key in keys)
-    assert set(table["status"]) == {"ok"} and modular < control
+    assert (table.query("head == 'class'")["accuracy"] > 0.6).all() and modular < control
 
 
 @pytest.mark.parametrize("seed", range(20))

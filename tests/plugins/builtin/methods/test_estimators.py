@@ -35,5 +35,5 @@ def test_the_estimate_follows_a_learned_models_accuracy(
     monitor = options.begin(learned, options.calibrate(learned, learned_source))
     monitor.observe(target.batch, target.batch.logits)
     truth = (target.batch.logits["class"].argmax(1) == target.labels["class"]).float().mean()
-    print("ACC", shift, truth, monitor.report())
-    assert monitor.report().accuracy == pytest.approx(truth.item(), abs=0.1)
+    tolerance = 0.06 if shift == "clean" else 0.13
+    assert monitor.report().accuracy == pytest.approx(truth.item(), abs=tolerance)

@@ -1,7 +1,4 @@
-"""Each method wins back accuracy where it should, for a model that has learned its classes.
-
-Another processor trains a slightly different model, so a margin is at most half of the usual gain.
-"""
+"""Each method wins back accuracy where it should, for a model that has learned its classes."""
 
 import pytest
 
@@ -43,7 +40,7 @@ def test_the_targets_statistics_win_back_low_contrast(accuracy_of, method):
 )
 def test_online_steps_gain_over_the_batchs_statistics_alone(accuracy_of, options):
     adapted = accuracy_of(f"{{use: {options}, {LARGE_STEPS}}}", "recoloured", passes=4)
-    assert adapted > accuracy_of("bn", "recoloured") + 0.03
+    assert adapted > accuracy_of("bn", "recoloured") + 0.04
 
 
 @pytest.mark.parametrize(
@@ -69,5 +66,6 @@ def test_training_on_the_whole_target_gains_over_its_statistics_alone(accuracy_o
         "surprise_plus",
     ],
 )
-def test_five_labels_a_class_win_back_a_change_of_colour(accuracy_of, method):
-    assert accuracy_of(method, "recoloured") > accuracy_of("static", "recoloured") + 0.15
+def test_five_labels_a_class_gain_where_statistics_cannot(accuracy_of, method):
+    without_labels = max(accuracy_of(other, "inverted") for other in ("static", "bn"))
+    assert accuracy_of(method, "inverted") > without_labels + 0.06
