@@ -27,4 +27,4 @@ def test_a_benchmark_imports_and_finds_its_recipes(path, monkeypatch):
 
 @pytest.mark.parametrize("path", sorted(BENCHMARKS.rglob("*.yaml")), ids=lambda path: path.stem)
 def test_a_benchmarks_recipe_is_valid(path):
-    assert planned(path).cells
+    assert planned(path, smoke=False).cells
