@@ -53,7 +53,7 @@ def test_an_estimate_holds_the_truth_and_reads_no_labels(evaluate, own, accuracy
     found = evaluate(folder, "--no-labels", "--source", own.source)
     assert found["basis"] == "estimate" and not found["labelled"] and not found["recall"]
     assert found["low"] <= accuracy(own.model, folder) <= found["high"]
-    assert found["accuracy"] == pytest.approx(accuracy(own.model, folder), abs=0.2)
+    assert found["accuracy"] == pytest.approx(accuracy(own.model, folder), abs=0.1)
 
 
 def test_an_estimate_ignores_the_models_temperature(own):
