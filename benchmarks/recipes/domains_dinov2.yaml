@@ -1,5 +1,5 @@
 # PACS from each domain to the others, for a frozen DINOv2-small with a linear head.
-# Six of its pairs are kept for testing: see docs/benchmarks.md. Set data.root.
+# Six of its pairs are kept for testing: see "Blind streams" in docs/auto.md. Set data.root.
 data: {use: domain_folders, name: pacs, size: 84}
 holdout: {use: single_domain, domain: &domains {sweep: [art_painting, cartoon, photo, sketch]}}
 backbone: {use: features, model: facebook/dinov2-small}

@@ -1,5 +1,5 @@
 # Eleven streams of Imagenette, for a frozen DINOv2-small with a linear head.
-# Its corruptions are kept for testing: see docs/benchmarks.md. Set data.root.
+# Its corruptions are kept for testing: see "Blind streams" in docs/auto.md. Set data.root.
 data: {use: folder, name: imagenette, root: imagenette.zip, size: 84}
 holdout: seen_pairs
 backbone: {use: features, model: facebook/dinov2-small}

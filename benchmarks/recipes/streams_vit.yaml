@@ -1,5 +1,5 @@
 # Five streams of Imagenette, for a ViT from the hub, which met most of these photos in training.
-# Its corruptions are kept for testing: see docs/benchmarks.md. Set data.root.
+# Its corruptions are kept for testing: see "Blind streams" in docs/auto.md. Set data.root.
 data: {use: folder, name: imagenette, root: imagenette.zip, size: 112}
 holdout: seen_pairs
 backbone: {use: trained, model: google/vit-base-patch16-224}

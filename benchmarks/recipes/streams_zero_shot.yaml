@@ -1,5 +1,5 @@
 # Five streams of PACS's photos, and its other domains, for a zero-shot SigLIP.
-# Its corruptions are kept for testing: see docs/benchmarks.md. Set data.root.
+# Its corruptions are kept for testing: see "Blind streams" in docs/auto.md. Set data.root.
 data: {use: domain_folders, name: pacs, size: 224}
 holdout: {use: single_domain, domain: photo}
 backbone: {use: zero_shot, model: google/siglip-base-patch16-224}
