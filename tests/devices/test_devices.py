@@ -96,8 +96,8 @@ class FogElsewhere(Fog):
 @pytest.mark.parametrize(("options", "passes"), [({}, True), ({"strength": 0.1}, False)])
 def test_a_shift_may_draw_other_random_numbers_but_not_differ_in_size(options, passes, monkeypatch):
     def drawn_on_either(shift, data=None, seed=0):
-        return drawn(shift if data is None else FogElsewhere(**options), data, seed)
+        return drawn(shift if data is None else FogElsewhere(severity=None, **options), data, seed)
 
     monkeypatch.setattr(devices, "drawn", drawn_on_either)
-    found = devices.compare_shift(Fog(), "cpu", "float32")
+    found = devices.compare_shift(Fog(severity=None), "cpu", "float32")
     assert found.value > devices.LIMITS["float32"] and found.is_small == passes

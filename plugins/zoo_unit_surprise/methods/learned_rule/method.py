@@ -55,7 +55,7 @@ class LearnedRule(SurpriseMethod):
         require_gradients_throughout(model)
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
-        centre_heads(model)  # A unit's step is a share of its length.
+        centre_heads(model := deepcopy(model))  # A unit's step is a share of its length.
         stored = super().calibrate(model, source)
         stored |= sensitivities(model, units_of(model), source.train)
         model.requires_grad_(False)

@@ -69,7 +69,8 @@ def scores_under(tmp_path_factory, results):
     def scores_under(shift):
         table = results.loc[0]
         if shift != "contrast":
-            recipe = RECIPE.replace("contrast, name: faint, severity: 5", f"{shift}, name: faint")
+            use = f"{shift}, severity: null" if shift == "impulse_noise" else shift  # EMNIST-DA's.
+            recipe = RECIPE.replace("contrast, name: faint, severity: 5", f"{use}, name: faint")
             (folder / "r.yaml").write_text(recipe)
             table = run_recipe(folder / "r.yaml", out=folder / shift, device="cpu")
             table = table.query("head == 'class'").set_index(["shift", "method"])
@@ -128,7 +129,8 @@ def test_auto_does_no_harm_on_one_draw_of_noisy_ordered_classes(scores_under):
 def test_auto_helps_on_average_where_classes_are_ordered_and_noise_costs_little(tmp_path):
     """One draw of 288 images can still fall a point or two below."""
     (tmp_path / "ours.yaml").write_text(RECIPE)
-    mild = "shifts={use: compose, shifts: [{use: class_shift, tasks: 4}, impulse_noise]}"
+    noise = "{use: impulse_noise, severity: null}"
+    mild = f"shifts={{use: compose, shifts: [{{use: class_shift, tasks: 4}}, {noise}]}}"
     table = run_recipe(tmp_path / "ours.yaml", [mild, "repeats=5"], device="cpu")
     table = table.query("head == 'class'")
     scores = table.groupby("method")["accuracy"].mean()

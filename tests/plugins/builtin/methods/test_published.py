@@ -15,6 +15,7 @@ from zoo import Model, Source, Target, affines, batch_norms, choose_statistics
 from zoo_builtin.backbones.cnn5 import Cnn5
 from zoo_builtin.backbones.resnet18 import ResNet18
 from zoo_builtin.backbones.timm_model import Timm
+from zoo_builtin.methods.centring import centre_heads
 from zoo_builtin.methods.few_shot.auto_rgn import AutoRgn
 from zoo_builtin.methods.few_shot.finetune import Finetune
 from zoo_builtin.methods.few_shot.lp_ft import LpFt
@@ -245,6 +246,7 @@ def test_bufr_restores_the_features_histograms(split, seen_by):
 
 
 def test_auto_rgn_scales_rates_by_relative_gradients_and_spares_norms(model, seen_by):
+    centre_heads(model)  # The method begins so, which is no step.
     method = AutoRgn(epochs=1, lr=1e-2).begin(model)
     method.fit(Target(support=seen_by(model)))
     pairs = zip(model.named_parameters(), method.model.parameters(), strict=True)
