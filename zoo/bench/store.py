@@ -47,6 +47,19 @@ class Result:
     explanation: str = ""
 
 
+@dataclass(frozen=True)
+class Published:
+    """A paper's accuracy under a cell's very protocol, as run.json has it beside that cell."""
+
+    source: str
+    accuracy: float | None = None
+    """Of the cell's whole stream."""
+    segments: dict[str, float] = field(default_factory=dict)
+    """Of each of its several shifts, by `Shift.segment`."""
+    mean: float | None = None
+    """Over all the recipe's cells of this setting, where the paper gives only that."""
+
+
 class RunFolder:
     """Reads and writes one run. Every file appears whole or not at all."""
 

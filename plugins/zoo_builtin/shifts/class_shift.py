@@ -19,6 +19,10 @@ class ClassShift(Shift):
     occurrences: Annotated[int, Field(ge=1, le=1_000_000)] = 1
     """Each task's images are divided into this many blocks, and all blocks are shuffled."""
 
+    @property
+    def sorted_by_class(self) -> bool:
+        return True
+
     def apply(self, split: Split, rng: np.random.Generator) -> Split:
         blocks = self.blocks(split.labels, rng)
         return split.take(np.lexsort((rng.random(len(split)), blocks)))

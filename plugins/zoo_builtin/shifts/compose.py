@@ -40,6 +40,20 @@ class Compose(Shift):
     def continual(self) -> bool:
         return any(shift.continual for shift in self.shifts)
 
+    @property
+    def mixed(self) -> bool:
+        return any(shift.mixed for shift in self.shifts)
+
+    @property
+    def sorted_by_class(self) -> bool:
+        return any(shift.sorted_by_class for shift in self.shifts)
+
+    @property
+    def segment(self) -> str:
+        """Its corruptions and domains, if it has any, and else all its shifts."""
+        telling = [shift for shift in self.shifts if shift.level == "low"] or self.shifts
+        return " + ".join(filter(None, (shift.segment for shift in telling)))
+
     def applies_to(self, holdout: Holdout) -> bool:
         return all(shift.applies_to(holdout) for shift in self.shifts)
 

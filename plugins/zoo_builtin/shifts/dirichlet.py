@@ -20,6 +20,10 @@ class Dirichlet(Shift):
     runs: bool = True
     """False shuffles the images within each slot."""
 
+    @property
+    def sorted_by_class(self) -> bool:
+        return True
+
     def apply(self, split: Split, rng: np.random.Generator) -> Split:
         present, labels = np.unique(split.labels["class"], return_inverse=True)
         slots = self.slots or min(len(present), 100)

@@ -20,6 +20,10 @@ class Domain(Shift):
     def level(self) -> Literal["low"]:
         return "low"
 
+    @property
+    def segment(self) -> str:
+        return self.folder or "domain"
+
     def applies_to(self, holdout: Holdout) -> bool:
         if self.folder is None or not isinstance(holdout, LeaveDomainOut) or holdout.domain is None:
             return True

@@ -8,7 +8,12 @@ from pydantic import Field
 from zoo import Shift, Split, ZooError
 from zoo_builtin.shifts.compose import Compose, apply_shift
 from zoo_builtin.shifts.iid import Iid
-from zoo_builtin.shifts.sequence import apply_to_shares, require_images, require_one_batch_size
+from zoo_builtin.shifts.sequence import (
+    apply_to_shares,
+    named,
+    require_images,
+    require_one_batch_size,
+)
 from zoo_builtin.shifts.stream import Stream, brings_in
 
 TWO_ORDERS = (
@@ -22,6 +27,15 @@ class Mixed(Compose):
 
     shifts: Annotated[tuple[Shift, ...], Field(min_length=1)]
     """Each gets an equal share of the images."""
+
+    @property
+    def mixed(self) -> bool:
+        return True
+
+    @property
+    def segment(self) -> str:
+        """None of its own: it names each of its parts."""
+        return ""
 
     def extend(self, stream: Stream, rng: np.random.Generator) -> Stream:
         return stream.then(self._mix, rng)
@@ -49,7 +63,8 @@ class Mixed(Compose):
         for shift, own in zip(self.shifts, places, strict=True):
             share = Stream(stream.split.take(own), ordered=True)
             # In a mixture `iid` stands for the clean images, and not for a shuffle.
-            shares.append(share if isinstance(shift, Iid) else apply_shift(shift, share, rng))
+            share = share if isinstance(shift, Iid) else apply_shift(shift, share, rng)
+            shares.append(named(share, shift))
         joined = Split.join([share.split for share in shares])
         if brings_in(joined, stream.split):  # These have no places: mix first, and then order.
             return stream.before_ordering(self._interleave_unordered, rng)

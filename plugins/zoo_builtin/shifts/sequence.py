@@ -26,6 +26,11 @@ class Sequence(Compose):
     def continual(self) -> bool:
         return True
 
+    @property
+    def segment(self) -> str:
+        """None of its own: it names each of its parts."""
+        return ""
+
     def extend(self, stream: Stream, rng: np.random.Generator) -> Stream:
         return stream.then(self._concatenate, rng)
 
@@ -38,9 +43,19 @@ class Sequence(Compose):
             if self.images == "divided":
                 segments += apply_to_shares(self.shifts, one_pass, rng)
             else:
-                segments += [apply_shift(shift, one_pass, rng) for shift in self.shifts]
+                segments += [apply_to_part(shift, one_pass, rng) for shift in self.shifts]
         ordered = len(segments) > 1 or segments[0].ordered
         return Stream(Split.join([segment.split for segment in segments]), ordered)
+
+
+def apply_to_part(shift: Shift, stream: Stream, rng: np.random.Generator) -> Stream:
+    """One of a stream's several shifts, with its images named for the report's columns."""
+    return named(apply_shift(shift, stream, rng), shift)
+
+
+def named(part: Stream, shift: Shift) -> Stream:
+    """The part of a stream that this shift has made, as a segment."""
+    return Stream(part.split.named(shift.segment), part.ordered) if shift.segment else part
 
 
 def apply_to_shares(
@@ -48,11 +63,11 @@ def apply_to_shares(
 ) -> list[Stream]:
     """Each shift on the next equal share of the stream's images, or of those that it brings in."""
     if len(shifts) == 1:
-        return [apply_shift(shifts[0], stream, rng)]
+        return [apply_to_part(shifts[0], stream, rng)]
     segments, brought_in = [], np.empty(0, int)
     for number, shift in enumerate(shifts):
         share = stream.then(partial(_take_share, stream, number, len(shifts)), rng)
-        segment = apply_shift(shift, share, rng)
+        segment = apply_to_part(shift, share, rng)
         # Shares of two sets that overlap, such as two lists of new classes, may meet at their ends.
         split = segment.split.take(~np.isin(segment.split.ids, brought_in))
         brought_in = np.union1d(brought_in, np.setdiff1d(split.ids, stream.split.ids))

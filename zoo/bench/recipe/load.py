@@ -49,6 +49,7 @@ SETTINGS: dict[str, tuple[Any, Any]] = {
     "baseline": (str | None, None),
     "images": (PositiveInt | None, None),
     "split": (Literal["test", "validation"], "test"),
+    "metric": (Literal["accuracy", "error"], "accuracy"),
 }
 
 KEYS = (*COMPONENTS, "train", "tuning", *AXES, *SETTINGS)
@@ -128,6 +129,7 @@ def load(path: Path, overrides: Sequence[str] = (), format: int = document.FORMA
         baseline=baseline,
         split=settings["split"],
         images=settings["images"],
+        metric=settings["metric"],
         text=resolved_text(root, COMPONENTS, baseline),
     )
 

@@ -47,6 +47,8 @@ class Recipe:
     split: Literal["test", "validation"]
     images: int | None
     """At most this many of the split's images make the streams."""
+    metric: Literal["accuracy", "error"]
+    """What the report's tables show."""
     text: str
     """The recipe as YAML, with overrides applied and paths absolute."""
     smoke: bool = False
@@ -79,6 +81,15 @@ def _alterations(shift: Choice[Shift]) -> set[type]:
         for part in nested(shift.component)
         if isinstance(part, Shift) and part.level == "low" and len(list(nested(part))) == 1
     }
+
+
+def setting_of(shift: Choice[Shift]) -> str:
+    """How its corruptions arrive, in the field's words. Reports never pool two settings."""
+    stream = shift.component
+    arrival = "continual" if stream.continual else "mixed" if stream.mixed else "reset"
+    # A bare ordering is itself the shift under test, and stands beside `iid` and the others.
+    is_sorted = stream.sorted_by_class and _alterations(shift)
+    return f"{arrival}, sorted by class" if is_sorted else arrival
 
 
 def nested(value: object) -> Iterator[Component]:

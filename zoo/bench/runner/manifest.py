@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from zoo.bench.planner import Cell, Plan, Selection
-from zoo.bench.recipe.model import Recipe
+from zoo.bench.recipe.model import Recipe, setting_of
 from zoo.core import document, registry
 from zoo.core.contracts.shift import Shift
 from zoo.core.identity import digest, identity
@@ -45,6 +45,7 @@ def manifest(plan: Plan, data: Decoded, device: str) -> dict[str, Any]:
         "heads": [*heads, "pair"] if len(heads) > 1 else heads,
         "split": recipe.split,
         "baseline": recipe.baseline,
+        "metric": recipe.metric,
         "device": device,
         "versions": versions(),
         "holdouts": {
@@ -58,6 +59,7 @@ def manifest(plan: Plan, data: Decoded, device: str) -> dict[str, Any]:
                 "swept": dict(shift.swept),
                 "level": shift.component.level,
                 "continual": shift.component.continual,
+                "setting": setting_of(shift),
                 "samples": samples_key(shift),
             }
             for shift in recipe.shifts

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import NonNegativeInt
+from pydantic.alias_generators import to_snake
 
 from zoo.core.contracts.component import Component
 
@@ -34,6 +35,21 @@ class Shift(Component, ABC):
     def continual(self) -> bool:
         """Whether several shifts follow each other in it. Reports keep such streams apart."""
         return False
+
+    @property
+    def mixed(self) -> bool:
+        """Whether several shifts are interleaved in it. Likewise."""
+        return False
+
+    @property
+    def sorted_by_class(self) -> bool:
+        """Whether its classes arrive in runs. Reports keep corruptions in such an order apart."""
+        return False
+
+    @property
+    def segment(self) -> str:
+        """The name of its column, where it is one of a stream's several shifts."""
+        return to_snake(type(self).__name__)
 
     def applies_to(self, holdout: Holdout) -> bool:
         """False leaves out its cells under this holdout: one that trains on its domain, say."""

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from zoo.core.contracts.segments import Segments
+
 if TYPE_CHECKING:
     from zoo.core.contracts.dataset import Collection
     from zoo.core.contracts.stores import Alter, ImageStore
@@ -23,6 +25,7 @@ class Split:
     """The images of the same part that were kept from training, such as unseen classes."""
     _training: np.ndarray | None = None
     """The `ids` of the training images. None stands for this split's own."""
+    _segments: Segments | None = None
 
     def __len__(self) -> int:
         return len(self._images)
@@ -47,6 +50,15 @@ class Split:
         """The dataset's other columns, such as `domain`."""
         return {name: column[self._images.index] for name, column in self._data.tags.items()}
 
+    @property
+    def segments(self) -> Segments:
+        """What `named` has called each image."""
+        return self._segments or Segments.unnamed(len(self))
+
+    def named(self, segment: str) -> Split:
+        """The same images, which reports will score apart from the rest of a joined stream."""
+        return replace(self, _segments=self.segments.named(segment))
+
     def seen_in_training(self, column: str) -> np.ndarray:
         """The distinct values that the training images have, of a head or else of a tag."""
         values = {**self._data.tags, **self._data.labels}[column]
@@ -54,7 +66,8 @@ class Split:
 
     def take(self, positions: np.ndarray) -> Split:
         """The images at these positions in this order, or those where a mask is true."""
-        return replace(self, _images=self._images.take(positions))
+        segments = self._segments and self._segments.take(positions)
+        return replace(self, _images=self._images.take(positions), _segments=segments)
 
     def alter(self, alter: Alter, rng: np.random.Generator) -> Split:
         """The same images, changed by `alter(images, generator)`.
@@ -70,4 +83,5 @@ class Split:
     def join(parts: Sequence[Split]) -> Split:
         """One split after another."""
         images = parts[0]._images.join([part._images for part in parts])
-        return replace(parts[0], _images=images)
+        segments = Segments.join([part.segments for part in parts])
+        return replace(parts[0], _images=images, _segments=segments)
