@@ -80,9 +80,10 @@ def test_no_step_waits_for_the_device(method, fake_device, monkeypatch):
         vars(data._images.pixels), "_resident", data._images.pixels.read(np.arange(len(data)))
     )
     for size in (144, 144, 12):
-        started, before = trial.session(), fake_device.waits
-        cell._predict(started, data, trial.source, size)
-        waits.append(fake_device.waits - before)
+        started = trial.session()
+        with fake_device.counting() as traffic:
+            cell._predict(started, data, trial.source, size)
+        waits.append(traffic.waits)
     assert waits[1] == waits[2]
 
 
