@@ -9,8 +9,7 @@ from zoo.engine.preparation import parse_component
 from zoo.engine.steps import adapts_online
 from zoo.testing.trial import Trial
 
-STILL_WAITING = {"auto", "pea", "prior_filter", "t3a"}
-STILL_WAITING |= {"cmf", "deyo", "eata", "lame", "rdumb", "roid", "rotta", "sar"}
+STILL_WAITING = {"auto", "pea", "prior_filter"}
 
 
 def online_methods():

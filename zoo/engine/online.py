@@ -13,7 +13,10 @@ from zoo.core.contracts.method import Method
 from zoo.core.contracts.model import Logits, Model
 from zoo.core.errors import ZooError
 from zoo.engine.gradients import require_gradients
+from zoo.engine.masked_norms import masked_statistics
+from zoo.engine.masks import Subset, may_hold, move_towards
 from zoo.engine.norms import affines, choose_statistics, no_norms_error
+from zoo.engine.optimizers import descend, load_optimizer, new_optimizer, reset_optimizer
 
 
 def is_transformer(model: Model) -> bool:
@@ -27,6 +30,7 @@ class OnlineMethod(Method):
     """One step for each batch, which is normalised by its own statistics.
 
     A subclass writes `loss`. One that needs more than a batch's logits writes `adapt` instead.
+    On a GPU it is quickest if it decides by masks, and so never waits for the device.
     """
 
     needs = "batch, group or layer normalisation"
@@ -65,12 +69,9 @@ class OnlineMethod(Method):
         self.trained = [parameter.requires_grad_() for parameter in self.parameters(self.model)]
         self.initial = [parameter.detach().clone() for parameter in self.trained]
         self.waiting: list[Tensor] = []
+        self._masks: dict[int, Tensor] = {}  # One tensor a batch size, for a captured pass to read.
         kind, lr = self.optimizer_and_rate()
-        self.steps = (
-            torch.optim.Adam(self.trained, lr, foreach=True)
-            if kind == "adam"
-            else torch.optim.SGD(self.trained, lr, 0.9, nesterov=kind == "nesterov", foreach=True)
-        )
+        self.steps = new_optimizer(kind, self.trained, lr)
 
     def optimizer_and_rate(self) -> tuple[str, float]:
         """Those that were given, or else the published ones: here of SAR's and DeYO's code."""
@@ -102,19 +103,29 @@ class OnlineMethod(Method):
             choose_statistics(model, "batch_and_store" if keep else "batch")
         return model(images)
 
-    def step(self, losses: Sequence[Tensor]) -> None:
-        """Descend the sum of the heads' losses, unless there are none."""
-        if losses:
-            torch.stack(list(losses)).sum().backward()
-            self.steps.step()
-            self.steps.zero_grad()
+    def forward_subset(self, picked: Tensor, subset: Subset) -> Logits:
+        """Logits under a subset's own statistics, given `subset.pick(images)` or a view of those.
 
-    @torch.no_grad()
-    def restore(self) -> None:
-        """Go back to the source's parameters and a new optimiser."""
-        for parameter, initial in zip(self.trained, self.initial, strict=True):
-            parameter.copy_(initial)
-        self.steps.state.clear()
+        They have a row for each image of the whole batch. Differentiate them before the next call.
+        """
+        if subset.is_picked:
+            return {head: subset.spread(scores) for head, scores in self.forward(picked).items()}
+        mask = self._masks.setdefault(len(picked), torch.empty_like(subset.mask))
+        with masked_statistics(self.model, mask.copy_(subset.mask)):
+            return self.forward(picked, keep=True)
+
+    def step(self, losses: Sequence[Tensor], when: Tensor | None = None) -> None:
+        """Descend the sum of the heads' losses, unless there are none or `when` is false."""
+        if losses and (when is None or may_hold(when)):
+            torch.stack(list(losses)).sum().backward()
+            descend(self.steps, when)
+
+    def restore(self, when: Tensor | None = None) -> None:
+        """Go back to the source's parameters and a new optimiser, unless `when` is false."""
+        when = self.model.mean.new_ones((), dtype=torch.bool) if when is None else when
+        if may_hold(when):
+            move_towards(self.trained, self.initial, when)
+            reset_optimizer(self.steps, when)
 
     def export(self) -> Model:
         model = deepcopy(self.predictor)
@@ -125,12 +136,5 @@ class OnlineMethod(Method):
         return {"steps": self.steps.state_dict(), "waiting": self.waiting}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        # The release that saved it may have trained more layers, or fewer, counted from the input.
-        places, saved = range(len(self.trained)), state["steps"]
-        self.steps.load_state_dict(
-            {
-                "state": {place: own for place, own in saved["state"].items() if place in places},
-                "param_groups": [saved["param_groups"][0] | {"params": list(places)}],
-            }
-        )
+        load_optimizer(self.steps, state["steps"])
         self.waiting = state["waiting"]

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from zoo import batch_norms
+from zoo import batch_norms, masked_mean
 from zoo_builtin.nn.norms import BatchNorm
 
 
@@ -19,6 +19,8 @@ class Blend:
 
     def __init__(self, model: nn.Module, *, unbiased: bool, store: bool) -> None:
         self.share, self.unbiased, self.store = 0.0, unbiased, store
+        self.mask: Tensor | None = None
+        """The images whose statistics count, if not all."""
         for norm in batch_norms(model):
             norm.register_forward_pre_hook(partial(Blend._map, self))
 
@@ -27,14 +29,22 @@ class Blend:
         if not self.share or norm.running_mean is None or x.numel() == x.shape[1]:
             return x
         assert norm.running_var is not None
-        axes, shape = [0, *range(2, x.dim())], (-1, *[1] * (x.dim() - 2))
-        mean = x.float().mean(axes)
-        variance = (x - mean.view(shape)).square().sum(axes) / (
-            x.numel() / len(mean) - self.unbiased
-        )
-        mean = norm.running_mean.lerp(mean, self.share)
-        variance = norm.running_var.lerp(variance, self.share)
+        values, shape = x.numel() // x.shape[1], (-1, *[1] * (x.dim() - 2))
+        batch_mean = self._channel_means(x.float())
+        batch_variance = self._channel_means((x - batch_mean.view(shape)).square())
+        batch_variance = batch_variance * (values / (values - self.unbiased))
+        mean = norm.running_mean.lerp(batch_mean, self.share)
+        variance = norm.running_var.lerp(batch_variance, self.share)
+        if self.mask is not None and values == len(self.mask):  # One value has no statistics.
+            mean = mean.where(has_several := self.mask.sum() > 1, norm.running_mean)
+            variance = variance.where(has_several, norm.running_var)
         if self.store:  # New tensors: the backward pass needs the old ones.
             norm.running_mean, norm.running_var = mean.detach(), variance.detach()
         scale = ((norm.running_var + norm.eps) / (variance + norm.eps)).sqrt()
         return torch.addcmul((norm.running_mean - scale * mean).view(shape), x, scale.view(shape))
+
+    def _channel_means(self, x: Tensor) -> Tensor:
+        positions = list(range(2, x.dim()))
+        if self.mask is None:
+            return x.mean([0, *positions])
+        return masked_mean(x.mean(positions) if positions else x, self.mask)

@@ -8,11 +8,28 @@ from torch.nn.functional import grid_sample
 from torchvision.transforms import RandomAffine
 from torchvision.transforms.v2 import functional
 
+
+def adjust_hue(images: Tensor, turn: float) -> Tensor:
+    """torchvision's result, in fewer passes and with no table to copy to the device.
+
+    The hue h is in sixths of a circle, on which red, green and blue lie at 0, 2 and 4. With the
+    value v and the chroma c, a channel that is d from h is v - c clamp(d - 1, 0, 1).
+    """
+    red, green, blue = images.split(1, 1)
+    value = images.amax(1, keepdim=True)
+    chroma = value - images.amin(1, keepdim=True)
+    hue = (blue - red + 2 * chroma).where(value == green, red - green + 4 * chroma)
+    hue = (green - blue).where(value == red, hue) / chroma.clamp_min(1e-12) + 6 * turn
+    opposites = torch.arange(3, 9, 2, device=images.device).view(3, 1, 1)
+    distances = (hue - opposites).remainder_(6).sub_(3).abs_()
+    return value.addcmul(chroma, distances.sub_(1).clamp_(0, 1), value=-1)
+
+
 JITTERS = (
     (functional.adjust_brightness, 0.6, 1.4),
     (functional.adjust_contrast, 0.7, 1.3),
     (functional.adjust_saturation, 0.5, 1.5),
-    (functional.adjust_hue, -0.06, 0.06),
+    (adjust_hue, -0.06, 0.06),
     (lambda images, gamma: images.clamp(1e-8, 1) ** gamma, 0.7, 1.3),
 )
 """Each adjustment, and the range of its factor."""

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import torch
-
+from zoo import move_towards
 from zoo_builtin.methods.online.roid import Roid
 
 DECAY = 0.99
@@ -28,7 +27,6 @@ class Cmf(Roid):
         self.hidden = [initial.clone() for initial in self.initial]
         self.variance = 0.0
 
-    @torch.no_grad()
     def pull_back(self) -> None:
         """The hidden weights drift to the source, and take the live ones as a measurement."""
         noise = min(NOISE_A_PARAMETER * sum(parameter.numel() for parameter in self.trained), 1)
@@ -36,9 +34,9 @@ class Cmf(Roid):
         inertia = max((1 - noise) / (variance + 1 - noise), LEAST_INERTIA)  # 1 - the Kalman gain.
         inertia = inertia if inertia < FULL_INERTIA else 1
         self.variance = inertia * variance
-        for live, hidden, initial in zip(self.trained, self.hidden, self.initial, strict=True):
-            hidden.lerp_(initial, 1 - DECAY).lerp_(live, 1 - inertia)
-            live.lerp_(hidden, 1 - DECAY)
+        move_towards(self.hidden, self.initial, 1 - DECAY)
+        move_towards(self.hidden, self.trained, 1 - inertia)
+        move_towards(self.trained, self.hidden, 1 - DECAY)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"hidden": self.hidden, "variance": self.variance}

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from zoo import Logits, Model, OnlineMethod
+from zoo import Logits, Model, OnlineMethod, move_towards
 from zoo_builtin.methods.online.augmentation import strong
 from zoo_builtin.methods.online.settings import for_classes
 from zoo_builtin.nn.losses import cross, symmetric
@@ -81,10 +81,9 @@ class Cotta(OnlineMethod):
     def adapt(self, images: Tensor) -> Logits:
         targets = self._targets(images)
         self.step([self.divergence(targets[h], z).mean() for h, z in self.forward(images).items()])
+        move_towards(list(self.teacher.parameters()), self.trained, TEACHER_RATE)
         with torch.no_grad():
-            triples = zip(self.teacher.parameters(), self.trained, self.initial, strict=True)
-            for average, parameter, initial in triples:
-                average.lerp_(parameter, TEACHER_RATE)
+            for parameter, initial in zip(self.trained, self.initial, strict=True):
                 parameter.copy_(
                     initial.where(torch.rand_like(initial) < self.restored_share, parameter)
                 )
@@ -100,6 +99,7 @@ class Cotta(OnlineMethod):
     @torch.no_grad()
     def _targets(self, images: Tensor) -> Logits:
         targets = self.forward(images, self.teacher, keep=True)
+        # The step's one wait for the device. A mask would cost every batch 32 more forward passes.
         unsure = [
             head
             for head, scores in self.forward(images, self.anchor).items()

@@ -7,7 +7,7 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from zoo import Logits, Model, OnlineMethod
+from zoo import Logits, Model, OnlineMethod, Subset, masked_mean, may_hold
 from zoo_builtin.methods.online.lower_layers import lower_affines
 from zoo_builtin.nn.losses import entropy
 
@@ -30,22 +30,21 @@ class Deyo(OnlineMethod):
     def adapt(self, images: Tensor) -> Logits:
         logits = self.forward(images, keep=True)
         reliable = {h: entropy(z) < self.margin * log(z.shape[1]) for h, z in logits.items()}
-        candidates = torch.stack(list(reliable.values())).any(0)
-        if not candidates.any():
+        candidates = Subset(torch.stack(list(reliable.values())).any(0))
+        if not may_hold(candidates.mask.any()):
             return logits
         with torch.no_grad():
-            shuffled = self.forward(shuffle_patches(images[candidates]))
-        losses = []
+            shuffled = self.forward_subset(shuffle_patches(candidates.pick(images)), candidates)
+        losses, kept = [], {}
         for head, scores in logits.items():
-            entropies = entropy(scores[candidates])
-            top, winner = scores[candidates].detach().softmax(1).max(1)
+            entropies = entropy(scores)
+            top, winner = scores.detach().softmax(1).max(1)
             # The paper's pseudo-label probability difference, PLPD.
             drop = top - shuffled[head].softmax(1).gather(1, winner[:, None])[:, 0]
-            kept = reliable[head][candidates] & (drop > self.difference)
-            if kept.any():
-                weights = (0.4 * log(scores.shape[1]) - entropies.detach()).exp() + drop.exp()
-                losses.append((weights * entropies)[kept].mean())
-        self.step(losses)
+            kept[head] = reliable[head] & (drop > self.difference)
+            weights = (0.4 * log(scores.shape[1]) - entropies.detach()).exp() + drop.exp()
+            losses.append(masked_mean(weights * entropies, kept[head]))
+        self.step(losses, when=torch.stack(list(kept.values())).any())
         return logits
 
 

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity, cross_entropy
 from torch.nn.utils import parameters_to_vector
 
-from zoo import Logits, Model, OnlineMethod, Source
+from zoo import Logits, Model, OnlineMethod, Source, masked_mean, may_hold
+from zoo_builtin.methods.online.averages import load_averages, update_average
 from zoo_builtin.methods.online.settings import for_classes
 from zoo_builtin.nn.losses import entropy
 
@@ -28,13 +29,17 @@ class Eta(OnlineMethod):
 
     def start(self) -> None:
         super().start()
-        self.mean_prediction: dict[str, Tensor] = {}
+        self.mean_prediction = {
+            head: self.model.mean.new_zeros(len(names))
+            for head, names in self.model.classes.items()
+        }
 
     def adapt(self, images: Tensor) -> Logits:
         logits = self.forward(images, keep=True)
         found = [self._reliable_entropy(head, scores) for head, scores in logits.items()]
-        losses = [loss for loss in found if loss is not None]
-        self.step(losses and losses + self.penalties())
+        losses, kept = zip(*found, strict=True)
+        if may_hold(any_kept := torch.stack(kept).any()):
+            self.step([*losses, *self.penalties()], when=any_kept)
         return logits
 
     def penalties(self) -> list[Tensor]:
@@ -46,21 +51,19 @@ class Eta(OnlineMethod):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.mean_prediction = state["recent"]
+        load_averages(self.mean_prediction, state["recent"])
 
-    def _reliable_entropy(self, head: str, logits: Tensor) -> Tensor | None:
-        """The mean of exp(E0 - H) H over the kept images, with entropy H and E0 = margin ln K."""
+    def _reliable_entropy(self, head: str, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean of exp(E0 - H) H over the kept images, and which those are.
+
+        H is the entropy, and E0 = margin ln K. Until there is a mean prediction, cosines are 0.
+        """
         classes, entropies, p = logits.shape[1], entropy(logits), logits.detach().softmax(1)
-        limit = self.margin * log(classes)
-        kept = entropies < limit
-        if head in self.mean_prediction:
-            threshold = self.similarity or for_classes(classes, (0.4, 0.1, 0.05))
-            kept &= cosine_similarity(self.mean_prediction[head][None], p) < threshold
-        if not kept.any():
-            return None
-        mean = p[kept].mean(0)
-        self.mean_prediction[head] = self.mean_prediction.get(head, mean).lerp(mean, 0.1)
-        return ((limit - entropies.detach()).exp() * entropies)[kept].mean()
+        limit, recent = self.margin * log(classes), self.mean_prediction[head]
+        threshold = self.similarity or for_classes(classes, (0.4, 0.1, 0.05))
+        kept = (entropies < limit) & (cosine_similarity(recent[None], p) < threshold)
+        update_average(recent, masked_mean(p, kept), when=kept.any())
+        return masked_mean((limit - entropies.detach()).exp() * entropies, kept), kept
 
 
 class Eata(Eta):

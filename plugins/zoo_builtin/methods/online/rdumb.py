@@ -34,6 +34,7 @@ class Rdumb(Eta):
     def adapt(self, images: Tensor) -> Logits:
         if self.batches % self.interval == 0:
             self.restore()
-            self.mean_prediction.clear()
+            for average in self.mean_prediction.values():
+                average.zero_()
         self.batches += 1
         return super().adapt(images)

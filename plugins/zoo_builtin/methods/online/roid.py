@@ -7,7 +7,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
-from zoo import Logits, OnlineMethod
+from zoo import Logits, OnlineMethod, Subset, move_towards
 from zoo_builtin.methods.centring import centred
 from zoo_builtin.methods.online.augmentation import strong
 from zoo_builtin.nn.losses import entropy, symmetric
@@ -33,7 +33,7 @@ class Roid(OnlineMethod):
     def start(self) -> None:
         super().start()
         self.mean_prediction = {
-            head: torch.full((len(names),), 1 / len(names), device=self.model.device)
+            head: self.model.mean.new_full((len(names),), 1 / len(names))
             for head, names in self.model.classes.items()
         }
         self.largest_batch = 0  # Stands for the configured batch size, which divides the loss.
@@ -44,21 +44,19 @@ class Roid(OnlineMethod):
         weights = {head: self._weights(head, scores.detach()) for head, scores in logits.items()}
         losses = [(weights[head] * _likelihood_ratio(logits[head])).sum() for head in logits]
         if self.consistency:
-            kept = torch.stack(list(weights.values())).amax(0) > 0
-            augmented = self.forward(strong(images[kept], noisy=False, flip=self.flip))
-            for head, scores in augmented.items():
-                losses.append((weights[head][kept] * symmetric(logits[head][kept], scores)).sum())
+            kept = Subset(torch.stack(list(weights.values())).amax(0) > 0)
+            augmented = strong(kept.pick(images), noisy=False, flip=self.flip)
+            for head, scores in self.forward_subset(augmented, kept).items():
+                losses.append((weights[head] * symmetric(logits[head], scores)).sum())
         self.step([loss / self.largest_batch for loss in losses])
         self.pull_back()
         return (
             {h: _prior_corrected(z) for h, z in logits.items()} if self.prior_correction else logits
         )
 
-    @torch.no_grad()
     def pull_back(self) -> None:
         """Weight ensembling: after each step, move a hundredth of the way back to the source."""
-        for parameter, initial in zip(self.trained, self.initial, strict=True):
-            parameter.lerp_(initial, 0.01)
+        move_towards(self.trained, self.initial, 0.01)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {

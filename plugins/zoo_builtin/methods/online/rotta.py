@@ -1,9 +1,7 @@
 """Robust test-time adaptation in dynamic scenarios."""
 
-from collections import Counter
 from copy import deepcopy
-from math import exp, log
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -14,12 +12,19 @@ from zoo import (
     Logits,
     Method,
     Model,
+    Subset,
     affines,
     batch_norms,
+    descend,
+    load_optimizer,
+    masked_mean,
+    move_towards,
+    new_optimizer,
     require_batch_norm,
     require_gradients,
 )
 from zoo_builtin.methods.online.augmentation import strong
+from zoo_builtin.methods.online.balanced_memory import Memory
 from zoo_builtin.nn.blended_norms import Blend
 from zoo_builtin.nn.losses import cross
 
@@ -27,52 +32,6 @@ STATISTICS_RATE = 0.05
 """Each step moves the normalisation statistics this share of the way to the memory's."""
 TEACHER_RATE = 0.001
 """And the teacher this share of the way to the student."""
-
-
-class Item(NamedTuple):
-    """An image in memory, with the teacher's prediction."""
-
-    image: Tensor
-    label: int
-    entropy: float
-    arrival: int
-
-
-class Memory:
-    """Images balanced over their predicted classes. The new and the certain stay."""
-
-    def __init__(self, capacity: int, classes: int) -> None:
-        self.capacity, self.classes, self.now = capacity, classes, 0
-        self.items: list[Item] = []
-
-    def offer(self, image: Tensor, label: int, entropy: float) -> None:
-        """Add the image if there is room, or if it scores below its rival."""
-        new = Item(image.clone(), label, entropy, self.now)
-        counts = Counter(item.label for item in self.items)
-        is_rare = counts[label] < self.capacity / self.classes
-        if is_rare and len(self.items) < self.capacity:
-            self.items.append(new)
-        else:
-            most = max(counts.values())
-            rivals = {k for k, count in counts.items() if count == most} if is_rare else {label}
-            score, place = max(
-                (self._score(item), place)
-                for place, item in enumerate(self.items)
-                if item.label in rivals
-            )
-            if self._score(new) < score:
-                del self.items[place]
-                self.items.append(new)
-        self.now += 1
-
-    def ages(self) -> list[float]:
-        """Each item's age, in capacities."""
-        return [(self.now - item.arrival) / self.capacity for item in self.items]
-
-    def _score(self, item: Item) -> float:
-        """sigmoid(age / capacity) + entropy / ln K. The highest score is the first to go."""
-        age = (self.now - item.arrival) / self.capacity
-        return 1 / (1 + exp(-age)) + item.entropy / log(max(self.classes, 2))
 
 
 class Rotta(Method):
@@ -98,49 +57,53 @@ class Rotta(Method):
         self.teacher, self.student = deepcopy(self.model), deepcopy(self.model)
         self.blends = [Blend(m, unbiased=False, store=True) for m in (self.teacher, self.student)]
         trained = [p.requires_grad_() for norm in batch_norms(self.student) for p in affines(norm)]
-        self.steps = torch.optim.Adam(trained, self.lr)
-        self.memory = Memory(self.capacity, len(self.model.classes["class"]))
+        self.steps = new_optimizer("adam", trained, self.lr)
+        self.memory = Memory(self.capacity, len(self.model.classes["class"]), self.model.device)
+        self.since_step = 0
+        """How many images have come since the last step."""
 
     def predict(self, batch: Batch) -> Logits:
         self._blend(0)
         logits = self.teacher(batch.images)
         p = logits["class"].softmax(1)
-        entropies = -(p * (p + 1e-6).log()).sum(1)
-        for offer in zip(batch.images, p.argmax(1).tolist(), entropies.tolist(), strict=True):
-            self.memory.offer(*offer)
-            if self.memory.now % self.capacity == 0:
+        offers = batch.images, p.argmax(1), -(p * (p + 1e-6).log()).sum(1)
+        for start in range(-self.since_step, len(batch), self.capacity):
+            stop = start + self.capacity
+            self.memory.offer(*(values[max(start, 0) : stop] for values in offers))
+            if stop <= len(batch):
                 self._learn()
+        self.since_step = (self.since_step + len(batch)) % self.capacity
         return logits
 
-    def _blend(self, share: float) -> None:
+    def _blend(self, share: float, mask: Tensor | None = None) -> None:
         for blend in self.blends:
-            blend.share = share
+            blend.share, blend.mask = share, mask
 
     def _learn(self) -> None:
-        self._blend(STATISTICS_RATE)
-        images = torch.stack([item.image for item in self.memory.items])
-        weights = images.new_tensor(self.memory.ages()).neg().sigmoid()
+        images, ages, is_filled = self.memory.contents()
+        images, ages, is_filled = map(Subset(is_filled).pick, (images, ages, is_filled))
+        self._blend(STATISTICS_RATE, is_filled)
+        weights = (-ages / self.capacity).sigmoid()
         targets, logits = self.teacher(images), self.student(strong(images, flip=self.flip))
-        torch.autograd.backward([(weights * cross(targets[h], logits[h])).mean() for h in logits])
-        self.steps.step()
-        self.steps.zero_grad()
-        for average, parameter in zip(affines(self.teacher), affines(self.student), strict=True):
-            average.lerp_(parameter.detach(), TEACHER_RATE)
+        losses = [weights * cross(targets[head], logits[head]) for head in logits]
+        torch.autograd.backward([masked_mean(loss, is_filled) for loss in losses])
+        descend(self.steps)
+        move_towards(affines(self.teacher), affines(self.student), TEACHER_RATE)
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "teacher": self.teacher.state_dict(),
             "student": self.student.state_dict(),
             "steps": self.steps.state_dict(),
-            "memory": {"items": list(map(tuple, self.memory.items)), "now": self.memory.now},
+            "memory": {"items": self.memory.items(self.since_step), "now": self.since_step},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.teacher.load_state_dict(state["teacher"])
         self.student.load_state_dict(state["student"])
-        self.steps.load_state_dict(state["steps"])
-        self.memory.items = [Item(*item) for item in state["memory"]["items"]]
-        self.memory.now = state["memory"]["now"]
+        load_optimizer(self.steps, state["steps"])
+        self.memory.load(state["memory"]["items"], state["memory"]["now"])
+        self.since_step = state["memory"]["now"] % self.capacity
 
     def export(self) -> Model:
         model = deepcopy(self.model)

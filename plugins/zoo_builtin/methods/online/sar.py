@@ -1,5 +1,7 @@
 """Sharpness-aware and reliable entropy minimisation."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from math import log
 from typing import Any
 
@@ -8,7 +10,8 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
-from zoo import Logits, Model, OnlineMethod
+from zoo import Logits, Model, OnlineMethod, descend, masked_mean, may_hold
+from zoo_builtin.methods.online.averages import load_averages, update_average
 from zoo_builtin.methods.online.lower_layers import lower_affines
 from zoo_builtin.nn.losses import entropy
 
@@ -30,35 +33,23 @@ class Sar(OnlineMethod):
 
     def start(self) -> None:
         super().start()
-        self.running: dict[str, float] = {}
+        self.running = {head: self.model.mean.new_zeros(()) for head in self.model.classes}
 
     def adapt(self, images: Tensor) -> Logits:
         logits = self.forward(images, keep=True)
         limits = {head: self.margin * log(scores.shape[1]) for head, scores in logits.items()}
         reliable = {head: entropy(logits[head]) < limits[head] for head in logits}
-        first = [
-            entropy(logits[head])[kept].mean() for head, kept in reliable.items() if kept.any()
-        ]
-        if not first:
+        if not may_hold(_any(reliable)):
             return logits
-        gradients = torch.autograd.grad(first, self.trained, materialize_grads=True)
-        # Sharpness-aware: step with the gradient at theta + radius * g / |g|.
-        length = parameters_to_vector(gradients).norm() + 1e-12
-        unperturbed = [parameter.data for parameter in self.trained]
-        for parameter, gradient in zip(self.trained, gradients, strict=True):
-            parameter.data = parameter.data + self.radius * gradient / length
-
-        losses = {}
-        for head, scores in self.forward(images).items():
-            kept = reliable[head] & (entropy(scores) < limits[head])
-            if kept.any():
-                losses[head] = entropy(scores)[kept].mean()
-        torch.autograd.backward(list(losses.values()))
-        for parameter, value in zip(self.trained, unperturbed, strict=True):
-            parameter.data = value
-        self.steps.step()
-        self.steps.zero_grad()
-        self._recover({head: loss.item() for head, loss in losses.items()})
+        first = [masked_mean(entropy(logits[head]), reliable[head]) for head in logits]
+        with self._uphill(torch.autograd.grad(first, self.trained, materialize_grads=True)):
+            entropies = {head: entropy(scores) for head, scores in self.forward(images).items()}
+            kept = {head: reliable[head] & (entropies[head] < limits[head]) for head in logits}
+            losses = {head: masked_mean(entropies[head], kept[head]) for head in logits}
+            if may_hold(_any(kept)):
+                torch.autograd.backward(list(losses.values()))
+        descend(self.steps, when=_any(kept))
+        self._recover(losses, kept)
         return logits
 
     def state_dict(self) -> dict[str, Any]:
@@ -66,13 +57,30 @@ class Sar(OnlineMethod):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.running = state["running"]
+        load_averages(self.running, state["running"])
 
-    def _recover(self, losses: dict[str, float]) -> None:
+    @contextmanager
+    def _uphill(self, gradients: Sequence[Tensor]) -> Iterator[None]:
+        """Sharpness-aware: in this block, the parameters are theta + radius * g / |g|."""
+        live = [parameter.detach() for parameter in self.trained]
+        unperturbed = torch._foreach_mul(live, 1)  # Copies.
+        length = parameters_to_vector(gradients).norm() + 1e-12
+        shifts = torch._foreach_div(torch._foreach_mul(list(gradients), self.radius), length)
+        torch._foreach_add_(live, shifts)
+        yield
+        torch._foreach_copy_(live, unperturbed)
+
+    def _recover(self, losses: dict[str, Tensor], kept: dict[str, Tensor]) -> None:
         """Update the moving average of the loss, and reset the model if it shows a collapse."""
-        for head, loss in losses.items():
-            self.running[head] = 0.9 * self.running.get(head, loss) + 0.1 * loss
-        classes = self.model.classes
-        if any(e < self.collapse * log(len(classes[h]), 1000) for h, e in self.running.items()):
-            self.restore()
-            self.running.clear()
+        is_low = {}
+        for head, average in self.running.items():
+            update_average(average, losses[head], when=kept[head].any())
+            limit = self.collapse * log(len(self.model.classes[head]), 1000)
+            is_low[head] = kept[head].any() & (average < limit)
+        self.restore(when=(has_collapsed := _any(is_low)))
+        for average in self.running.values():
+            average.masked_fill_(has_collapsed, 0)
+
+
+def _any(masks: dict[str, Tensor]) -> Tensor:
+    return torch.stack(list(masks.values())).any()

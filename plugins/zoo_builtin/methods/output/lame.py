@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from zoo import Batch, Logits, Method
+from zoo import Batch, Logits, Method, may_hold
 
 MOST_ITERATIONS = 100
 
@@ -48,12 +48,15 @@ def _laplacian_assignment(logits: Tensor, affinities: Tensor) -> Tensor:
     With p the softmax and W the affinities, it iterates Y = softmax(ln p + W Y).
     """
     unary = -(logits.softmax(1) + 1e-10).log()
-    assigned, last = (-unary).softmax(1), 0.0
+    field, last = -unary, unary.new_zeros(())
+    assigned, is_moving = field.softmax(1), unary.new_ones((), dtype=torch.bool)
     for iteration in range(MOST_ITERATIONS):
-        field = affinities @ assigned - unary
+        field = (affinities @ assigned - unary).where(is_moving, field)
         assigned = field.softmax(1)
-        energy = (assigned * (assigned.clamp_min(1e-20).log() - field)).sum().item()
-        if iteration > 1 and abs(energy - last) <= 1e-8 * abs(last):
+        energy = (assigned * (assigned.clamp_min(1e-20).log() - field)).sum()
+        if iteration > 1:
+            is_moving = is_moving & ((energy - last).abs() > 1e-8 * last.abs())
+        if not may_hold(is_moving):
             break
         last = energy
     return field.log_softmax(1)

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import normalize
 
 from zoo import Batch, Logits, Method, Model
 from zoo_builtin.methods.centring import centred_rows
+from zoo_builtin.methods.output.supports import Supports
 from zoo_builtin.nn.heads import classifier, penultimate, require_linear_heads
 from zoo_builtin.nn.losses import entropy
 
@@ -33,42 +34,38 @@ class T3a(Method):
         require_linear_heads(model)
 
     def start(self) -> None:
-        self.kept: dict[str, list[Tensor]] = {}
-        """For each head: unit features, their labels and their entropies."""
+        self.kept: dict[str, Supports] = {}
         for name, head in self.model.heads.items():
-            self.kept[name] = self._supports_of(name, centred_rows(classifier(head)))
+            rows = centred_rows(classifier(head))
+            self.kept[name] = Supports(torch.zeros_like(rows), self.supports)
+            self._add(name, rows)
 
     def predict(self, batch: Batch) -> Logits:
         logits = {}
         for name, head in self.model.heads.items():
-            features = penultimate(head, batch.features)
-            pairs = zip(self.kept[name], self._supports_of(name, features), strict=True)
-            self.kept[name] = self._most_certain(*map(torch.cat, pairs))
+            self._add(name, features := penultimate(head, batch.features))
             logits[name] = features @ self._prototypes(name).T
         return logits
 
-    def _supports_of(self, name: str, features: Tensor) -> list[Tensor]:
+    def _add(self, name: str, features: Tensor) -> None:
         scores = classifier(self.model.heads[name])(features)
-        return [normalize(features), scores.argmax(1), entropy(scores)]
-
-    def _most_certain(self, features: Tensor, labels: Tensor, entropies: Tensor) -> list[Tensor]:
-        order = entropies.argsort(stable=True)
-        ranks = one_hot(labels[order]).cumsum(0).gather(1, labels[order, None])[:, 0]
-        chosen = order[ranks <= (self.supports or len(order))]
-        return [features[chosen], labels[chosen], entropies[chosen]]
+        self.kept[name].add(normalize(features), scores.argmax(1), entropy(scores))
 
     def _prototypes(self, name: str) -> Tensor:
-        features, labels, _ = self.kept[name]
-        sums = torch.zeros_like(classifier(self.model.heads[name]).weight)
-        if features.is_cuda:  # There `index_add` sums in no fixed order, so runs would differ.
-            return normalize(one_hot(labels, len(sums)).to(features).T @ features)
-        return normalize(sums.index_add(0, labels, features))
+        return normalize(self.kept[name].sums)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"kept": self.kept}
+        return {
+            "kept": {name: supports.listed() for name, supports in self.kept.items()},
+            "sums": {name: supports.sums for name, supports in self.kept.items()},
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.kept = state["kept"]
+        for name, listed in state["kept"].items():
+            self.kept[name] = Supports(torch.zeros_like(self.kept[name].sums), self.supports)
+            self.kept[name].add(*listed)
+        for name, sums in state.get("sums", {}).items():  # They differ by rounding.
+            self.kept[name].sums.copy_(sums)
 
     def export(self) -> Model:
         model = deepcopy(self.model)

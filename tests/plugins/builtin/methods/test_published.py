@@ -24,13 +24,14 @@ from zoo_builtin.methods.normalisation.bn import Bn
 from zoo_builtin.methods.offline.bufr import Bufr
 from zoo_builtin.methods.offline.shot import Shot
 from zoo_builtin.methods.online import augmentation
+from zoo_builtin.methods.online.balanced_memory import Memory
 from zoo_builtin.methods.online.cotta import Cotta
 from zoo_builtin.methods.online.deyo import Deyo, shuffle_patches
 from zoo_builtin.methods.online.eata import Eata, Eta
 from zoo_builtin.methods.online.lower_layers import lower_affines
 from zoo_builtin.methods.online.rdumb import Rdumb
 from zoo_builtin.methods.online.roid import Roid
-from zoo_builtin.methods.online.rotta import Memory, Rotta
+from zoo_builtin.methods.online.rotta import Rotta
 from zoo_builtin.methods.online.sar import Sar
 from zoo_builtin.methods.online.settings import for_classes
 from zoo_builtin.methods.online.tent import Tent
@@ -117,7 +118,8 @@ def test_sar_takes_its_gradient_uphill_and_resets_on_collapse(model, seen_by):
         method = Sar(lr=0.1, margin=2, collapse=collapse).begin(model)
         method.predict(batch)
         torch.testing.assert_close(flat(method.trained), expected)
-    assert not method.steps.state and not method.running
+    momenta = [own["momentum_buffer"] for own in method.steps.state.values()]
+    assert not any(tensor.any() for tensor in (*momenta, *method.running.values()))
 
 
 def test_sar_leaves_the_top_of_a_resnet_and_of_a_vit_alone(split):
@@ -181,16 +183,16 @@ def test_cottas_teacher_predicts_and_follows_slowly(model, seen_by):
 
 
 def test_rottas_memory_balances_classes_and_keeps_the_certain():
-    memory = Memory(capacity=4, classes=2)
-    for label, doubt in [(0, 0.6), (0, 0.1), (0, 0.2), (0, 0.69), (1, 0.3), (1, 0.3)]:
-        memory.offer(torch.zeros(1), label, doubt)
-    assert [item[1:3] for item in memory.items] == [(0, 0.1), (0, 0.2), (1, 0.3), (1, 0.3)]
+    memory = Memory(capacity=4, classes=2, device=torch.device("cpu"))
+    labels, doubts = [0, 0, 0, 0, 1, 1], [0.6, 0.1, 0.2, 0.69, 0.3, 0.3]
+    memory.offer(torch.arange(6.0), torch.tensor(labels), torch.tensor(doubts))
+    assert memory.contents()[0].tolist() == [1, 2, 4, 5]
 
 
 def test_rottas_statistics_move_a_twentieth_at_each_step(model, seen_by):
     method = Rotta(capacity=40).begin(model)
     torch.testing.assert_close(method.predict(seen_by(model).batch), seen_by(model).batch.logits)
-    images = torch.stack([item[0] for item in method.memory.items])
+    images = torch.stack([item[0] for item in method.memory.items(0)])
     mean = model.body[0][0]((images - model.mean) / model.std).mean((0, 2, 3))
     torch.testing.assert_close(batch_norms(method.export())[0].running_mean, 0.05 * mean)
 
