@@ -149,5 +149,12 @@ def fake_device(monkeypatch):
     for optimizer in (torch.optim.SGD, torch.optim.Adam):
         home = sys.modules[optimizer.__module__]
         monkeypatch.setattr(home, "_device_dtype_check_for_fused", lambda *_: None)
+    group = torch.optim.Optimizer._group_tensors_by_device_and_dtype  # It sees through the marks.
+
+    def grouped(lists, with_indices=False):
+        groups = group(lists, with_indices).items()
+        return {(found[0][0][0].device, dtype): found for (_, dtype), found in groups}
+
+    monkeypatch.setattr(torch.optim.Optimizer, group.__name__, staticmethod(grouped))
     with FakeDevice() as device:
         yield device

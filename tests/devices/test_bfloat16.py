@@ -51,7 +51,7 @@ def test_a_method_adapts_as_in_float32_and_keeps_its_state_in_float32(name):
         assert not torch.equal(logits, trial.source.model(trial.stream.images)["class"])
     if hasattr(session.method, "trained"):
         assert weights_digest(session.method.model) != weights_digest(trial.source.model)
-        assert session.method.steps.state
+        assert any(t.any() for t in tree_leaves(list(session.method.steps.state.values())))
     if name == "auto":
         assert "appearance" in session.method.explain()
 

@@ -30,7 +30,7 @@ class Blend:
             return x
         assert norm.running_var is not None
         values, shape = x.numel() // x.shape[1], (-1, *[1] * (x.dim() - 2))
-        batch_mean = self._channel_means(x.float())
+        batch_mean = self._channel_means(x.to(norm.running_mean.dtype))
         batch_variance = self._channel_means((x - batch_mean.view(shape)).square())
         batch_variance = batch_variance * (values / (values - self.unbiased))
         mean = norm.running_mean.lerp(batch_mean, self.share)

@@ -71,7 +71,7 @@ def _warp(images: Tensor, padding: str, edge: int) -> Tensor:
         [-15, 15], [1 / 16] * 2, [0.9, 1.1], None, padded
     )
     c, s = (f(radians(angle)) / (scale * (side - 1) / 2) for f in (cos, sin))
-    line = torch.arange(-edge, side + edge, device=images.device) - (side - 1) / 2
+    line = torch.arange(-edge, side + edge, device=images.device).to(images) - (side - 1) / 2
     x, y = line[None] - move[0], line[:, None] - move[1]
     grid = torch.stack([c * x + s * y, c * y - s * x], -1).expand(len(images), -1, -1, -1)
     if padding == "border" and images.is_mps:  # It lacks this padding, which only clamps the grid.

@@ -107,6 +107,16 @@ def test_masked_statistics_are_the_subsets_with_their_gradients(count):
     assert not fused.running_mean.any()
 
 
+def test_masked_statistics_keep_bfloat16_and_the_layout():
+    torch.manual_seed(0)
+    norm, mask = nn.BatchNorm2d(4), torch.arange(6) % 2 == 0
+    maps = (torch.randn(6, 4, 5, 5) + 2).bfloat16().contiguous(memory_format=torch.channels_last)
+    with torch.autocast("cpu"), masked_statistics(norm, mask):
+        found = norm(maps)
+    assert found.is_contiguous(memory_format=torch.channels_last) and type(norm) is nn.BatchNorm2d
+    torch.testing.assert_close(found[mask], norm(maps[mask]), atol=0.02, rtol=0.02)
+
+
 @pytest.mark.parametrize("turn", [-0.06, 0, 0.4])
 def test_the_hue_turns_as_in_torchvision(turn):
     torch.manual_seed(0)
