@@ -81,6 +81,8 @@ def load(
             f"zoo train DIR --backbone {model} --frozen --out model.safetensors"
         )
     opened.crop = crop or opened.crop
+    if crop and opened.crop_mode.startswith("center"):
+        opened.crop_mode = "fit"  # The same crop, but also of images that have the model's size.
     opened.pixel_ranges = stated_ranges(pixel_range) or opened.pixel_ranges
     _set_normalisation(opened, mean, std)
     if "assumed" in (opened.unverified.get("size"), opened.unverified.get("normalisation")):
@@ -156,15 +158,24 @@ def _open(
         loader_name, loader = loader_of(name)
         if loader.runs_code and not may_run_code:
             raise ZooError(
-                f"'{name}' names code, and a recipe runs none. Write a backbone or a loader for "
-                "it in a file, and give that with --plugin."
+                f"'{name}' names code, and a recipe runs none. Give it on the command line: "
+                f"--model {name}, or as a backbone in a file of --plugin."
             )
         keys = list(checkpoint.tensors) if checkpoint else []
         pretrained = request.pretrained and weights is None
         loaded = loader.load(
-            replace(request, name=name, pretrained=pretrained, checkpoint_keys=keys)
+            replace(
+                request,
+                name=name,
+                pretrained=pretrained,
+                checkpoint_keys=keys,
+                checkpoint_file=checkpoint.path if checkpoint else None,
+            )
         )
         loaded = replace(loaded, module=prepare(loaded.module))
+        if loaded.weights:
+            published = Checkpoint(loaded.weights)
+            fit_checkpoint(loaded.module, published, name, resized=False, needs_classifier=True)
     if saved:
         return _of_shape(read(saved, loaded.module), request.shape, saved), None
 

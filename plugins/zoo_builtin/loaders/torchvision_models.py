@@ -1,6 +1,8 @@
 """torchvision's classifiers."""
 
+import hashlib
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -25,7 +27,12 @@ class TorchvisionLoader(Loader):
     def load(self, request: ModelRequest) -> LoadedModel:
         name, _, tag = request.name.lower().removeprefix(PREFIX).partition(".")
         weights = _published_weights(name, tag.upper() or "DEFAULT")
-        transform, is_published = weights.transforms(), not request.checkpoint_keys
+        downloaded = request.checkpoint_file and _weights_in(request.checkpoint_file, name)
+        weights, is_published = (
+            downloaded or weights,
+            bool(downloaded or not request.checkpoint_keys),
+        )
+        transform = weights.transforms()
         own_size = transform.crop_size[0]
         shape = request.shape or (own_size, own_size)
         architecture: dict[str, Any] = {"name": name}
@@ -41,12 +48,11 @@ class TorchvisionLoader(Loader):
         if request.pretrained:
             module.load_state_dict(_download(name, weights, module))
         classes = weights.meta["categories"]
-        published = {
-            "classes": classes,
-            "aliases": aliases_of(classes),
-            "crop": own_size / transform.resize_size[0],
-            "crop_mode": "center",
-        }
+        published: dict[str, Any] = {}
+        if is_published or tag:  # A tag names a training, and so the classes of as many outputs.
+            published |= {"classes": classes, "aliases": aliases_of(classes)}
+        if is_published:
+            published |= {"crop": own_size / transform.resize_size[0], "crop_mode": "center"}
         return LoadedModel(
             module=module,
             architecture=architecture,
@@ -54,7 +60,7 @@ class TorchvisionLoader(Loader):
             mean=transform.mean,
             std=transform.std,
             interpolation=transform.interpolation.value,
-            **published if is_published else {},
+            **published,
         )
 
     def build(self, architecture: dict[str, Any], shape: tuple[int, int]) -> nn.Module:
@@ -73,6 +79,23 @@ class TorchvisionLoader(Loader):
             return get_model(name, weights=None, **options)
         except (AssertionError, ValueError) as error:
             raise ZooError(f"{name} cannot take {max(shape)} px images: {error}") from error
+
+
+def published_name(model: str, file: Path | None) -> str:
+    """The full name of the weights that a MODEL and its file stand for. Empty for unknown ones."""
+    name, _, tag = model.lower().removeprefix(PREFIX).partition(".")
+    found = _weights_in(file, name) if file else _published_weights(name, tag.upper() or "DEFAULT")
+    return f"{PREFIX}{name}.{found.name.lower()}" if found else ""
+
+
+def _weights_in(file: Path, name: str) -> Any:
+    """The published weights of which this is a download. Their address ends in their checksum."""
+    from torchvision.models import get_model_weights
+
+    with file.open("rb") as content:
+        checksum = hashlib.file_digest(content, "sha256").hexdigest()
+    ends = {Path(one.url).stem.rpartition("-")[2]: one for one in get_model_weights(name)}
+    return next((one for end, one in ends.items() if checksum.startswith(end)), None)
 
 
 def _published_weights(name: str, tag: str) -> Any:

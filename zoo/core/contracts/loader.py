@@ -27,6 +27,8 @@ class ModelRequest:
     """The images' height and width, if they are not to be the model's own."""
     checkpoint_keys: Sequence[str] = ()
     """The names in the user's checkpoint, whose weights zoo then loads into the module."""
+    checkpoint_file: Path | None = None
+    """That checkpoint, which may be a download of the published weights."""
     classes: Sequence[str] | None = None
     """The names that a zero-shot model is to tell apart. Other loaders leave them to zoo."""
     template: str | None = None
@@ -44,6 +46,8 @@ class LoadedModel:
     """From normalised images to logits or probabilities, alone or in a tuple, dict or object."""
     architecture: dict[str, Any] | None = None
     """JSON for `Loader.build`, kept in saved files. Without it they open only as `--weights`."""
+    weights: Path | None = None
+    """A file of its published weights for zoo to load, if the module does not have them yet."""
     arguments: Mapping[str, bool | int | float | str] = field(default_factory=dict)
     """Keyword arguments of its `forward`."""
     has_classifier: bool = True

@@ -48,7 +48,10 @@ class Resize:
     mode: str = "fit"
     """`center` scales until the image covers that size, `border` until it fits inside, and `squash`
     stretches it, each as timm does. `center_floor` rounds the crop's offset down, as transformers
-    does. `fit` is `center` in one resampling step, with no rounding."""
+    does. `fit` is `center` in one resampling step, with no rounding.
+
+    All but `fit` are a library's way to prepare a photo. They leave alone an image of exactly
+    (height, width), which is one that has been prepared already, as ImageNet-C's have."""
     interpolation: str = "bicubic"
     fill: tuple[int, ...] = (0, 0, 0)
     """The colour of `border`'s padding."""
@@ -80,7 +83,7 @@ class Resize:
             image = image.resize(shape, method)
         elif self.mode == "fit":
             image = ImageOps.fit(image, shape, method, bleed=(1 - self.crop) / 2)
-        else:
+        elif image.size != shape:
             image = self._scale_and_cut(image, self.crop, method)
         if self.height != self.width:
             # Methods rely on square images. Repeating rows or columns loses nothing, and the
