@@ -1,8 +1,11 @@
 from .bench.from_run import from_run as from_run
 from .bench.run import run as run
 from .core.contracts.backbone import Backbone as Backbone
+from .core.contracts.backbone import ModelCode as ModelCode
 from .core.contracts.batch import Batch as Batch
 from .core.contracts.batch import Labelled as Labelled
+from .core.contracts.benchmark import Benchmark as Benchmark
+from .core.contracts.benchmark import MethodSettings as MethodSettings
 from .core.contracts.dataset import Collection as Collection
 from .core.contracts.dataset import Dataset as Dataset
 from .core.contracts.loader import LoadedModel as LoadedModel
@@ -17,6 +20,7 @@ from .core.contracts.model import Model as Model
 from .core.contracts.monitor import Monitor as Monitor
 from .core.contracts.monitor import Report as Report
 from .core.contracts.network import Network as Network
+from .core.contracts.resize import Resize as Resize
 from .core.contracts.shift import Holdout as Holdout
 from .core.contracts.shift import Partition as Partition
 from .core.contracts.shift import Shift as Shift

@@ -7,6 +7,7 @@ from zoo.core import registry
 
 BUILT_IN = [entry for entry in registry.entries() if entry.package == registry.DISTRIBUTION]
 NEED_FILES = {"cifar10_c", "cifar100_c", "imagenet_c", "emnist", "emnist_da", "idx", "mitstates"}
+NEED_FILES |= {"imagenet_sample"}
 """tests/datasets checks these, on files that it writes."""
 OPTIONS = {
     "pair_folders": "root: photos",

@@ -15,6 +15,7 @@ from zoo.bench.store import RunFolder
 from zoo.core.contracts.model import Model
 from zoo.core.device import find_device
 from zoo.core.errors import ZooError, suggestion
+from zoo.core.model_code import model_code
 from zoo.core.plugin_files import plugin_files
 from zoo.engine.steps import implements
 from zoo.models.fast_layers import use_plain_layers
@@ -27,13 +28,15 @@ def from_run(
     *,
     device: str | None = None,
     plugins: Sequence[str | Path] = (),
+    model: str | None = None,
 ) -> Model:
     """A run's source model or, if `where` names a `method`, that method's at its stream's end.
 
     `where` picks by the columns of results.csv. Left out, `seed` and `repeat` are the first.
-    The cell is played again, and a model that has left the cache is trained again.
+    The cell is played again, and a model that has left the cache is trained again. `model` is the
+    code that the run was given, such as `net.py:build`.
     """
-    with plugin_files(plugins):
+    with plugin_files(plugins), model_code(model):
         return _replay(RunFolder(Path(run).expanduser()), where or {}, device)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Sized
+from collections.abc import Collection, Sequence, Sized
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -21,10 +21,12 @@ from zoo.core.document import Mistakes
 from zoo.core.errors import ZooError
 from zoo.core.identity import digest, identity
 from zoo.core.options import Choice
+from zoo.core.progress import note
 from zoo.core.registry import DISTRIBUTION
 from zoo.models.training.plan import ModelPlan
 
 MAX_CELLS = 100_000
+NO_SOURCE = "Set data.source to clean training images."
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,6 +178,16 @@ class Plan:
         """All that the recipe asks for."""
         return {cell.request for cell in self.cells + self.trials}
 
+    def only(self, pairs: Collection[tuple[str, str]]) -> Plan:
+        """The cells of these backbones and methods, as the results label them."""
+        cells = [c for c in self.cells if (c.model.backbone_label, c.method_label) in pairs]
+        labels = {cell.method_label for cell in cells}
+        recipe = self.recipe
+        methods = [
+            m for m in recipe.methods if (m.name if recipe.is_tuned(m) else m.label) in labels
+        ]
+        return Plan(replace(recipe, methods=methods), cells)
+
     @property
     def models(self) -> list[ModelPlan]:
         """Every model to be trained, each after the one it starts from."""
@@ -260,8 +272,11 @@ def _phases(method: Method, source: Training, *, smoke: bool) -> tuple[Training,
     return tuple(phase.for_smoke() if smoke else phase for phase in method.training(source))
 
 
-def check(plan: Plan) -> None:
-    """Refuse every method and shift that cannot work with the rest of the recipe."""
+def check(plan: Plan) -> Plan:
+    """Refuse every method and shift that cannot work with the rest of the recipe.
+
+    A protocol's table has gaps instead, as papers' tables do, so its plan comes back without them.
+    """
     from zoo.core.contracts.model import Model
 
     recipe, mistakes = plan.recipe, Mistakes()
@@ -269,6 +284,8 @@ def check(plan: Plan) -> None:
         if method.component.support == "required" and not any(recipe.shots):
             mistakes.add(method.where, f"'{method.name}' needs labelled images. Set shots: 5, say.")
     _check_pairs(recipe, mistakes)
+    _check_source(recipe, mistakes)
+    unfit: dict[Choice[Method], dict[str, str]] = {method: {} for method in recipe.methods}
     for backbone in recipe.backbones:
         untrained = replace(backbone.component, pretrained=False)
         try:
@@ -288,10 +305,50 @@ def check(plan: Plan) -> None:
                     phase.extend(model)
                 method.component.check(model)
             except ZooError as error:
-                mistakes.add(
-                    method.where, f"'{method.name}' cannot adapt {backbone.label}: {error}"
-                )
+                unfit[method][backbone.label] = f"cannot adapt {backbone.label}: {error}"
+            else:
+                if not recipe.data.component.has_source and _reads_source(method.component):
+                    unfit[method][backbone.label] = f"reads the source. {NO_SOURCE}"
+    for method, reasons in unfit.items():
+        fits_some = len(reasons) < len(recipe.backbones)
+        may_lack_cells = recipe.protocols and (fits_some or method.label in recipe.optional_methods)
+        if not may_lack_cells or recipe.baseline in (method.label, method.name):
+            for reason in reasons.values():
+                mistakes.add(method.where, f"'{method.name}' {reason}")
     mistakes.raise_any()
+    return _without(plan, unfit) if any(unfit.values()) else plan
+
+
+def _without(plan: Plan, unfit: dict[Choice[Method], dict[str, str]]) -> Plan:
+    """`unfit` has each method's reason by the label of each backbone on which it cannot run."""
+    recipe = plan.recipe
+    gaps = set()
+    for method, reasons in unfit.items():
+        for reason in dict.fromkeys(reasons.values()):
+            note(f"Leaving out '{method.label}', which {reason}")
+        for backbone, training in product(reasons, recipe.trainings):
+            gaps.add((f"{backbone} {training.label}".strip(), method))
+    kept = (cell for cell in plan.cells if (cell.model.backbone_label, cell.method) not in gaps)
+    if pairs := {(cell.model.backbone_label, cell.method_label) for cell in kept}:
+        return plan.only(pairs)
+    raise ZooError("None of the recipe's methods can run.")
+
+
+def _reads_source(method: Method) -> bool:
+    trains = any(phase.epochs for phase in method.training(Training(epochs=0)))
+    return method.needs_source or trains
+
+
+def _check_source(recipe: Recipe, mistakes: Mistakes) -> None:
+    """Note all but the methods that need the source images which the data lacks."""
+    if recipe.data.component.has_source:
+        return
+    for training in recipe.trainings:
+        if training.component.epochs:
+            mistakes.add(training.where, f"Training needs the source. {NO_SOURCE}")
+    for monitor in recipe.monitors:
+        if monitor.component.needs_source:
+            mistakes.add(monitor.where, f"'{monitor.name}' reads the source. {NO_SOURCE}")
 
 
 def check_heads(

@@ -12,6 +12,7 @@ from zoo.bench.recipe.bundled import locate
 from zoo.bench.runner.planning import planned
 from zoo.core.errors import ZooError
 from zoo.core.identity import digest
+from zoo.core.model_code import model_code, supplied
 from zoo.core.plugin_files import plugin_files
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ def run(
     executor: str = "local",
     resources: Mapping[str, Any] | None = None,
     plugins: Sequence[str | Path] = (),
+    model: str | None = None,
     force: bool = False,
 ) -> pd.DataFrame:
     """Do as `zoo run` does, and return the table of results.csv. See `status` for failed cells."""
@@ -38,7 +40,7 @@ def run(
     from zoo.bench.report.results import Results
 
     overrides = [overrides] if isinstance(overrides, str) else overrides
-    with plugin_files(plugins):
+    with plugin_files(plugins), model_code(model):
         plan = checked_plan(recipe, overrides, smoke=smoke)
         folder = run_folder(plan, recipe, out, force=force)
         with execute(plan, folder, device, jobs, executor, resources or {}):
@@ -49,9 +51,10 @@ def run(
 
 def checked_plan(recipe: str | Path, overrides: Sequence[str], *, smoke: bool) -> planner.Plan:
     """The plan of a recipe, by path or name, in which no mistake is left."""
-    plan = planned(locate(str(recipe)), overrides, smoke=smoke)
-    planner.check(plan)
-    return plan
+    marks = (
+        ["own_model=true"] if supplied() else []
+    )  # So the stored recipe says that it needs code.
+    return planner.check(planned(locate(str(recipe)), [*overrides, *marks], smoke=smoke))
 
 
 def run_folder(

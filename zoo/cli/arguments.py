@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from zoo.core.model_code import model_code
 from zoo.core.plugin_files import plugin_files
 
 
@@ -12,6 +13,11 @@ def _register_plugins(context: typer.Context, paths: list[Path] | None) -> list[
     """Register the files' components until the command ends, or a later argument is refused."""
     context.find_root().with_resource(plugin_files(paths or ()))
     return paths
+
+
+def _supply_code(context: typer.Context, name: str | None) -> str | None:
+    context.find_root().with_resource(model_code(name))
+    return name
 
 
 RecipeName = Annotated[
@@ -31,6 +37,15 @@ Plugins = Annotated[
         metavar="FILE.py",
         callback=_register_plugins,
         help="Run this file and add its components. Repeat it for more files.",
+    ),
+]
+Code = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        metavar="FILE.py:NAME",
+        callback=_supply_code,
+        help="The function or class that makes the network of the recipe's trained backbone.",
     ),
 ]
 Force = Annotated[

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from zoo.cli.arguments import Device, Force, ModelOut, Onnx, Plugins
+from zoo.cli.arguments import Code, Device, Force, ModelOut, Onnx, Plugins
 from zoo.cli.model_out import Destination, Native
 
 
@@ -23,6 +23,7 @@ def export(
     device: Device = None,
     native: Native = None,
     plugins: Plugins = None,
+    code: Code = None,
     force: Force = False,
 ) -> None:
     """Save a run's trained model, or one that a method adapted."""

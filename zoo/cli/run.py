@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from zoo.cli.arguments import Force, Overrides, Plugins, RecipeName
+from zoo.cli.arguments import Code, Force, Overrides, Plugins, RecipeName
 from zoo.core.errors import ZooError
 from zoo.core.terminal import say
 
@@ -38,6 +38,7 @@ def run(
         typer.Option(metavar="KEY=VALUE", help="What each asks of Ray or submitit: num_cpus=4."),
     ] = None,
     plugins: Plugins = None,
+    code: Code = None,
     force: Force = False,
 ) -> None:
     """Run a recipe. Run it again, and it resumes."""

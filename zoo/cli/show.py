@@ -5,11 +5,13 @@ import json
 from typing import Annotated, Any
 
 import typer
+from rich.padding import Padding
 from rich.table import Table
 
 from zoo.bench.recipe.bundled import bundled, named
 from zoo.cli.arguments import Plugins
 from zoo.core import registry
+from zoo.core.contracts.benchmark import Benchmark
 from zoo.core.errors import ZooError, suggestion
 from zoo.core.terminal import console, printable
 
@@ -60,6 +62,22 @@ def _show(title: str, kind: type) -> None:
         meaning = " ".join([*schema.get("description", "").split(), *_choices(schema)])
         table.add_row(*map(printable, (option, default, meaning)))
     out.print("", table if table.rows else "It has no options.")
+    if issubclass(kind, Benchmark):
+        _show_protocols(kind)
+
+
+def _show_protocols(kind: type[Benchmark]) -> None:
+    protocols = Table("Protocol", "Meaning", box=None, pad_edge=False)
+    for row in kind.protocols.items():
+        protocols.add_row(*map(printable, row))
+    out = console()
+    out.print("", protocols, "")
+    out.print("Under a protocol, methods get these settings unless the recipe gives others.")
+    for method, settings in kind.method_settings().items():
+        options = " ".join(f"{name}={value}".lower() for name, value in settings.options.items())
+        out.print(printable(f"{method}: {options or 'no options'}"))
+        out.print(Padding.indent(printable(f"From {settings.source}."), 4))
+    out.print()
 
 
 def _choices(schema: dict[str, Any]) -> list[str]:

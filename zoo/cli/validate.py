@@ -1,10 +1,12 @@
 """`zoo validate`."""
 
-from zoo.cli.arguments import Overrides, Plugins, RecipeName
+from zoo.cli.arguments import Code, Overrides, Plugins, RecipeName
 from zoo.core.terminal import printable
 
 
-def validate(recipe: RecipeName, overrides: Overrides = None, plugins: Plugins = None) -> None:
+def validate(
+    recipe: RecipeName, overrides: Overrides = None, plugins: Plugins = None, code: Code = None
+) -> None:
     """Check a recipe, without reading its data or any weights."""
     from zoo.bench.run import checked_plan
 

@@ -8,6 +8,7 @@ from dataclasses import fields
 from functools import cache
 from pathlib import Path
 
+from zoo.core.contracts.backbone import ModelCode
 from zoo.core.contracts.component import Component
 from zoo.core.source_code import CORE, core_module_defining, core_modules_used, syntax, with_imports
 
@@ -41,6 +42,13 @@ def code_version(kind: type) -> str:
     hashes = sorted(_tree_digest(tree) for module in modules if (tree := syntax(module)))
     core = _result_modules() | core_modules_used(modules)
     return digest(sorted(_core_digest(tree) for module in core if (tree := syntax(module))), hashes)
+
+
+def module_version(module: str) -> str:
+    """A hash of a file's code, and of its own code that it imports."""
+    return digest(
+        sorted(_tree_digest(tree) for one in with_imports(module) if (tree := syntax(one)))
+    )
 
 
 @cache
@@ -108,6 +116,8 @@ def identity(value: object, *, code: bool = True) -> object:
         kind: type = type(value)
         options = {f.name: identity(getattr(value, f.name), code=code) for f in fields(value)}
         return [kind.__qualname__, code_version(kind) if code else None, options]
+    if isinstance(value, ModelCode):
+        return value.version if code else None
     if isinstance(value, Path):
         return _file_digest(value) if value.is_file() else None
     if isinstance(value, list | tuple):

@@ -42,7 +42,7 @@ def _register(path: Path, stack: ExitStack) -> None:
     # The file may import those beside it. Last on the path, they hide no library from zoo.
     sys.path.append(str(path.parent))
     stack.callback(sys.path.remove, str(path.parent))
-    stack.callback(_forget, name, set(sys.modules))
+    stack.callback(forget, name, set(sys.modules))
     module = _execute(path, name)
     # Read the code now: an edit during the run must not change keys.
     source_code.with_imports(name)
@@ -77,7 +77,7 @@ def _execute(path: Path, name: str) -> ModuleType:
     return module
 
 
-def _forget(name: str, imported_before: set[str]) -> None:
+def forget(name: str, imported_before: set[str]) -> None:
     """Drop the file's neighbours and all that was read of them, so that a next use sees edits."""
     for module in set(source_code.with_imports(name)) - imported_before - {name}:
         sys.modules.pop(module, None)

@@ -29,6 +29,7 @@ def divide(data: Collection, pixels: Pixels, holdout: Holdout) -> Parts:
     if len(np.unique(used)) < len(used):
         raise ZooError("It put an image into more than one part.")
     reserved = np.zeros(len(data), bool) if data.reserved is None else data.reserved.copy()
+    comes_shifted = reserved.any()
     if partition.reserved is not None:
         reserved[partition.reserved] = True
 
@@ -38,7 +39,9 @@ def divide(data: Collection, pixels: Pixels, holdout: Holdout) -> Parts:
         return Split(data, Images.plain(pixels, index), its_reserved, training)
 
     for name, index in parts.items():
-        if len(index) == 0 or reserved[index].all():
+        # Data with shifted images of its own may lack clean ones, and still test a model.
+        needs_clean = not (comes_shifted and (name == "test" or reserved.all()))
+        if reserved[index].all() if needs_clean else name == "test" and len(index) == 0:
             raise ZooError(f"It leaves no {name} images.")
     return Parts(*(split(i[~reserved[i]], split(i[reserved[i]])) for i in parts.values()))
 
@@ -70,6 +73,8 @@ def draw(split: Split, shift: Shift | None, *seed: object) -> Split:
 
 def draw_for_training(split: Split, order: Shift | None, *seed: object) -> Split:
     """As `draw`, but refuses an order that brings in the images that training must never get."""
+    if not split:
+        return split
     drawn = draw(split, order, *seed)
     if not np.isin(drawn.ids, split.ids).all():
         raise ZooError(

@@ -33,6 +33,8 @@ class Calibrations:
         if not implements(component, "calibrate"):
             return {}
         source, folder = self.locate()
+        if not len(source.train):  # Planning has refused all that cannot do without.
+            return {}
         # What a model computes, and so what is read from it, varies with device and precision.
         key = digest(_key(component), self.model.device.type, self.model.backbone.precision)
         path = folder / f"calibration-{key}.safetensors"

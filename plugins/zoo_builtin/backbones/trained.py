@@ -1,12 +1,12 @@
 """Any MODEL of the command line, as a recipe's backbone."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import ClassVar, Self
 
 from torch import nn
 
-from zoo import Backbone, Model, Network, Task, ZooError, load_backbone
+from zoo import Backbone, Model, ModelCode, Network, Task, ZooError, load_backbone
 
 FOLDER_WEIGHTS = ("model.safetensors", "pytorch_model.bin", "model.safetensors.index.json")
 
@@ -18,7 +18,7 @@ class Trained(Backbone):
     keeps_heads: ClassVar[bool] = True
 
     file: Path | None = None
-    """A model that zoo saved, a save_pretrained folder or, with `model`, your own weights."""
+    """A model that zoo saved, a save_pretrained folder or, with `model` or --model, weights."""
     model: str | None = None
     """A name of timm, torchvision or the hub."""
     classes: tuple[str, ...] | None = None
@@ -29,10 +29,8 @@ class Trained(Backbone):
     """Likewise its deviation."""
 
     def __post_init__(self) -> None:
-        if self.file is None and self.model is None:
-            raise ZooError("Give a `file`, a `model`, or both.")
-        if self.file is None and Path(str(self.model)).expanduser().is_dir():
-            self.file, self.model = Path(str(self.model)).expanduser().absolute(), None
+        if self.file is None and self.model and Path(self.model).expanduser().is_dir():
+            self.file, self.model = Path(self.model).expanduser().absolute(), None
         if self.file and self.model is None and self.file.is_dir():
             # Runs are keyed on the content of a file but not of a folder: name the weights.
             inside = (self.file / name for name in FOLDER_WEIGHTS)
@@ -40,6 +38,11 @@ class Trained(Backbone):
 
     def for_smoke(self) -> Self:
         return replace(self, file=None, model="test_resnet", pretrained=False)
+
+    def with_code(self, code: ModelCode) -> Backbone:
+        options = {field.name: getattr(self, field.name) for field in fields(Trained)}
+        kind = FromCode if self.keeps_heads else FeaturesFromCode
+        return kind(**options | {"model": None}, code=code)
 
     def build(self, size: int) -> Network:
         self._own = self._load(size)
@@ -64,10 +67,16 @@ class Trained(Backbone):
         Task.note(f"{self.model or self.file} has no classifier, so '{head}' starts at random.")
         return None
 
-    def _load(self, size: int, classes: list[str] | None = None) -> Model:
+    def _name_and_weights(self) -> tuple[str, Path | None]:
+        if self.file is None and self.model is None:
+            raise ZooError("Give a `file`, a `model`, or both. For your own code, give --model.")
         name, weights = (self.model, self.file) if self.model else (str(self.file), None)
         if (path := Path(name)).name in FOLDER_WEIGHTS and path.with_name("config.json").is_file():
             name = str(path.parent)
+        return name, weights
+
+    def _load(self, size: int, classes: list[str] | None = None) -> Model:
+        name, weights = self._name_and_weights()
         return load_backbone(
             name,
             weights=weights,
@@ -78,6 +87,7 @@ class Trained(Backbone):
             mean=self.mean,
             std=self.std,
             template=getattr(self, "template", None),
+            may_run_code=isinstance(self, FromCode),
         )
 
 
@@ -95,3 +105,18 @@ class ZeroShot(Trained):
 
     template: str = "This is a photo of {}."
     """The prompt, with {} for a class's name."""
+
+
+class FromCode(Trained):
+    """What `--model` makes of `trained`. It has no entry point, so no recipe can name it."""
+
+    code: ModelCode
+
+    def _name_and_weights(self) -> tuple[str, Path | None]:
+        return self.model or self.code.name, self.file  # A smoke run has a `model`.
+
+
+class FeaturesFromCode(FromCode):
+    """And of `features`."""
+
+    keeps_heads = False

@@ -52,8 +52,14 @@ class _SmokeDomain(Domain):
         return _held_out_domains(split) or split
 
 
+def _known_classes(split: Split) -> np.ndarray:
+    """Those of the training images. Data with none is for a finished model, which knows all."""
+    seen = split.seen_in_training("class")
+    return seen if len(seen) else np.arange(len(split.classes["class"]))
+
+
 def _held_out_domains(split: Split) -> Split | None:
-    classes, reserved = split.seen_in_training("class"), split.reserved
+    classes, reserved = _known_classes(split), split.reserved
     if reserved and (held_out := reserved.take(np.isin(reserved.labels["class"], classes))):
         return held_out
     if "domain" not in split.tags:
@@ -81,5 +87,5 @@ def _named_domain(split: Split, name: str) -> Split:
             f"There is no domain '{name}' in this part of the data. "
             + (f"Choose from: {others}." if others else "It has only the source's domains.")
         )
-    is_seen = np.isin(everything.labels["class"], split.seen_in_training("class"))
+    is_seen = np.isin(everything.labels["class"], _known_classes(split))
     return everything.take((domains == name) & is_seen)

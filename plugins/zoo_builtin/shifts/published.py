@@ -16,10 +16,11 @@ class Published(Holdout):
             part, order = data.tags["part"].astype(object), np.arange(len(data))
         else:  # Such data is sorted, by attribute say, so its last sixth would be a shift.
             part, order = np.full(len(data), "train", object), rng.permutation(len(data))
-        # A part that has only shifted images still needs clean ones.
+        # Validation needs clean images too, if there are any. A published test part never gets
+        # them from training, as a finished model has seen those.
         is_clean = np.ones(len(data), bool) if data.reserved is None else ~data.reserved
         for name in ("test", "validation"):
-            if name in part[is_clean]:
+            if name in (part if name == "test" else part[is_clean]) or not is_clean.any():
                 continue
             training = order[part[order] == "train"]
             for label in np.unique(data.labels["class"]):

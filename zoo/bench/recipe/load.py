@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from zoo.bench.recipe.entries import check_labels, choices_of, placeholder, variants_of
 from zoo.bench.recipe.model import Recipe, Tuning
 from zoo.bench.recipe.overrides import override
+from zoo.bench.recipe.protocol import read_protocols
 from zoo.bench.recipe.resolved import resolved_text
 from zoo.bench.recipe.retired import without_map
 from zoo.bench.recipe.sweeps import Variant, unfold
@@ -50,9 +51,10 @@ SETTINGS: dict[str, tuple[Any, Any]] = {
     "images": (PositiveInt | None, None),
     "split": (Literal["test", "validation"], "test"),
     "metric": (Literal["accuracy", "error"], "accuracy"),
+    "own_model": (bool, False),
 }
 
-KEYS = (*COMPONENTS, "train", "tuning", *AXES, *SETTINGS)
+KEYS = (*COMPONENTS, "protocol", "train", "tuning", *AXES, *SETTINGS)
 
 
 def load(path: Path, overrides: Sequence[str] = (), format: int = document.FORMAT) -> Recipe:
@@ -79,8 +81,12 @@ def load(path: Path, overrides: Sequence[str] = (), format: int = document.FORMA
         key: validate(hint, key, given[key], mistakes) if key in given else default
         for key, (hint, default) in SETTINGS.items()
     }
+    data, images = variants.get("data", []), settings["images"]
+    protocols = read_protocols(given.get("protocol"), data, images, mistakes)
     if "methods" in variants:
         variants["methods"] = [Variant(without_map(n), swept) for n, swept in variants["methods"]]
+        if protocols:
+            variants["methods"] = list(map(protocols.with_settings, variants["methods"]))
     methods = variants.get("methods", [])
     tuning = read_tuning(given.get("tuning", root.with_value(None)), methods, mistakes)
     if tuning and settings["split"] == "validation":
@@ -109,8 +115,11 @@ def load(path: Path, overrides: Sequence[str] = (), format: int = document.FORMA
     choices: dict[str, list[Choice[Any]]] = {
         key: choices_of(COMPONENTS[key], entries, mistakes) for key, entries in variants.items()
     }
+    if protocols and "shifts" not in choices:
+        choices["shifts"], images = protocols.shifts(mistakes), None  # They have their own cap.
     mistakes.raise_any()
 
+    in_file = (m.label for m in choices["methods"] if m.where.rpartition(":")[0] == str(path))
     baseline = labels.get((settings["baseline"] or next(iter(labels))).lower())
     return Recipe(
         name=path.stem,
@@ -128,9 +137,12 @@ def load(path: Path, overrides: Sequence[str] = (), format: int = document.FORMA
         repeats=settings["repeats"],
         baseline=baseline,
         split=settings["split"],
-        images=settings["images"],
+        images=images,
         metric=settings["metric"],
         text=resolved_text(root, COMPONENTS, baseline),
+        protocols=protocols,
+        optional_methods=frozenset(in_file if protocols else ()),
+        own_model=settings["own_model"],
     )
 
 
@@ -140,7 +152,10 @@ def _check_keys(root: Node, mistakes: Mistakes) -> None:
         if key not in KEYS:
             advice += (hint := suggestion(key, KEYS))
             mistakes.add(node.where, f"A recipe has no key '{key}'. {hint}")
+    has_protocol = "protocol" in root.value and root.value["protocol"].value is not None
     for key in REQUIRED:
+        if key == "shifts" and has_protocol:
+            continue
         if key not in root.value and f"'{key}'" not in advice:
             kind = GROUPS[COMPONENTS[key]]
             mistakes.add(root.where, f"The key '{key}' is missing. See `zoo list {kind}s`.")

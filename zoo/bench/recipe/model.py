@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Literal
 
+from zoo.bench.recipe.protocol import Protocols
 from zoo.core.contracts.backbone import Backbone
 from zoo.core.contracts.component import Component
 from zoo.core.contracts.dataset import Dataset
@@ -51,6 +52,11 @@ class Recipe:
     """What the report's tables show."""
     text: str
     """The recipe as YAML, with overrides applied and paths absolute."""
+    protocols: Protocols | None = None
+    optional_methods: frozenset[str] = frozenset()
+    """The labels of a protocol's methods that may turn out to have no cells: those in its file."""
+    own_model: bool = False
+    """Whether its backbone is made by the code of `--model`."""
     smoke: bool = False
 
     def is_tuned(self, method: Choice[Method]) -> bool:

@@ -55,6 +55,7 @@ def recipe_schema() -> Schema:
     for key in LISTS:
         properties[key] = {"anyOf": [{"type": "array", "items": properties[key]}, properties[key]]}
     properties |= {key: TypeAdapter(hint).json_schema() for key, (hint, _) in SETTINGS.items()}
+    properties["protocol"] = TypeAdapter(list[str] | str | None).json_schema()
     properties["train"] = _object_schema(_option_schemas(Training))
     tuning = {
         "rule": TypeAdapter(Rule).json_schema(),
@@ -65,7 +66,8 @@ def recipe_schema() -> Schema:
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "zoo recipe",
-        **_object_schema(properties, *REQUIRED),
+        **_object_schema(properties, *(key for key in REQUIRED if key != "shifts")),
+        "anyOf": [{"required": ["shifts"]}, {"required": ["protocol"]}],
         "$defs": definitions,
     }
 

@@ -65,7 +65,7 @@ class Episode:
     def source(self) -> Split:
         """Unshifted images of the classes that the model was trained on."""
         first = np.arange(min(len(self._clean), MAX_SOURCE_IMAGES))
-        return draw(self._clean, None, "source").take(first)
+        return draw(self._clean, None, "source").take(first) if self._clean else self._clean
 
     def support(self, shots: int) -> Split:
         """Shifted images from the training part."""
@@ -160,7 +160,7 @@ def run_cell(cell: Cell, episode: Episode, models: Models) -> tuple[Result, dict
         ):
             arrays |= {f"{kind}/{name}": np.asarray(array) for name, array in named.items()}
         explanation, source_accuracy = session.method.explain(), {}
-        if cell.has_support or cell.method.component.offline(cell.shots):
+        if (cell.has_support or cell.method.component.offline(cell.shots)) and episode.source:
             clean = _predict(session, episode.source, models.get(cell.model), cell.usual_batch)
             source_accuracy = accuracy(clean.classes, episode.source.labels)
     for place, monitor in enumerate(cell.monitors):

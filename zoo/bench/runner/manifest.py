@@ -3,10 +3,12 @@
 import platform
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from zoo.bench.planner import Cell, Plan, Selection
+from zoo.bench.published import published
 from zoo.bench.recipe.model import Recipe, setting_of
 from zoo.core import document, registry
 from zoo.core.contracts.shift import Shift
@@ -70,7 +72,7 @@ def manifest(plan: Plan, data: Decoded, device: str) -> dict[str, Any]:
         },
         "monitors": [{"label": monitor.label, "use": monitor.use} for monitor in recipe.monitors],
         "selections": [_selection(selection, recipe) for selection in plan.selections],
-        "cells": [_cell(cell, recipe, places) for cell in plan.cells],
+        "cells": [_cell(cell, recipe, places, data) for cell in plan.cells],
     }
 
 
@@ -96,10 +98,14 @@ def _selection(selection: Selection, recipe: Recipe) -> dict[str, Any]:
     }
 
 
-def _cell(cell: Cell, recipe: Recipe, places: Mapping[Selection, int]) -> dict[str, Any]:
+def _cell(
+    cell: Cell, recipe: Recipe, places: Mapping[Selection, int], data: Decoded
+) -> dict[str, Any]:
     """A tuned cell has no key. Its winner's entry among `candidates` completes it."""
     record = cell.coordinates | _computation(cell, recipe)
     record |= {"usual_batch": cell.usual_batch, "selection": recipe.selection_rule(cell.method)}
+    if figure := published(recipe, cell, data.collection):
+        record["published"] = asdict(figure)
     if cell.selection:
         candidates = {name: _computation(one, recipe) for name, one in cell.candidates.items()}
         record |= {"key": None, "selected_by": places[cell.selection], "candidates": candidates}

@@ -17,7 +17,7 @@ from zoo.bench.planner import Cell
 from zoo.bench.store import RunFolder
 from zoo.bench.workers.pool import Job, Pool
 from zoo.bench.workers.worker_task import TimeLimit, WorkerTask
-from zoo.core import plugin_files
+from zoo.core import model_code, plugin_files
 from zoo.core.files import cache_folder
 from zoo.core.progress import Task, note
 
@@ -31,7 +31,11 @@ POLL_SECONDS = 0.1
 def dispatch(cells: list[Cell], folder: RunFolder, pool: Pool) -> None:
     """Train each model once, after the one it starts from, and then compute the cells."""
     template = WorkerTask(
-        folder.path.resolve(), cache_folder().resolve(), (), plugins=tuple(plugin_files.active)
+        folder.path.resolve(),
+        cache_folder().resolve(),
+        (),
+        plugins=tuple(plugin_files.active),
+        code=code.name if (code := model_code.supplied()) else None,
     )
     for cell in cells:
         folder.forget_failure(cell.key)

@@ -14,6 +14,7 @@ from zoo.bench.store import RunFolder
 from zoo.core import progress
 from zoo.core.device import find_device, keep_freed_memory
 from zoo.core.errors import ZooError
+from zoo.core.model_code import model_code
 from zoo.core.plugin_files import plugin_files
 from zoo.models.training.models import Models
 
@@ -39,13 +40,16 @@ class WorkerTask:
     model: str | None = None
     plugins: tuple[Path, ...] = ()
     """The plugin files that the run was given. The run's folder never names any."""
+    code: str | None = None
+    """Likewise its `--model`."""
 
     def __call__(self, device: str | None) -> None:
         if not (self.out / "run.json").exists():
             raise ZooError(f"A worker cannot see {self.out}. All machines must share that folder.")
         os.environ["ZOO_CACHE"] = str(self.cache)
         folder = RunFolder(self.out)
-        run = _open_run(self.out, (self.out / "run.json").stat().st_mtime_ns, device, self.plugins)
+        version = (self.out / "run.json").stat().st_mtime_ns
+        run = _open_run(self.out, version, device, self.plugins, self.code)
         if missing := set(self.cells) - set(run.distinct):
             raise ZooError(
                 f"A worker makes other cells of this recipe ({len(missing)} differ). "
@@ -81,10 +85,13 @@ _plugins_of_run = ExitStack()
 
 
 @lru_cache(1)
-def _open_run(out: Path, version: int, device: str | None, plugins: tuple[Path, ...]) -> Run:
+def _open_run(
+    out: Path, version: int, device: str | None, plugins: tuple[Path, ...], code: str | None
+) -> Run:
     """The run with its data and models, kept for the next task. Resuming changes `version`."""
     _plugins_of_run.close()
     _plugins_of_run.enter_context(plugin_files(plugins))
+    _plugins_of_run.enter_context(model_code(code))
     progress.silence()
     keep_freed_memory()
     return reopen(RunFolder(out), find_device(device))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from zoo.core.contracts.component import Component
@@ -13,6 +13,16 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from zoo.core.contracts.model import Model
+
+
+@dataclass(frozen=True)
+class ModelCode:
+    """The code that a person gave to a run, with `--model`."""
+
+    name: str
+    """As in `/home/me/net.py:build`."""
+    version: str
+    """Changes with that file, and with those beside it that it imports."""
 
 
 class Backbone(Component, ABC):
@@ -44,6 +54,10 @@ class Backbone(Component, ABC):
 
         zoo finds which of those outputs is which class of the data.
         """
+        return None
+
+    def with_code(self, code: ModelCode) -> Backbone | None:
+        """This backbone on the network that the code makes, if it can take one."""
         return None
 
     def native_state(self, model: Model) -> dict[str, Tensor]:

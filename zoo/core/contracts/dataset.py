@@ -67,6 +67,11 @@ class Dataset(Component, ABC):
     pixel_range: tuple[float, float] | None = None
     """Black and white in images of over 8 bits. By default, the training images' range."""
 
+    @property
+    def has_source(self) -> bool:
+        """False if all its images are shifted, so that it can only test a finished model."""
+        return True
+
     @abstractmethod
     def load(self) -> Collection:
         """List the images, downloading them if need be."""

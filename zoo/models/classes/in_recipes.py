@@ -10,11 +10,12 @@ from zoo.core.contracts.dataset import Dataset
 from zoo.core.contracts.model import Model
 from zoo.core.contracts.split import Split
 from zoo.core.device import move_to
-from zoo.core.errors import ZooError
+from zoo.core.errors import ZooError, first_few
+from zoo.core.progress import note
 from zoo.data.activations import Activations
 from zoo.models.classes.in_folders import examples_in
 from zoo.models.classes.matching import match
-from zoo.models.classes.names import has_foreign_head
+from zoo.models.classes.names import has_foreign_head, is_unnamed, name_outputs
 
 OPTIONS = "In a recipe these are data.size, and the backbone's classes, mean and std."
 
@@ -28,7 +29,11 @@ def inherit_heads(model: Model, backbone: Backbone, train: Split, device: torch.
         if own_head not in own.classes:
             raise ZooError(f"The trained model has no head '{head}', which the data has.")
         may_be_misplaced = has_foreign_head(own) or None in own.outputs_for(names, own_head)
-        if head == "class" and (may_be_misplaced or own.unverified):
+        if not train:  # Only the test labels could show the order, and they choose nothing.
+            if is_unnamed(own) and len(names) == len(own.classes[own_head]):
+                note(f"Taking its outputs to be in the data's order: {first_few(names)}.")
+                name_outputs(own, names)
+        elif head == "class" and (may_be_misplaced or own.unverified):
             own, names = _matched(own, model, train, device)
         outputs = own.outputs_for(names, own_head)
         if None in outputs:
