@@ -7,7 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from zoo import Adapter, Method, Model, ZooError
-from zoo.core import device
+from zoo.core import device, progress
 from zoo.engine.preparation import parse_component
 from zoo.testing.trial import Trial
 from zoo_builtin.backbones.cnn5_bn import Cnn5Bn
@@ -47,7 +47,7 @@ def old_driver(monkeypatch):
     monkeypatch.setattr(torch.cuda, "_lazy_init", start)
     monkeypatch.setattr(torch.cuda.random, "_lazy_init", start)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    device._note_once.cache_clear()
+    progress.note_once.cache_clear()
 
 
 def test_a_gpu_that_cannot_be_used_gives_the_cpu_and_one_line(old_driver, capsys):

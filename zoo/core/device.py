@@ -5,13 +5,12 @@ import platform
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import TypeVar
 
 import torch
 
 from zoo.core.errors import ZooError
-from zoo.core.progress import note
+from zoo.core.progress import note_once
 
 M = TypeVar("M", bound=torch.nn.Module)
 
@@ -30,7 +29,7 @@ def find_device(name: str | None = None) -> torch.device:
                 return torch.device(gpu)
             problems.append(problem)
         if problems:
-            _note_once(f"The GPU cannot be used, so zoo runs on {others[0]}: {problems[0]}")
+            note_once(f"The GPU cannot be used, so zoo runs on {others[0]}: {problems[0]}")
         return torch.device(others[0])
     wanted = "cuda:0" if wanted == "cuda" else wanted
     if wanted not in (present := gpus + others):
@@ -56,11 +55,6 @@ def _cuda_problem(gpu: str | None) -> str | None:
         except RuntimeError as error:
             return f"{str(error).splitlines()[0].rstrip('.')}."
     return None
-
-
-@cache
-def _note_once(text: str) -> None:
-    note(text)
 
 
 @contextmanager

@@ -44,6 +44,12 @@ def note(text: str) -> None:
         say(text)
 
 
+@cache
+def note_once(text: str) -> None:
+    """Likewise, unless this process has already printed it."""
+    note(text)
+
+
 class Task:
     """A piece of long work, shown with its time remaining while the `with` block runs."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Literal
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from zoo.core.class_names import find_outputs
 from zoo.core.contracts.network import Builder, Network
 from zoo.core.errors import ZooError
+from zoo.core.graphs import run_pass
 from zoo.core.layers import child_layers, has_parameters, nested_layers
 from zoo.core.stages import TRIAL_IMAGES, Stages, find_stages
 
@@ -87,7 +89,7 @@ class Model(nn.Module):
         """The pieces of the body that run one after another."""
         if found := self._found_stages():
             return found.modules(self.body)
-        return list(self.body) if isinstance(self.body, nn.Sequential) else [self.body]
+        return _children(self.body)
 
     def _found_stages(self) -> Stages | None:
         """Those found at first, unless a method has since wrapped the body in another."""
@@ -128,12 +130,9 @@ class Model(nn.Module):
             x = x.contiguous(memory_format=_layout(self.channels_last and device.type != "mps"))
         precision = self.backbone.precision
         is_mixed = precision == "bfloat16" or (precision == "auto" and _has_bfloat16(device))
-        with torch.autocast(device.type, torch.bfloat16) if is_mixed else nullcontext():
-            if found:
-                x = found.run(self.body, x, start, stop)
-            else:
-                for stage in self.stages[start:stop]:
-                    x = stage(x)
+        if chosen := range(len(found or self.stages))[start:stop]:
+            run = partial(_run_stages, found=found, chosen=chosen, is_mixed=is_mixed)
+            x = run_pass(run, self.body, x, variant=(chosen, is_mixed))
         return x.to(self.mean.dtype)
 
     def classify(self, features: Tensor) -> Logits:
@@ -150,6 +149,23 @@ class Model(nn.Module):
         for module in self.modules():
             if module is not self and callable(reset := getattr(module, "reset_state", None)):
                 reset()
+
+
+def _children(body: nn.Module) -> list[nn.Module]:
+    return list(body) if isinstance(body, nn.Sequential) else [body]
+
+
+def _run_stages(
+    body: nn.Module, x: Tensor, *, found: Stages | None, chosen: range, is_mixed: bool
+) -> Tensor:
+    # A pass uses each weight once, so autocast's cache would save nothing, and a graph forbids it.
+    mixed = partial(torch.autocast, x.device.type, torch.bfloat16, cache_enabled=False)
+    with mixed() if is_mixed else nullcontext():
+        if found:
+            return found.run(body, x, chosen.start, chosen.stop)
+        for stage in _children(body)[chosen.start : chosen.stop]:
+            x = stage(x)
+        return x
 
 
 def _try_out(network: Network, size: int) -> tuple[bool, Stages | None]:
