@@ -39,14 +39,18 @@ def answers(model, sizes=(4,) * 8, before=lambda step: None):
     return found
 
 
+GRAPHS_A_STEP = {"bn": 1, "tent": 2, "eata": 2, "sar": 4, "roid": 4, "cmf": 4, "deyo": 3}
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
     "name", ["bn", "tent", "eata, margin: 1", "sar, margin: 1", "roid", "cmf", "deyo, margin: 1"]
 )
-def test_a_method_predicts_and_ends_as_without_graphs(name, precision, graphs):
+def test_a_method_predicts_and_ends_as_without_graphs(name, precision, graphs, monkeypatch):
+    monkeypatch.setattr("zoo.engine.masks.is_read_directly", lambda tensor: False)  # As on a GPU.
     trial = Trial(parse_component(Method, f"{{use: {name}}}", ""), graphs.device.type, precision)
     graphs.both(lambda: play(trial))
-    assert graphs.replays >= 7
+    assert graphs.replays >= 7 * GRAPHS_A_STEP[name.partition(",")[0]]
 
 
 class Wilful(OnlineMethod):
@@ -189,11 +193,19 @@ def test_an_unsafe_model_is_never_replayed(kind, graphs, capsys):
         assert reason in line
 
 
-def test_a_hook_that_collects_activations_sees_each_pass_once(graphs):
+SEEN = {"outputs": []}
+
+
+@pytest.mark.parametrize("is_closure", [False, True])
+def test_a_hook_that_collects_activations_sees_each_pass_once(is_closure, graphs):
     def work():
-        model, seen = small(graphs), []
-        model.body.conv1.register_forward_hook(lambda _, x, y: seen.append(y))
-        answers(model)
+        model, own, seen = small(graphs), SEEN["outputs"], []
+        hooks = (lambda _, x, y: SEEN["outputs"].append(y), lambda _, x, y: own.append(y))
+        model.body.conv1.register_forward_hook(hooks[is_closure])
+        for _ in range(6):
+            answers(model, sizes=[4])
+            seen.append(own.copy())
+            own.clear()
         return seen
 
     graphs.both(work)

@@ -1,5 +1,6 @@
 """All that a module's forward pass depends on, besides its input and its tensors' values."""
 
+from collections import deque
 from collections.abc import Collection, Iterator
 from enum import Enum
 from functools import lru_cache, partial
@@ -32,7 +33,9 @@ class State:
         self._add(module)
         for code in self._code:
             for namespace, name in _settings(code):
-                self._add_setting(namespace.get(name))
+                # Not to any depth, since a global such as a logger leads to the whole program.
+                setting = namespace.get(name)
+                self._values.append(_outline([setting, getattr(setting, "__dict__", None)], 4))
         self.key = (*self._values, self.obstacle)
         """Equal keys mean the same operators on the same memory."""
 
@@ -100,12 +103,15 @@ class State:
         self._values.append(tuple(own))
         self._add_all([value for name, value in own.items() if name not in _BOOKKEEPING])
 
-    def _add_setting(self, value: Any) -> None:
-        """One level deep, since a global such as a logger leads to the whole program."""
-        inner = getattr(value, "__dict__", value)
-        inner = list(inner.values()) if isinstance(inner, dict) else inner
-        parts = inner if isinstance(inner, list | tuple | set) else []
-        self._values.append(tuple(v if type(v) in _VALUES else id(v) for v in (value, *parts)))
+
+def _outline(value: Any, depth: int) -> Any:
+    """The numbers in nested containers. Other objects count by their identity."""
+    if type(value) in _VALUES:
+        return value
+    if depth and isinstance(value, dict | list | tuple | set | deque):
+        parts = list(value.values() if isinstance(value, dict) else value)
+        return tuple(_outline(part, depth - 1) for part in parts)
+    return id(value)
 
 
 def _is_constant(value: Any) -> bool:
