@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 
+from zoo.engine.norms import choose_statistics
 from zoo.models.fast_layers import convolution, use_fast_layers, use_plain_layers, winograd
 
 TOLERANCE = {"atol": 3e-5, "rtol": 0}
@@ -160,6 +161,18 @@ def test_plain_layers_come_back_without_a_trace():
     fast, plain = layers()
     fast(maps())
     assert type(use_plain_layers(fast)) is nn.Conv2d and vars(fast).keys() == vars(plain).keys()
+
+
+@pytest.mark.parametrize("statistics", ["stored", "batch", "batch_and_store"])
+def test_pooling_before_the_normalisation_keeps_outputs_gradients_and_statistics(statistics):
+    plain = nn.Sequential(nn.BatchNorm2d(6), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1))
+    plain[0].weight.data, plain[0].bias.data = torch.linspace(-1, 2, 6), torch.linspace(1, -1, 6)
+    choose_statistics(plain, statistics)
+    x, results = 3 * maps() + 1, []
+    for stem in (use_fast_layers(deepcopy(plain)), plain):
+        gradients = torch.autograd.grad((y := stem(x)).sin().mean(), list(stem.parameters()))
+        results.append((y, gradients, stem.state_dict()))
+    torch.testing.assert_close(*results)
 
 
 def test_pooling_first_changes_no_bit_and_gives_way_to_hooks():
