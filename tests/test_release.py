@@ -42,7 +42,7 @@ def test_what_the_released_docs_show_is_still_there():
         assert set(parameters) <= parameters_of(kind, name), line
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_run_opens_whole(version):
     shutil.copytree(STORED / f"run-{version}", "run")
     expected = pd.read_csv("run/results.csv")
@@ -50,9 +50,8 @@ def test_a_stored_run_opens_whole(version):
     with pytest.raises(SystemExit, match=r"^0$"):
         zoo.cli.main(["report", "run"])
     pd.testing.assert_frame_equal(pd.read_csv("run/results.csv")[list(expected)], expected)
-    assert ["points above static", "source-tuned"][version - 1] in Path(
-        "run/report.html"
-    ).read_text()
+    phrase = ["points above static", "source-tuned", "<th>gaussian_noise</th>"][version - 1]
+    assert phrase in Path("run/report.html").read_text()
     cell = RunFolder(Path("run")).manifest()["cells"][0]
     assert (
         len(RunFolder(Path("run")).arrays(cell["key"], "prediction/")["class"]) == expected["n"][0]

@@ -4,6 +4,7 @@ run.json         the format version, the environment and every planned cell
 recipe.yaml      the resolved recipe
 cells/KEY.npz    one cell's scores, predictions, arrays and monitors' reports
 cells/KEY.txt    why a cell failed
+checkpoints/KEY  where an unfinished cell goes on from
 samples/KEY.npy  a few images of one shift
 .receipts        which reports, and which recipe.yaml, are as zoo wrote them
 """
@@ -11,10 +12,10 @@ samples/KEY.npy  a few images of one shift
 import json
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -27,10 +28,16 @@ from zoo.core.progress import note
 from zoo.core.receipts import LIST
 from zoo.engine.stored_reports import report_from
 
-FORMAT = 2
-"""The newest that this zoo reads. It differs from 1 only in tuned cells, so a run without
-any is still written as 1."""
-REPORT = ("results.csv", "tuning.csv", "report.html", "tables.md", "tables.tex")
+FORMAT = 3
+"""2 added tuned cells, and 3 a stream's segments and setting, and published figures."""
+REPORT = ("results.csv", "tuning.csv", "report.html", "tables.md", "tables.tex", "tables.csv")
+
+
+class SegmentResult(TypedDict):
+    """Each head's accuracy on the images of one of a stream's several shifts."""
+
+    accuracy: dict[str, float]
+    n: int
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,8 @@ class Result:
     memory: int | None = None
     """The peak in bytes, beyond what was in use before."""
     explanation: str = ""
+    segments: dict[str, SegmentResult] = field(default_factory=dict)
+    """By name, if the stream has several."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,39 @@ class Published:
     """Of each of its several shifts, by `Shift.segment`."""
     mean: float | None = None
     """Over all the recipe's cells of this setting, where the paper gives only that."""
+
+
+def recorded_cells(manifest: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The cells that run.json lists, those on validation streams included."""
+    selections = manifest.get("selections", [])
+    trials = [cell for one in selections for cells in one["trials"].values() for cell in cells]
+    return [*manifest["cells"], *trials]
+
+
+def _keys(manifest: Mapping[str, Any]) -> set[str]:
+    """Of all that may be run, whichever candidates win."""
+    listed = recorded_cells(manifest)
+    return {one["key"] for c in listed for one in c.get("candidates", {"": c}).values()}
+
+
+def write_cell(path: Path, result: Result, arrays: Mapping[str, np.ndarray]) -> None:
+    """Write a cell's file."""
+    with replacing(path) as file:
+        np.savez_compressed(file, allow_pickle=False, result=json.dumps(vars(result)), **arrays)
+
+
+def read_result(path: Path) -> Result | None:
+    """Its scores, unless it is missing or damaged."""
+    if not is_whole_zip(path):
+        return None
+    return Result(**json.loads(read_arrays(path, "result")[""].item()))
+
+
+def read_arrays(path: Path, prefix: str = "") -> dict[str, np.ndarray]:
+    """Its arrays whose names begin so, by the rest of their names."""
+    with np.load(path) as stored:
+        names = (name for name in stored.files if name.startswith(prefix))
+        return {name.removeprefix(prefix): stored[name] for name in names}
 
 
 class RunFolder:
@@ -88,7 +130,7 @@ class RunFolder:
         return path.read_text(encoding="utf-8") if path.exists() else ""
 
     def has_results(self) -> bool:
-        """Whether it has finished cells that a run must respect. Raises if it is no run."""
+        """Whether it has cells or checkpoints that a run must respect. Raises if it is no run."""
         if self.path.exists() and not self.path.is_dir():
             raise ZooError(f"{self.path} is a file. Choose another --out.")
         if self.force:
@@ -100,7 +142,7 @@ class RunFolder:
                 )
             return False
         self.manifest()  # Refuses a stranger's run.json, and one of a newer format.
-        return any(self.path.glob("cells/*.npz"))
+        return any(self.path.glob("cells/*.npz")) or any(self.path.glob("checkpoints/*/share"))
 
     def check_report(self) -> None:
         """Refuse, before any work, if a report would replace a file that it may not."""
@@ -150,31 +192,55 @@ class RunFolder:
 
     def begin(self, manifest: dict[str, Any], recipe: str) -> None:
         """Record what is about to run."""
-        version = FORMAT if manifest["selections"] else 1
+        self._drop_stale_checkpoints(manifest)
         with self.output.drafting() as draft:
             write(draft / "recipe.yaml", recipe)
-        write(self.path / "run.json", json.dumps({"format": version} | manifest, indent=1))
+        write(self.path / "run.json", json.dumps({"format": FORMAT} | manifest, indent=1))
         for name in ("cells", "samples"):
             (self.path / name).mkdir(exist_ok=True)
             remove_drafts(self.path / name)
 
     def save(self, key: str, result: Result, arrays: Mapping[str, np.ndarray]) -> None:
         """Store a finished cell."""
-        with replacing(self._cell(key)) as file:
-            np.savez_compressed(file, allow_pickle=False, result=json.dumps(vars(result)), **arrays)
+        write_cell(self._cell(key), result, arrays)
         self.forget_failure(key)
+        self._drop_checkpoints(key)
+
+    def checkpoints(self, key: str) -> Path:
+        """The folder for those of an unfinished cell."""
+        return self.path / "checkpoints" / key
+
+    def save_share(self, key: str, share: float) -> None:
+        """Record how much of a cell's stream its checkpoint covers."""
+        write(self.checkpoints(key) / "share", str(share))
+
+    def share(self, key: str) -> float:
+        """How much of a cell is safely done, from 0 to 1."""
+        try:
+            return float((self.checkpoints(key) / "share").read_bytes())
+        except (OSError, ValueError):
+            return float(self._cell(key).exists())
+
+    def _drop_checkpoints(self, key: str) -> None:
+        shutil.rmtree(self.checkpoints(key), ignore_errors=True)
+
+    def _drop_stale_checkpoints(self, manifest: Mapping[str, Any]) -> None:
+        """Those of the run before that are stored by now, or have other code or other images."""
+        with suppress(ZooError, KeyError):  # With --force, run.json may be anybody's.
+            earlier, wanted = self.manifest(), _keys(manifest)
+            if self.force and earlier["fingerprint"] != manifest["fingerprint"]:
+                wanted = set()
+            for key in _keys(earlier) & {one.name for one in self.path.glob("checkpoints/*")}:
+                if key not in wanted or self.result(key):
+                    self._drop_checkpoints(key)
 
     def result(self, key: str) -> Result | None:
         """A cell's scores, unless it has not finished or its file is damaged."""
-        if not is_whole_zip(self._cell(key)):
-            return None
-        return Result(**json.loads(self.arrays(key, "result")[""].item()))
+        return read_result(self._cell(key))
 
     def arrays(self, key: str, prefix: str) -> dict[str, np.ndarray]:
         """A finished cell's `prediction/`, `confidence/`, `label/` or `method/` arrays."""
-        with np.load(self._cell(key)) as stored:
-            names = (name for name in stored.files if name.startswith(prefix))
-            return {name.removeprefix(prefix): stored[name] for name in names}
+        return read_arrays(self._cell(key), prefix)
 
     def images(self, key: str) -> np.ndarray:
         """The numbers of a finished cell's images, in the order of its stream."""

@@ -1,5 +1,6 @@
 """`zoo report`."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -10,11 +11,22 @@ from zoo.core.errors import ZooError
 from zoo.core.terminal import printable
 
 
+class Metric(StrEnum):
+    """The choices of --metric."""
+
+    ACCURACY = "accuracy"
+    ERROR = "error"
+
+
 def report(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Folders of `zoo run`.")],
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Where the report goes. One run's goes in its folder."),
+    ] = None,
+    metric: Annotated[
+        Metric | None,
+        typer.Option(case_sensitive=False, help="What the tables show, if not the recipe's."),
     ] = None,
     mlflow: Annotated[
         str | None,
@@ -40,7 +52,7 @@ def report(
     folder.check_report()
     log = MlflowLog(mlflow, results) if mlflow else None
     with folder.claimed():
-        files = publish(results, folder)
+        files = publish(results, folder, metric=metric.value if metric else None)
         if log:
             count = log.log(out, files)
             print(printable(f"MLflow:  {count} new cells in the experiment '{log.name}'"))

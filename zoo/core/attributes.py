@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from zoo.core.contracts.batch import Batch
 from zoo.core.errors import ZooError
 
 
@@ -24,7 +25,8 @@ def capture(value: Any) -> tuple[str, Any]:
         return "dict", {key: capture(item) for key, item in value.items()}
     if isinstance(value, str | int | float | None):
         return "plain", value
-    if hasattr(value, "__dict__") and not callable(value) and not isinstance(value, dict):
+    # A batch leads to all of its dataset's images.
+    if hasattr(value, "__dict__") and not callable(value) and not isinstance(value, dict | Batch):
         return "object", {n: capture(item) for n, item in vars(value).items()}
     raise ZooError(f"This method's state cannot be saved: it holds a {type(value).__name__}.")
 

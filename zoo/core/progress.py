@@ -51,12 +51,19 @@ def note_once(text: str) -> None:
 
 
 class Task:
-    """A piece of long work, shown with its time remaining while the `with` block runs."""
+    """A piece of long work, shown with its time remaining while the `with` block runs.
 
-    def __init__(self, description: str, total: int) -> None:
+    A `quiet` one does not announce itself in a pipe, and times its pace from its first step on.
+    The steps of one that lies `within` another count for both.
+    """
+
+    def __init__(
+        self, description: str, total: float, *, quiet: bool = False, within: "Task | None" = None
+    ) -> None:
         self.description = printable(description)
         self.total = total
-        self._done = 0
+        self._quiet, self._tasks = quiet, [self, within] if within else [self]
+        self._done = self._untimed = 0.0
         self._began = self._last_line = time.monotonic()
         self._bar: progress.TaskID | None = None
 
@@ -64,21 +71,34 @@ class Task:
         if sys.stderr.isatty() and not _silent.is_set():
             self._bar = _bars().add_task(self.description, total=self.total or None)
             _bars().start()
-        else:
+        elif not self._quiet:
             note(self.description)
         return self
 
-    def advance(self, steps: int = 1) -> None:
+    def advance(self, steps: float = 1) -> None:
         """Count more of the work as done."""
-        self._done += steps
-        now = time.monotonic()
-        if self._bar is not None:
-            _bars().update(self._bar, completed=self._done, total=self.total or None)
-        elif now - self._last_line > SECONDS_BETWEEN_LINES and 0 < self._done < self.total:
-            self._last_line = now
-            share = self._done / self.total
-            left = timedelta(seconds=round((now - self._began) * (1 - share) / share))
-            note(f"{self.description}: {share:.0%}, {left} left")
+        now, outer = time.monotonic(), self._tasks[-1]
+        for task in self._tasks:
+            if task._quiet and not task._done:
+                task._began, task._untimed = now, steps
+            task._done += steps
+            if task._bar is not None:
+                _bars().update(task._bar, completed=task._done, total=task.total or None)
+        if self._bar is None and now - outer._last_line > SECONDS_BETWEEN_LINES:
+            going = [task for task in self._tasks if task._untimed < task._done < task.total]
+            if going:
+                outer._last_line = now
+                note(". ".join(task._status(now) for task in going))
+
+    def skip(self, steps: float) -> None:
+        """Take out work that need not be done, so that it does not quicken the pace."""
+        for task in self._tasks:
+            task.total -= steps
+
+    def _status(self, now: float) -> str:
+        pace = (now - self._began) / (self._done - self._untimed)
+        left = timedelta(seconds=round(pace * (self.total - self._done)))
+        return f"{self.description}: {self._done / self.total:.0%}, {left} left"
 
     @staticmethod
     def note(text: str) -> None:
@@ -86,6 +106,8 @@ class Task:
         note(text)
 
     def __exit__(self, *error: object) -> None:
+        for outer in self._tasks[1:]:
+            outer.skip(self.total - self._done)
         if self._bar is not None:
             _bars().remove_task(self._bar)
             if not _bars().tasks:

@@ -18,11 +18,11 @@ from zoo.engine.state_migration import as_saved
 class Session:
     """A fresh instance of a method, started on a model that it will not change, and fitted.
 
-    The caller seeds torch.
+    The caller seeds torch. With no `target` it is not fitted, as a state is to be restored.
     """
 
     def __init__(
-        self, method: Method, model: Model, calibration: Mapping[str, Tensor], target: Target
+        self, method: Method, model: Model, calibration: Mapping[str, Tensor], target: Target | None
     ) -> None:
         self._source, self._calibration, self._target = model, calibration, target
         self._begin(method)
@@ -30,7 +30,8 @@ class Session:
 
     def _begin(self, options: Method) -> None:
         self._options, self.method = options, options.begin(self._source, self._calibration)
-        self.method.fit(self._target)
+        if self._target is not None:
+            self.method.fit(self._target)
 
     def predict(self, batch: Batch) -> Logits:
         """The method's logits for the next batch. Call `require_finite` before relying on them."""
@@ -61,7 +62,7 @@ class Session:
 
     def state(self) -> dict[str, Any]:
         """The method's options and state and, if it has changed its model, the weights."""
-        weights = self.method.model.state_dict()
+        weights = vars(self.method).get("model", self._source).state_dict()  # Makes no copy.
         original = self._source.state_dict()
         is_changed = weights.keys() != original.keys() or not all(
             tensor.equal(original[name]) for name, tensor in weights.items()

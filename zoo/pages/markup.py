@@ -17,6 +17,7 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "*": "{*}",
     "±": r"$\pm$",
     "↓": r"$\downarrow$",
+    "↑": r"$\uparrow$",
     "→": r"$\rightarrow$",
 }
 LATEX_WIDTH = 86
@@ -47,6 +48,13 @@ class Sheet(NamedTuple):
             max(map(len, [*header.split(), *entries]), default=0)
             for header, *entries in zip(*self.rows, strict=True)
         ]
+
+    def narrowed(self, room: int) -> "Sheet":
+        """If it is wider than this, with headers that may also be broken at their underscores."""
+        if sum(width + GAP for width in self.widths()) - GAP <= room:
+            return self
+        header, *body = self.rows
+        return self._replace(rows=[[name.replace("_", " ") for name in header], *body])
 
     def blocks(self, room: int) -> Iterator["Sheet"]:
         """The table, cut between columns into pieces that take this many characters each.
@@ -83,7 +91,7 @@ def markdown(sheets: Iterable[Sheet]) -> str:
 def latex(sheets: Iterable[Sheet]) -> str:
     """Each table as a float, or as several if it is wider than a page. They need booktabs."""
     lines = ["% Needs \\usepackage{booktabs}."]
-    for sheet in sheets:
+    for sheet in (whole.narrowed(LATEX_WIDTH) for whole in sheets):
         caption = f"{sheet.title}. {sentence(sheet.notes)}" if sheet.notes else sheet.title
         for block in sheet.blocks(LATEX_WIDTH - sheet.widths()[0]):
             lines += _latex_float(caption, block)

@@ -74,6 +74,17 @@ class Recurrent(Learned):
             alone.append(self.model.classify(features))
         return {head: torch.cat([logits[head] for logits in alone]) for head in self.model.heads}
 
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            name: {key: vars(layer)[key] for key in ("state", "seen") if key in vars(layer)}
+            for name, layer in self.model.named_modules()
+            if "state" in vars(layer)
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, memory in state.items():
+            vars(self.model.get_submodule(name)).update(memory)
+
 
 @torch.no_grad()
 def sample_features(train: Labelled, most: int = 16_384) -> tuple[Tensor, dict[str, Tensor]]:

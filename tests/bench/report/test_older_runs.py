@@ -31,8 +31,12 @@ def test_its_figures_stay_and_are_grouped_and_marked_as_a_new_runs(old, zoo, no_
     tables = {
         t.title.split(", ", 3)[3]: list(t.rows) for t in by_shift(Results.read([old]), "class")
     }
-    assert list(tables) == ["no labels", "no labels, continual", "1 shot", "1 shot, continual"]
-    assert tables["1 shot"] == ["static", "finetune"] and "bufr (offline)" in tables["no labels"]
+    settings = ("reset", "continual")
+    assert list(tables) == [
+        f"{shots}, {own}" for shots in ("no labels", "1 shot") for own in settings
+    ]
+    assert tables["1 shot, reset"] == ["static", "finetune"]
+    assert "bufr (offline)" in tables["no labels, reset"]
 
 
 def test_it_reports_without_its_recipe(old, zoo, no_figures):

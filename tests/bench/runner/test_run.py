@@ -71,7 +71,7 @@ def test_a_run_stores_what_the_design_promises(zoo, tiny, learns):
     assert list(table["head"]) == ["class", "attribute", "pair"] * 4
     assert (table["n"] == 94).all()  # The last batch, of one image, counts.
     manifest = json.loads(Path("out/run.json").read_text())
-    assert manifest["format"] == 1 and {"torch", "shiftzoo"} <= set(manifest["versions"])
+    assert manifest["format"] == 3 and {"torch", "shiftzoo"} <= set(manifest["versions"])
     assert "\x1b" not in finished.err + finished.out
 
     predicted, labels = (stored("out", kind)["bn", "iid", 0] for kind in ("prediction/", "label/"))

@@ -8,9 +8,8 @@ import pytest
 import torch
 
 from zoo import from_run
-from zoo.bench.runner.resuming import recorded_cells
 from zoo.bench.runner.run import reopen
-from zoo.bench.store import RunFolder
+from zoo.bench.store import RunFolder, recorded_cells
 
 PROBES = """
 import torch
@@ -72,7 +71,7 @@ def test_only_the_winner_is_tested_and_the_rule_is_named(zoo, tiny):
     sizes = sorted(folder.result(path.stem).n for path in Path("out/cells").iterdir())
     assert sizes == [38, 38, 38, 94, 94]  # Three validation streams, and two of the test.
     assert list(pd.read_csv("out/tuning.csv")["selected"]) == [False, True, False]
-    assert folder.manifest()["format"] == 2
+    assert folder.manifest()["format"] == 3
     for name in ("report.html", "tables.md", "tables.tex"):
         assert "scale (source-tuned)" in Path("out", name).read_text()
     assert "scale (source-tuned)" in finished.out

@@ -4,6 +4,7 @@ from zoo.bench.report.estimates import estimate_sheets
 from zoo.bench.report.gains import comparisons
 from zoo.bench.report.monitors import observations
 from zoo.bench.report.results import Results
+from zoo.bench.report.scores import Metric
 from zoo.bench.report.tables import by_domain, by_holdout, by_shift
 from zoo.bench.report.tuning import tuned_methods
 from zoo.pages.markup import Sheet
@@ -12,14 +13,20 @@ from zoo.pages.markup import Sheet
 class Contents:
     """All that a report says of some results, but for its figures."""
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Results, metric: Metric | None = None) -> None:
+        """By default the metric is that of the first run's recipe."""
         self.results = results
+        self.metric: Metric = metric or results.runs[0].manifest["metric"]
         self.comparisons = list(comparisons(results))
-        self.by_holdout = [table.sheet() for table in by_holdout(results)]
-        self.by_head = {
-            head: [table.sheet() for table in (*by_domain(results, head), *by_shift(results, head))]
+        self.by_holdout = [table.sheet(self.metric) for table in by_holdout(results)]
+        self.tables = [
+            (head, table)
             for head in results.table["head"].unique()
-        }
+            for table in (*by_domain(results, head), *by_shift(results, head))
+        ]
+        self.by_head: dict[str, list[Sheet]] = {}
+        for head, table in self.tables:
+            self.by_head.setdefault(head, []).append(table.sheet(self.metric))
         self.tuned = tuned_methods(results)
         self.warnings = [warning for method in self.tuned for warning in method.warnings()]
         self.observations = list(observations(results))
@@ -27,12 +34,12 @@ class Contents:
 
     def sections(self) -> dict[str, list[Sheet]]:
         """The tables of accuracy, under their headings."""
-        after_fit = by_shift(self.results, "class", "source_accuracy")
+        after_fit, metric = by_shift(self.results, "class", "source_accuracy"), self.metric
         return {
-            "Accuracy by holdout and head (%)": self.by_holdout,
-            **{f"{head.capitalize()} accuracy (%)": own for head, own in self.by_head.items()},
-            "Class accuracy on clean source classes after each fit (%)": [
-                table.sheet() for table in after_fit
+            f"{metric.capitalize()} by holdout and head (%)": self.by_holdout,
+            **{f"{head.capitalize()} {metric} (%)": own for head, own in self.by_head.items()},
+            f"Class {metric} on clean source classes after each fit (%)": [
+                table.sheet(metric) for table in after_fit
             ],
             "Errors of estimated accuracy (points)": self.estimates,
             "Validation accuracy in tuning (%)": [method.sheet() for method in self.tuned],

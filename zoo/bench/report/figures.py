@@ -104,7 +104,7 @@ def _curves(panels: dict[str, pd.DataFrame], axis: str) -> Figure:
 def _by_methods(results: Results) -> Captioned:
     """What each method draws from its first seed and repeat, at the setting's first shots."""
     table = results.table[(results.table["head"] == "class") & (results.table["status"] == "ok")]
-    for title, rows in group_rows(table, per_holdout(without("shots", "continual"))):
+    for title, rows in group_rows(table, per_holdout(without("shots", "setting"))):
         for method, own in rows.groupby("method", sort=False):
             own = own[own["shots"] == own["shots"].iloc[0]].drop_duplicates("shift")
             first = own.iloc[0]

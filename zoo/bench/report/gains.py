@@ -15,6 +15,7 @@ from zoo.bench.report.intervals import (
     subtract,
 )
 from zoo.bench.report.results import Results
+from zoo.bench.report.scores import HARM_LEGEND
 from zoo.bench.report.settings import (
     SETTING,
     STREAM,
@@ -24,7 +25,7 @@ from zoo.bench.report.settings import (
     like_with_like,
     row_label,
 )
-from zoo.bench.report.tables import HARM_LEGEND, stream_names
+from zoo.bench.report.tables import stream_names
 from zoo.pages.markup import Sheet
 
 HEADER = ["method", "accuracy", "gain", "95% interval", "worst gain", "on", "ms/image", "MB"]

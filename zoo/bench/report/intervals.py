@@ -69,7 +69,7 @@ def estimate(differences: ByDraw) -> Difference:
     means = np.array([own.mean() for own in values])
     residuals = np.concatenate([(own - own.mean()) / len(own) for own in values]) / len(values)
     images = np.concatenate([own.index for own in differences.values()])
-    by_image = np.bincount(np.unique(images, return_inverse=True)[1], residuals)
+    by_image = np.bincount(images, residuals)[np.bincount(images) > 0]
     if len(by_image) < 2:
         return Difference(float(means.mean()), None)
     parts = [(float(np.square(by_image).sum()), len(by_image) - 1)]

@@ -30,7 +30,7 @@ def observations(results: Results) -> Iterator[Observation]:
     table = results.table[(results.table["head"] == "class") & (results.table["status"] == "ok")]
     watched = [place for place, run in enumerate(results.runs) if run.manifest["monitors"]]
     table = like_with_like(table[table["run"].isin(watched)])
-    for title, rows in group_rows(table, without("shots", "continual")):
+    for title, rows in group_rows(table, without("shots", "setting")):
         names = stream_names(results, rows)
         reference = [*rows["method"][rows["method"] == rows["baseline"]], *rows["method"]][0]
         for (*stream, method), own in rows.groupby([*STREAM, "method"], sort=False):

@@ -1,4 +1,4 @@
-"""Complete a run.json that was written before it described tuning, labels and resets."""
+"""Complete a run.json that was written before it described tuning, labels and settings."""
 
 from contextlib import suppress
 from typing import Any
@@ -11,8 +11,17 @@ from zoo.core.errors import ZooError
 def current_manifest(folder: RunFolder) -> dict[str, Any]:
     """The run's manifest, with every field that this zoo writes. The file stays as it is."""
     manifest = folder.manifest()
-    if "selections" in manifest:
-        return manifest
+    if "selections" not in manifest:
+        _describe_tuning_and_labels(manifest, folder)
+    manifest.setdefault("metric", "accuracy")
+    for shift in manifest["shifts"].values():
+        if "setting" not in shift:
+            others = "mixed" if shift["use"].rpartition(":")[2] == "mixed" else "reset"
+            shift["setting"] = "continual" if shift["continual"] else others
+    return manifest
+
+
+def _describe_tuning_and_labels(manifest: dict[str, Any], folder: RunFolder) -> None:
     manifest |= {"selections": [], "monitors": [], "holdouts": {}}
     for shift in manifest["shifts"].values():
         shift |= {"use": shift["name"], "continual": False}
@@ -20,7 +29,6 @@ def current_manifest(folder: RunFolder) -> dict[str, Any]:
         cell |= {"selection": "none", "labelled": cell["shots"] > 0}
     with suppress(ZooError):  # Its recipe or a plugin is gone. The figures are still reported.
         _describe_from_recipe(manifest, folder)
-    return manifest
 
 
 def _describe_from_recipe(manifest: dict[str, Any], folder: RunFolder) -> None:

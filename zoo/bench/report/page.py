@@ -7,6 +7,7 @@ from zoo.bench.report.contents import Contents
 from zoo.bench.report.figures import figures
 from zoo.bench.report.monitors import findings
 from zoo.bench.report.results import CELL
+from zoo.bench.report.scores import as_csv
 from zoo.core.files import write
 from zoo.pages.markup import latex, markdown
 from zoo.pages.rendering import drawn, render
@@ -15,7 +16,7 @@ MAX_EXPLANATIONS = 60
 
 
 def write_page(contents: Contents, out: Path) -> list[Path]:
-    """Write `report.html`, `tables.md`, `tables.tex` and `figures/*.png`. Returns their paths."""
+    """Write `report.html`, `tables.*` and `figures/*.png`. Returns their paths."""
     results, sections = contents.results, contents.sections()
     cells = results.table.drop_duplicates([*CELL, "split"])
     smoke = bool(cells["smoke"].any())
@@ -26,6 +27,7 @@ def write_page(contents: Contents, out: Path) -> list[Path]:
         for sheet in own
     ]
     files: dict[str, str | bytes] = {"tables.md": markdown(sheets), "tables.tex": latex(sheets)}
+    files["tables.csv"] = as_csv(contents.tables, contents.metric)
     pictures = drawn(figures(results, contents.observations))
     for caption, png in pictures:
         name = re.sub(r"[^a-z0-9]+", "-", caption.lower()).strip("-")[:180]

@@ -5,6 +5,7 @@ from pathlib import Path
 from zoo.bench.report.contents import Contents
 from zoo.bench.report.page import write_page
 from zoo.bench.report.results import Results, write_csv
+from zoo.bench.report.scores import Metric
 from zoo.bench.report.summary import print_summary
 from zoo.bench.report.tuning import tuning_table
 from zoo.bench.store import RunFolder
@@ -12,9 +13,11 @@ from zoo.core.progress import note
 from zoo.core.terminal import printable
 
 
-def publish(results: Results, folder: RunFolder, *, summary: bool = True) -> list[Path]:
+def publish(
+    results: Results, folder: RunFolder, *, summary: bool = True, metric: Metric | None = None
+) -> list[Path]:
     """Write the results, tables, figures and page, and print the summary. Returns the files."""
-    out, contents = folder.path, Contents(results)
+    out, contents = folder.path, Contents(results, metric)
     with folder.output.drafting() as draft:  # First, so that a failure in drawing loses nothing.
         results.write_csv(draft / "results.csv")
         if contents.tuned:

@@ -1,8 +1,8 @@
 """Stored runs as one long table."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ import pandas as pd
 
 from zoo.bench.report.older_runs import current_manifest
 from zoo.bench.selection import Ranking, rank
-from zoo.bench.store import RunFolder
+from zoo.bench.store import Published, Result, RunFolder
 from zoo.core.csv_text import csv_line
 from zoo.core.files import write
 
@@ -21,10 +21,15 @@ COLUMNS = [
     *CELL,
     *("head", "accuracy", "n", "seconds", "oracle", "offline", "source_accuracy"),
     *("memory_mb", "explanation", "split", "smoke", "status", "error"),
-    *("labelled", "selection", "selected"),
+    *("labelled", "selection", "selected", "setting"),
 ]
 ESTIMATE = "estimate:"
 """With a monitor's label, the column of its estimates of class accuracy."""
+SEGMENT = "accuracy:"
+"""With a segment's name, the column of the accuracy on its images."""
+PUBLISHED = ["published", "published_source"]
+CACHED_CELLS = 24
+"""A table's columns each read the predictions of the same few cells, one for each method."""
 
 Row = Mapping[Any, Any]
 """One of a table's, by column."""
@@ -62,6 +67,7 @@ class Results:
             for row in _rows(run)
         )
         numbers = dict.fromkeys(["accuracy", "source_accuracy", "seconds", "memory_mb"], "float")
+        numbers |= dict.fromkeys(["published", "published_mean"], "float")
         table = pd.DataFrame(rows).astype(numbers | {"n": "Int64"})
         finished_first = table.sort_values(
             "status", key=lambda status: status != "ok", kind="stable"
@@ -82,7 +88,10 @@ class Results:
     def public(self) -> pd.DataFrame:
         """The rows and columns of results.csv."""
         rows = self.table.drop_duplicates([*CELL, "split", "head"])
-        return rows[[*COLUMNS, *self.estimate_columns]].reset_index(drop=True)
+        published = PUBLISHED if rows["published"].notna().any() else []
+        segments = pd.DataFrame(list(rows["segments"])).add_prefix(SEGMENT)
+        rows = rows[[*COLUMNS, *self.estimate_columns, *published]].reset_index(drop=True)
+        return rows.join(segments) if len(segments.columns) else rows
 
     @property
     def estimate_columns(self) -> list[str]:
@@ -94,12 +103,27 @@ class Results:
         write_csv(self.public(), path)
 
     def hits(self, row: Row) -> pd.Series:
-        """Whether each prediction of a finished row was right, in order, by image number."""
-        folder = self.runs[row["run"]].folder
-        predicted, labels = (folder.arrays(row["key"], kind) for kind in ("prediction/", "label/"))
-        heads = list(labels) if row["head"] == "pair" else [row["head"]]
-        right = np.logical_and.reduce([predicted[head] == labels[head] for head in heads])
-        return pd.Series(right, folder.images(row["key"]))
+        """Whether each prediction of a finished row was right, in order, by image number.
+
+        Of a row that names a `segment`, only those on its images.
+        """
+        hits, segments = self._hits(row["run"], row["key"], row["head"])
+        if "segment" in row:
+            return hits[segments[""] == segments["_names"].tolist().index(row["segment"])]
+        return hits
+
+    @cached_property
+    def _hits(self) -> Callable[[int, str, str], tuple[pd.Series, dict[str, np.ndarray]]]:
+        @lru_cache(CACHED_CELLS)
+        def read(run: int, key: str, head: str) -> tuple[pd.Series, dict[str, np.ndarray]]:
+            folder = runs[run].folder
+            predicted, labels = (folder.arrays(key, kind) for kind in ("prediction/", "label/"))
+            heads = list(labels) if head == "pair" else [head]
+            right = np.logical_and.reduce([predicted[own] == labels[own] for own in heads])
+            return pd.Series(right, folder.images(key)), folder.arrays(key, "segment")
+
+        runs = self.runs
+        return read
 
 
 def by_shots_used(table: pd.DataFrame) -> pd.DataFrame:
@@ -134,7 +158,7 @@ def _rows(run: StoredRun) -> Iterator[dict[str, Any]]:
         row = cell | shared | _protocol(cell["holdout"], manifest)
         row |= {
             "level": shift["level"],
-            "continual": shift["continual"],
+            "setting": shift["setting"],
             "shift_use": shift["use"].rpartition(":")[2],
             "status": "ok" if result else "failed" if failure else "missing",
             "error": failure or "",
@@ -148,8 +172,30 @@ def _rows(run: StoredRun) -> Iterator[dict[str, Any]]:
                 "seconds": round(result.seconds, 3) if result else None,
                 "memory_mb": result.memory and round(result.memory / 1e6) if result else None,
                 "explanation": result.explanation if result else "",
+                **_segments(result, head),
+                **_published(planned.get("published") if head == "class" else None),
                 **(_estimates(run, cell["key"]) if result and head == "class" else {}),
             }
+
+
+def _segments(result: Result | None, head: str) -> dict[str, Any]:
+    """The accuracy on each of a stream's several shifts, and whether they differ in size."""
+    segments = result.segments if result else {}
+    sizes = [own["n"] for own in segments.values()] or [0]
+    return {
+        "segments": {name: own["accuracy"][head] for name, own in segments.items()},
+        "is_uneven": max(sizes) - min(sizes) > 1,
+    }
+
+
+def _published(record: Mapping[str, Any] | None) -> dict[str, Any]:
+    found = Published(**record) if record else Published("")
+    return {
+        "published": found.accuracy,
+        "published_segments": found.segments,
+        "published_mean": found.mean,
+        "published_source": found.source,
+    }
 
 
 def _estimates(run: StoredRun, key: str) -> dict[str, float | None]:

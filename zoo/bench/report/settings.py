@@ -6,7 +6,7 @@ import pandas as pd
 
 from zoo.bench.report.results import PLACE, by_shots_used
 
-SETTING = ["data", "protocol", "backbone", "shots", "usual_batch", "split", "continual"]
+SETTING = ["data", "protocol", "backbone", "shots", "usual_batch", "split", "setting"]
 """Cells that differ in any of these are never pooled."""
 
 STREAM = ["holdout", "shift"]
@@ -76,8 +76,8 @@ def _words(key: str, value: object, varies: bool) -> str:
         return f"{value} split" if varies or value != "test" else ""
     if key == "shift_use":
         return str(value) if varies else ""
-    if key == "continual":
-        return "continual" if value else ""
+    if key == "setting":
+        return str(value) if varies or value != "reset" else ""
     return str(value)
 
 

@@ -1,4 +1,4 @@
-"""The tables that a run ends with, in 80 columns."""
+"""The tables that a run ends with."""
 
 from collections.abc import Iterator
 
@@ -8,25 +8,26 @@ from rich.text import Text
 
 from zoo.bench.report.contents import Contents
 from zoo.bench.report.results import CELL
-from zoo.bench.report.tables import BEST_LEGEND
+from zoo.bench.report.scores import BEST_LEGEND
 from zoo.core.terminal import console, printable
 from zoo.pages.markup import GAP, Bold, Sheet
 
-WIDTH = 80
 MAX_COLUMN_WIDTH = 28
 
 
 def print_summary(contents: Contents) -> None:
     """Print class accuracy on every shift, every head on the first, and the findings."""
     out, table = console(), contents.results.table
-    out.width = min(out.width, WIDTH)
-    sheets = [sheet.under("Class accuracy (%)") for sheet in contents.by_head["class"]]
-    sheets += [sheet.under("Accuracy (%)") for sheet in contents.by_holdout]
+    metric = contents.metric
+    sheets = [sheet.under(f"Class {metric} (%)") for sheet in contents.by_head["class"]]
+    sheets += [sheet.under(f"{metric.capitalize()} (%)") for sheet in contents.by_holdout]
     sheets += [sheet.under("Errors of estimated accuracy (points)") for sheet in contents.estimates]
     explained = set() if out.is_terminal else {BEST_LEGEND}  # A pipe shows no bold.
     for sheet in sheets:
         out.print(printable(sheet.title), style="bold")
-        for grid in _grids(sheet, out.width):
+        for number, grid in enumerate(_grids(sheet.narrowed(out.width), out.width)):
+            if number:
+                out.print()
             out.print(grid)
         for note in sheet.notes:
             if note not in explained:

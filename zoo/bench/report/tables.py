@@ -1,90 +1,40 @@
 """Average cells into tables of methods, for the terminal and the page alike."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pandas as pd
 
 from zoo.bench.report.intervals import LEAST_HARM, estimate, hits_by_draw, subtract
 from zoo.bench.report.results import Results
+from zoo.bench.report.scores import Score, Table
 from zoo.bench.report.settings import (
     SETTING,
     STREAM,
     baseline_of,
     contenders,
-    explain_marks,
     group_rows,
     like_with_like,
     per_holdout,
     row_label,
     without,
 )
-from zoo.pages.markup import Bold, Sheet
-
-BEST_LEGEND = "bold is the highest mean"
-HARM_LEGEND = "↓ worse than the baseline by a point or more, with a 95% interval below zero"
-
-
-@dataclass(frozen=True)
-class Score:
-    """One entry of a table."""
-
-    mean: float | None
-    spread: float | None = None
-    finished: int = 0
-    planned: int = 0
-    failed: bool = False
-    harm: bool = False
-    best: bool = False
-
-    def __str__(self) -> str:
-        if self.mean is None:
-            return "failed" if self.failed else "missing"
-        arrow = "↓" if self.harm else ""
-        spread = f" ±{100 * self.spread:.1f}" if self.spread and self.spread >= 5e-4 else ""
-        count = f" ({self.finished}/{self.planned})" if self.finished < self.planned else ""
-        return f"{arrow}{100 * self.mean:.1f}{spread}{count}"
-
-
-@dataclass(frozen=True)
-class Table:
-    """Accuracy in percent, a method a row."""
-
-    title: str
-    columns: list[str]
-    rows: dict[str, list[Score | None]]
-    spread_over: str
-    notes: Sequence[str] = ()
-    """On what the columns are."""
-
-    def sheet(self) -> Sheet:
-        """As text, with what its marks mean."""
-        body = [
-            [method, *(Bold(score) if score and score.best else str(score or "") for score in row)]
-            for method, row in self.rows.items()
-        ]
-        legend = {
-            "±": f"± standard deviation over {self.spread_over}",
-            "↓": HARM_LEGEND,
-            "/": "(2/3) how many of its draws finished",
-        }
-        scores = " ".join(entry for row in body for entry in row[1:])
-        notes = [*self.notes, *(text for mark, text in legend.items() if mark in scores)]
-        if any(score and score.best for row in self.rows.values() for score in row):
-            notes.append(BEST_LEGEND)
-        notes += explain_marks(list(self.rows))
-        return Sheet(self.title, [["method", *self.columns], *body], notes)
 
 
 def by_shift(results: Results, head: str, value: str = "accuracy") -> Iterator[Table]:
-    """For each setting and holdout, methods against shifts, with means over levels and over all."""
+    """For each setting and holdout, methods against shifts, with means over levels and over all.
+
+    A stream of several shifts has a table of its own, with a column for each.
+    """
     table = like_with_like(results.table[results.table["head"] == head])
     if value != "accuracy":
         table = table[table[value].notna()]
     for title, rows in group_rows(table, per_holdout(SETTING)):
         labels = list(rows["shift"].unique())
-        if value == "accuracy" and len(labels) == 1 and rows["domain"].iloc[0]:
-            continue  # It is a column of `by_domain`.
+        divided = list(_by_segment(results, title, rows)) if value == "accuracy" else []
+        yield from divided
+        if value == "accuracy" and len(labels) == 1 and (divided or rows["domain"].iloc[0]):
+            continue  # It is a column of that table, or of `by_domain`.
         headers, notes = _short_headers(results, labels)
         columns = {headers[label]: rows[rows["shift"] == label] for label in labels}
         if rows["level"].notna().any() and len(labels) > 1:
@@ -94,6 +44,35 @@ def by_shift(results: Results, head: str, value: str = "accuracy") -> Iterator[T
                     columns[_unused(f"{level} mean", columns)] = part
             columns[_unused("mean", columns)] = rows
         yield _table(results, title, columns, notes, value)
+
+
+def _by_segment(results: Results, title: str, setting: pd.DataFrame) -> Iterator[Table]:
+    """For each stream of several shifts, methods against those shifts, and their mean."""
+    for label, rows in setting.groupby("shift", sort=False):
+        scores, published = (
+            pd.DataFrame(list(rows[kind]), rows.index, dtype=float)
+            for kind in ("segments", "published_segments")
+        )
+        if scores.empty:
+            continue
+        published, rows = (
+            published.reindex(columns=scores.columns),
+            rows.assign(published_mean=None),
+        )
+        columns = {
+            name: rows.assign(accuracy=scores[name], published=published[name], segment=name)
+            for name in scores.columns
+        }
+        means = rows["published"].fillna(published.mean(axis=1, skipna=False))
+        columns[_unused("mean", columns)] = rows.assign(
+            accuracy=scores.mean(axis=1, skipna=False), published=means
+        )
+        notes = ["a column for the images of each shift in the one stream"]
+        if rows["is_uneven"].any():
+            columns[_unused("all images", columns)] = rows
+            notes.append("the shifts differ in their number of images, and weigh alike in the mean")
+        is_said = str(label) in rows["setting"].iloc[0]
+        yield _table(results, title if is_said else f"{title}: {label}", columns, notes)
 
 
 def by_domain(results: Results, head: str) -> Iterator[Table]:
@@ -112,7 +91,7 @@ def by_domain(results: Results, head: str) -> Iterator[Table]:
 def by_holdout(results: Results) -> Iterator[Table]:
     """For each setting's first shift, methods against holdouts and heads."""
     table = like_with_like(results.table[results.table["domain"] == ""])
-    for title, rows in group_rows(table, without("protocol", "continual")):
+    for title, rows in group_rows(table, without("protocol", "setting")):
         rows = rows[rows["shift"] == rows["shift"].iloc[0]]
         groups = rows.groupby(["holdout", "head"], sort=False)
         if groups.ngroups > 1:
@@ -173,11 +152,25 @@ def _table(
     unit = "seed" if rows["seed"].nunique() > 1 else "repeat"
     ranked = contenders(rows)
     scored = [_with_best(_scores(results, part, value, unit), ranked) for part in columns.values()]
-    methods = rows.groupby("method", sort=False)
-    body = {
-        row_label(own): [column.get(str(method)) for column in scored] for method, own in methods
-    }
-    return Table(title, list(columns), body, f"{unit}s", notes)
+    body: dict[str, list[Score | None]] = {}
+    sources: dict[str, list[str]] = {}
+    for method, own in rows.groupby("method", sort=False):
+        body[row_label(own)] = [column.get(str(method)) for column in scored]
+        if value == "accuracy" and own["published_source"].any():
+            figures = [_published(part[part["method"] == method]) for part in columns.values()]
+            if any(figures):
+                body[f"{method} (published)"] = figures
+                for source in filter(None, own["published_source"].unique()):
+                    sources.setdefault(source, []).append(str(method))
+    cited = [f"published for {', '.join(names)}: {source}" for source, names in sources.items()]
+    return Table(title, list(columns), body, f"{unit}s", [*notes, *cited])
+
+
+def _published(rows: pd.DataFrame) -> Score | None:
+    """A paper's figure for these cells of one method, if it covers every one of them."""
+    is_a_mean = rows["shift"].nunique() > 1 and rows["published_mean"].notna().all()
+    figures = rows["published_mean" if is_a_mean else "published"]
+    return Score(float(figures.mean())) if len(figures) and figures.notna().all() else None
 
 
 def _scores(results: Results, rows: pd.DataFrame, value: str, unit: str) -> dict[str, Score]:
@@ -210,7 +203,7 @@ def _harmful(results: Results, rows: pd.DataFrame, draws: pd.DataFrame) -> set[s
     below = list(gains.index[gains <= -LEAST_HARM])
     if not below:
         return set()
-    records = rows.to_dict("records")
+    records = rows[rows["accuracy"].notna()].to_dict("records")
     reference, *others = (
         hits_by_draw(results, (row for row in records if row["method"] == method))
         for method in (baseline, *below)

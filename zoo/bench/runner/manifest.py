@@ -60,7 +60,6 @@ def manifest(plan: Plan, data: Decoded, device: str) -> dict[str, Any]:
                 "use": shift.use,
                 "swept": dict(shift.swept),
                 "level": shift.component.level,
-                "continual": shift.component.continual,
                 "setting": setting_of(shift),
                 "samples": samples_key(shift),
             }

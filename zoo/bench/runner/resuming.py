@@ -5,7 +5,7 @@ from typing import Any
 from zoo.bench.planner import Plan
 from zoo.bench.runner.manifest import versions
 from zoo.bench.runner.planning import planned, recipe_format, stored_plan
-from zoo.bench.store import RunFolder
+from zoo.bench.store import RunFolder, recorded_cells
 from zoo.core.document import FORMAT
 from zoo.core.errors import ZooError
 
@@ -27,13 +27,6 @@ def refuse_others(folder: RunFolder, plan: Plan, fingerprint: str | None = None)
         )
     if fingerprint not in (None, manifest["fingerprint"]):
         raise ZooError(f"{folder.path} holds results on other images. Choose another --out.")
-
-
-def recorded_cells(manifest: dict[str, Any]) -> list[dict[str, Any]]:
-    """The cells that run.json lists, those on validation streams included."""
-    selections = manifest.get("selections", [])
-    trials = [cell for one in selections for cells in one["trials"].values() for cell in cells]
-    return [*manifest["cells"], *trials]
 
 
 def _is_asked_again(folder: RunFolder, manifest: dict[str, Any], requests: set[str]) -> bool:

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 
 from zoo.bench.planner import Cell, Plan, check_heads
-from zoo.bench.runner.cell import Episode, run_cell
+from zoo.bench.runner.cell import Episode, passes, run_cell
 from zoo.bench.runner.manifest import manifest, samples_key, trial_records
 from zoo.bench.runner.planning import stored_plan
-from zoo.bench.runner.resuming import recorded_cells, refuse_others
+from zoo.bench.runner.resuming import refuse_others
 from zoo.bench.selection import rank
-from zoo.bench.store import RunFolder
-from zoo.core.contracts.shift import Holdout
+from zoo.bench.store import RunFolder, recorded_cells
+from zoo.core.contracts.shift import Holdout, Shift
 from zoo.core.device import describe
 from zoo.core.document import Mistakes
 from zoo.core.errors import ZooError
@@ -52,6 +52,7 @@ class Run:
             self.data = replace(self.data, collection=listed.in_order(classes))
         pixels, mistakes = Pixels(self.data.pixels, device), Mistakes()
         self.parts: dict[Choice[Holdout], Parts] = {}
+        self._lengths: dict[tuple[Choice[Holdout], Choice[Shift], str], int] = {}
         for holdout in plan.recipe.holdouts:
             try:
                 self.parts[holdout] = divide(self.data.collection, pixels, holdout.component)
@@ -80,7 +81,7 @@ class Run:
         for cell in {(cell.shift, cell.split): cell for cell in reversed(cells)}.values():
             episode, shift = Episode(parts, cell), cell.shift
             try:
-                len(episode.stream)
+                self._lengths[holdout, shift, cell.split] = len(episode.stream)
                 if shots:
                     episode.support(shots)
                 if has_oracle:
@@ -139,15 +140,20 @@ class Run:
                 ready.append(cell)
         return ready
 
-    def compute(self, cells: Iterable[Cell], folder: RunFolder) -> None:
+    def compute(self, cells: Sequence[Cell], folder: RunFolder) -> None:
         """Run these cells, and store each as it ends."""
-        for (holdout, backbone, seed), family in groupby(cells, lambda cell: cell.family):
-            # Train first. Otherwise training would distort the progress bar's time remaining.
-            trained = [cell for cell in family if self.train(cell.model, [cell], folder)]
-            title = f"Running {len(trained)} cells of {backbone} on {holdout.label}, seed {seed}"
-            with Task(title, len(trained)) as task:
+        with Task("The run", self._images(cells), quiet=True) as task:
+            for (holdout, backbone, seed), group in groupby(cells, lambda cell: cell.family):
+                family = list(group)
+                trained = [cell for cell in family if self.train(cell.model, [cell], folder)]
+                task.skip(self._images(family) - self._images(trained))
+                note(f"Running {len(trained)} cells of {backbone} on {holdout.label}, seed {seed}")
                 for _, drawn in groupby(trained, lambda cell: cell.draw):
                     self._run_stream(list(drawn), folder, task)
+
+    def _images(self, cells: Iterable[Cell]) -> int:
+        """About how many these cells read."""
+        return sum(self._lengths[c.model.holdout, c.shift, c.split] * passes(c) for c in cells)
 
     def _models_of(self, cell: Cell) -> Models:
         if cell.family not in self._models:
@@ -160,10 +166,9 @@ class Run:
         samples = samples_key(first.shift)
         for cell in cells:
             with self._reporting_failure(cell, folder):
-                folder.save(cell.key, *run_cell(cell, episode, models))
+                folder.save(cell.key, *run_cell(cell, episode, models, folder, task))
                 if cell.split == self.plan.recipe.split and not folder.has_samples(samples):
                     folder.save_samples(samples, _samples(episode))
-            task.advance()
 
     @contextmanager
     def _reporting_failure(self, cell: Cell, folder: RunFolder) -> Iterator[None]:

@@ -1,14 +1,14 @@
 """Hand a run's models and cells to workers, and outlast their deaths.
 
 Each model is trained once, and then the cells are dealt out. Those of one stream stay together
-where they can, as they share work. The cell that a dead worker held is tried once more, and is then
-reported as failed. At Slurm's time limit the work goes to a new job and a training goes on from its
-last epoch, so only a cell or an epoch that outlasts two whole jobs fails.
+where they can, as they share work. The cell that a dead worker held goes on from its checkpoint,
+and fails once two workers have died with no new one between. At Slurm's time limit the work goes
+to a new job in the same way, and a training goes on from its last epoch.
 """
 
 import time
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from math import ceil
@@ -24,8 +24,10 @@ from zoo.core.progress import Task, note
 TASKS_PER_WORKER = 4
 """Tasks are about this much smaller than a worker's part of the cells, so that all end together."""
 ATTEMPTS = 2
-"""A cell fails once this many workers have died at it."""
+"""A cell fails once this many workers have died at it since its last checkpoint."""
 POLL_SECONDS = 0.1
+SECONDS_BETWEEN_COUNTS = 5
+"""How often the running cells' checkpoints are looked at."""
 
 
 def dispatch(cells: list[Cell], folder: RunFolder, pool: Pool) -> None:
@@ -78,20 +80,33 @@ def _group_into_tasks(cells: list[Cell], workers: int) -> Iterator[tuple[str, ..
 def _run_all(tasks: Iterable[WorkerTask], folder: RunFolder, pool: Pool, title: str) -> None:
     queue, running, deaths = deque(tasks), dict[WorkerTask, Job](), Counter[str]()
     retried: tuple[type[BaseException], ...] = (TimeLimit, *pool.deaths)
-    with Task(title, len(queue)) as bar:
+    shares = {key: folder.share(key) for task in queue for key in task.cells}
+    counted = time.monotonic()
+
+    def count(keys: Iterable[str], share_of: Callable[[str], float]) -> None:
+        for key in keys:
+            if (share := share_of(key)) > shares[key]:
+                bar.advance(share - shares[key])
+                shares[key], deaths[key] = share, 0
+
+    with Task(title, len(shares) - sum(shares.values())) as bar:
         while queue or running:
             while queue and len(running) < pool.size:
                 task = queue.popleft()
                 running[task] = pool.submit(task)
             time.sleep(POLL_SECONDS)
+            if time.monotonic() - counted > SECONDS_BETWEEN_COUNTS:
+                counted = time.monotonic()
+                count((key for task in running for key in task.cells), folder.share)
             for task in [task for task, job in running.items() if job.done()]:
                 try:
                     running.pop(task).result()
                 except retried as death:
+                    count(task.cells, folder.share)
                     if rest := _cells_to_retry(task, death, deaths, folder):
                         queue.appendleft(replace(task, cells=rest))
                         continue
-                bar.advance()
+                count(task.cells, lambda key: 1)
 
 
 def _cells_to_retry(
@@ -102,7 +117,9 @@ def _cells_to_retry(
     if not rest:
         return ()
     if isinstance(death, TimeLimit):
-        note("A worker reached its time limit. Its finished cells and epochs are kept.")
+        note(
+            "A worker reached its time limit. Its finished cells, checkpoints and epochs are kept."
+        )
         message = f"Its worker ran out of time {ATTEMPTS} times. Raise --resource timeout_min."
         if death.saved_progress:  # A long training may take any number of jobs.
             deaths[rest[0]] = 0

@@ -1,7 +1,7 @@
 """Fine-tune chosen layers on the support set."""
 
 from copy import deepcopy
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Annotated
 
 import numpy as np
@@ -21,14 +21,11 @@ class Fit:
     stage: int
     """The first stage that differs from the source's."""
     epochs: int
-    _predicted: dict[Batch, Logits] = field(default_factory=dict)
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> Logits:
-        """Start from the cached output of the frozen layers, and score a batch only once."""
-        if batch not in self._predicted:
-            self._predicted[batch] = self.model(batch.entering(self.stage), self.stage)
-        return self._predicted[batch]
+        """Start from the cached output of the frozen layers."""
+        return self.model(batch.entering(self.stage), self.stage)
 
 
 def chosen_parameters(model: Model, names: tuple[str, ...]) -> list[nn.Parameter]:
