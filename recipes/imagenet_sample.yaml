@@ -6,7 +6,7 @@ data: {use: imagenet_sample}
 protocol: [reset, continual, mixed, sorted]
 backbone:
   use: trained
-  model: {sweep: [resnet50.a1_in1k, vit_small_patch16_224.augreg_in21k_ft_in1k]}
+  model: {sweep: [resnet50.tv_in1k, vit_small_patch16_224.augreg_in21k_ft_in1k]}
 train: {epochs: 0}
 holdout: published
 # Each gets its published settings: see `zoo show imagenet_sample`. Those that cannot run are left out.

@@ -7,6 +7,7 @@ from zoo.bench.planner import check, plan
 from zoo.bench.recipe.bundled import bundled
 from zoo.bench.recipe.load import load
 from zoo.bench.recipe.smoke import smoke
+from zoo.bench.runner import planning
 
 VIT = "backbone={use: timm, model: test_vit}"
 BENCHMARKS = sorted(Path(__file__).parents[2].glob("benchmarks/recipes/*.yaml"))
@@ -56,7 +57,9 @@ def test_too_many_cells_are_refused(tiny):
 @pytest.mark.parametrize("path", [*bundled().values(), *BENCHMARKS], ids=lambda path: path.stem)
 def test_every_recipe_can_be_planned(path):
     planned = plan(load(path))
-    if getattr(planned.recipe.backbones[0].component, "model", "").count("/"):
+    if planned.recipe.protocols:  # Their models take many seconds to build.
+        planned = planning.planned(path, smoke=True)
+    elif getattr(planned.recipe.backbones[0].component, "model", "").count("/"):
         # Building a hub model needs the network, so its offline stand-in is checked.
         planned = plan(smoke(planned.recipe, planned.recipe.data))
     check(planned)
