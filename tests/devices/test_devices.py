@@ -76,9 +76,8 @@ def test_backbones(entry, device):
 @pytest.mark.parametrize("method", [Static(), Tent()], ids=["static", "tent"])
 def test_no_step_waits_for_the_device(method, fake_device, monkeypatch):
     trial, data, waits = Trial(method, "meta"), sample("meta"), []
-    monkeypatch.setitem(
-        vars(data._images.pixels), "_resident", data._images.pixels.read(np.arange(len(data)))
-    )
+    pixels, everything = data._images.pixels, np.arange(len(data))
+    monkeypatch.setitem(vars(pixels), "_resident", pixels.read(everything, everything))
     for size in (144, 144, 12):
         started = trial.session()
         with fake_device.counting() as traffic:

@@ -85,7 +85,7 @@ def execute(
 ) -> Iterator[None]:
     """Compute the cells that the folder lacks, and hold it for the block."""
     from zoo.bench.report.results import Results
-    from zoo.bench.runner.run import Run
+    from zoo.bench.runner.run import Run, stored_fingerprint
     from zoo.bench.workers.choice import open_pool
     from zoo.bench.workers.dispatch import dispatch
     from zoo.core.device import find_device
@@ -93,7 +93,8 @@ def execute(
     with ExitStack() as held:
         if pool := open_pool(executor, jobs, device, resources, folder.path):
             held.callback(pool.close)
-        prepared = Run(plan, find_device("cpu" if pool else device and device.split(",")[0]))
+        own_device = find_device("cpu" if pool else device and device.split(",")[0])
+        prepared = Run(plan, own_device, stored=stored_fingerprint(folder))
         held.enter_context(folder.claimed())
         workers = f"{pool.size} {executor} workers ({device or 'auto'})" if pool else None
         prepared.begin(folder, workers)

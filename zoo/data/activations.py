@@ -1,6 +1,8 @@
 """Compute what a frozen model makes of each image once, for all the cells that ask."""
 
 from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,20 +12,41 @@ from torch import Tensor
 from zoo.core.contracts.model import Logits, Model
 from zoo.data.body_digest import body_digest
 from zoo.data.features import FeatureCache, FolderPixels
-from zoo.data.images import Images, rows_of
+from zoo.data.feed import rows_of
+from zoo.data.images import Images
 
 BUDGET_BYTES = 2**30
 """For all tables together. One table may take half."""
+LOGITS_SHARE = 1 / 16
+"""Of the budget, for a table of logits. They take little time to compute from features."""
+MOST_SORTED_PIXELS = 2**29
+"""The orderings of up to this many pixels share a table: 10,700 images at 224 px."""
+MOST_AT_ONCE = 256
+"""How many images pass through the model together, if they have no table."""
 
-Memory = OrderedDict[object, Tensor]
+
+@dataclass(frozen=True)
+class Table:
+    """A row for each image, filled a chunk at a time as the rows are asked for.
+
+    The chunks are fixed, so a row is the same to the last bit whoever asks first, and from where.
+    """
+
+    rows: Tensor
+    is_filled: np.ndarray
+    """For each chunk."""
+
+
+Memory = OrderedDict[object, Table]
 """Tables of activations, the least recently used first. A run's models share one."""
 
 
 class Activations:
     """The outputs of a model that nobody changes, in evaluation mode."""
 
-    def __init__(self, model: Model, memory: Memory | None = None) -> None:
-        self.model = model
+    def __init__(self, model: Model, memory: Memory | None = None, *, epochs: bool = False) -> None:
+        """`epochs` says that all the images will come many times, each time in a new order."""
+        self.model, self._has_epochs = model, epochs
         self._memory = Memory() if memory is None else memory
         self._too_large: set[object] = set()
         self._model_key = object()
@@ -42,25 +65,29 @@ class Activations:
         """The input of `model.stages[stage]`; past the last stage, the features."""
         if stage == 0:
             return images.read(positions)
-        table = self._table(stage, images)
-        if table is None:
-            return self._compute(stage, images, positions)
-        return rows_of(table, images.canonical[2][positions])
+        key, ordered, places = self._arranged(images)
+        if (rows := self._activations(stage, key, ordered, places[positions])) is not None:
+            return rows
+        parts = np.split(positions, range(MOST_AT_ONCE, len(positions), MOST_AT_ONCE))
+        computed = [self._compute(stage, images, part) for part in parts]
+        return torch.cat(computed) if len(computed) > 1 else computed[0]
 
     @torch.no_grad()
     def logits(self, images: Images, positions: np.ndarray) -> Logits:
         """The output of a model that has no state."""
-        key, _, places = images.canonical
-        sizes = [len(names) for names in self.model.classes.values()]
-        table = self._lookup((self._model_key, key))
-        if table is None:
-            features = self._table(len(self.model.stages), images)
-            if features is None:
-                return self.model.classify(self._compute(len(self.model.stages), images, positions))
-            chunks = map(self.model.classify, features.split(images.pixels.chunk))
-            table = torch.cat([torch.cat(list(chunk.values()), 1) for chunk in chunks])
-            self._store((self._model_key, key), table)
-        rows = rows_of(table, places[positions])
+        key, ordered, places = self._arranged(images)
+        last, sizes = len(self.model.stages), [len(names) for names in self.model.classes.values()]
+
+        def classify(span: np.ndarray) -> Tensor:
+            features = self._activations(last, key, ordered, span)
+            features = self._compute(last, ordered, span) if features is None else features
+            return torch.cat(list(self.model.classify(features).values()), 1)
+
+        is_small = 4 * sum(sizes) * len(ordered) <= LOGITS_SHARE * BUDGET_BYTES
+        own = self._model_key, key
+        rows = self._rows(own, ordered, places[positions], classify) if is_small else None
+        if rows is None:
+            return self.model.classify(self.entering(last, images, positions))
         return dict(zip(self.model.classes, rows.split(sizes, 1), strict=True))
 
     def forget(self) -> None:
@@ -68,46 +95,76 @@ class Activations:
         self._memory.clear()
         self._too_large.clear()
 
-    def _table(self, stage: int, images: Images) -> Tensor | None:
-        """The input of a stage for the canonical ordering, unless it outgrows the budget."""
-        key, ordered, _ = images.canonical
-        table = self._lookup((self._body_key, key, stage))
-        if table is not None or (key, stage) in self._too_large:
-            return table
-        cached_stages = [s for s in range(stage) if (self._body_key, key, s) in self._memory]
-        start = max(cached_stages, default=0)
-        for first in range(0, len(ordered), images.pixels.chunk):
-            last = min(first + images.pixels.chunk, len(ordered))
-            if start:
-                x = self._memory[self._body_key, key, start][first:last]
-                x = self.model.features(x, start, stage)
-            else:
-                x = self._compute(stage, ordered, np.arange(first, last))
+    def _arranged(self, images: Images) -> tuple[object, Images, np.ndarray]:
+        """The key of the images' tables, the order of their rows, and each image's row.
+
+        Sorted rows serve every ordering, but a shuffled batch then needs most of the table. So a
+        long stream has a table in its own order, and its first batch comes at once.
+        """
+        if not any(images.treatments):
+            key, ordered, places = images.canonical
+            if self._has_epochs or len(ordered) * images.pixels.size**2 <= MOST_SORTED_PIXELS:
+                return key, ordered, places
+        key, places = images.as_ordered
+        return key, images, places
+
+    def _activations(
+        self, stage: int, key: object, ordered: Images, places: np.ndarray
+    ) -> Tensor | None:
+        """The input of a stage from its table, which goes on from an earlier stage's if it can."""
+
+        def compute(span: np.ndarray) -> Tensor:
+            for start in range(stage - 1, 0, -1):
+                earlier = self._memory.get((self._body_key, key, start))
+                if earlier and earlier.is_filled[span[0] // ordered.pixels.chunk]:
+                    return self.model.features(earlier.rows[span[0] : span[-1] + 1], start, stage)
+            return self._compute(stage, ordered, span)
+
+        return self._rows((self._body_key, key, stage), ordered, places, compute)
+
+    def _rows(
+        self,
+        key: object,
+        ordered: Images,
+        places: np.ndarray,
+        compute: Callable[[np.ndarray], Tensor],
+    ) -> Tensor | None:
+        """These rows of a table, unless it outgrows the budget. `compute` gives a chunk's."""
+        if key in self._too_large:
+            return None
+        table, chunk, count = self._lookup(key), ordered.pixels.chunk, len(ordered)
+        for number in np.unique(places // chunk).tolist() or range(count > 0):
+            if table and table.is_filled[number]:
+                continue
+            first, last = number * chunk, min((number + 1) * chunk, count)
+            x = compute(np.arange(first, last))
             if table is None:
-                if x[0].nbytes * len(ordered) > BUDGET_BYTES // 2:
-                    self._too_large.add((key, stage))
+                if x[0].nbytes * count > BUDGET_BYTES // 2:
+                    self._too_large.add(key)
                     return None
                 layout = torch.channels_last if x.dim() == 4 else torch.contiguous_format
-                shape = (len(ordered), *x.shape[1:])
-                table = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout)
-            table[first:last] = x
-        if table is not None:
-            self._store((self._body_key, key, stage), table)
-        return table
+                with torch.inference_mode(False):  # Later chunks may be written outside that mode.
+                    rows = torch.empty(
+                        (count, *x.shape[1:]), dtype=x.dtype, device=x.device, memory_format=layout
+                    )
+                table = Table(rows, np.zeros(-(-count // chunk), bool))
+                self._store(key, table)
+            table.rows[first:last], table.is_filled[number] = x, True
+        return rows_of(table.rows, places) if table else None
 
     def _compute(self, stage: int, images: Images, positions: np.ndarray) -> Tensor:
         """The input of a stage, from the images. A user's folder has its features kept on disk."""
         is_folder = isinstance(images.pixels, FolderPixels) and not any(images.treatments)
         if is_folder and stage == len(self.model.stages):
-            return self._disk.features(images.pixels.array[images.index[positions]])
+            return self._disk.features(images.pixels.on_host(images.index, positions))
         return self.model.features(images.read(positions), 0, stage)
 
-    def _lookup(self, key: object) -> Tensor | None:
+    def _lookup(self, key: object) -> Table | None:
         if key in self._memory:
             self._memory.move_to_end(key)
         return self._memory.get(key)
 
-    def _store(self, key: object, table: Tensor) -> None:
+    def _store(self, key: object, table: Table) -> None:
         self._memory[key] = table
-        while sum(kept.nbytes for kept in self._memory.values()) > BUDGET_BYTES:
+        while sum(kept.rows.nbytes for kept in self._memory.values()) > BUDGET_BYTES:
             self._memory.popitem(last=False)

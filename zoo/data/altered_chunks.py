@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from zoo.core.files import cache_folder
+from zoo.data.feed import rows_of, to_device
 
 DISK_RESERVE_BYTES = 2**30
 """With less free than this, chunks are altered again instead of being written to disk."""
@@ -36,13 +37,15 @@ class AlteredChunks:
         numbers, rows = np.divmod(positions, self._chunk_size)
         in_turn = bool(numbers[0] - self._last_read in (0, 1) and (np.diff(positions) == 1).all())
         self._last_read = numbers[-1]
-        images: dict[int, Tensor] = {}
+        parts = []
         for number in np.unique(numbers).tolist():
             if number not in self._in_memory and number not in self._on_disk:
                 self._keep(number, alter_chunk(number), in_turn=in_turn)
-            for place in np.flatnonzero(numbers == number).tolist():
-                images[place] = self._image(number, int(rows[place]))
-        return torch.stack([images[place] for place in range(len(positions))])
+            parts.append(self._images(number, rows[numbers == number]))
+        images = torch.cat(parts) if len(parts) > 1 else parts[0]
+        if (np.diff(numbers) >= 0).all():
+            return images
+        return rows_of(images, numbers.argsort(kind="stable").argsort())
 
     def _keep(self, number: int, chunk: Tensor, *, in_turn: bool) -> None:
         if sum(kept.nbytes for kept in self._in_memory.values()) > self._memory_bytes:
@@ -56,13 +59,15 @@ class AlteredChunks:
             self._in_memory.popitem()
         self._in_memory[number] = chunk
 
-    def _image(self, number: int, row: int) -> Tensor:
+    def _images(self, number: int, rows: np.ndarray) -> Tensor:
         if number in self._in_memory:
-            return self._in_memory[number][row]
+            return rows_of(self._in_memory[number], rows)
         offset, shape = self._on_disk[number]
-        self._file.seek(offset + row * shape.numel())
-        pixels = torch.frombuffer(bytearray(self._file.read(shape.numel())), dtype=torch.uint8)
-        return pixels.view(shape).to(self._device)
+        pixels = bytearray()
+        for row in rows.tolist():
+            self._file.seek(offset + row * shape.numel())
+            pixels += self._file.read(shape.numel())
+        return to_device(np.frombuffer(pixels, np.uint8).reshape(-1, *shape), self._device)
 
     @cached_property
     def _file(self) -> IO[bytes]:

@@ -16,6 +16,7 @@ from zoo.core.files import cache_folder
 from zoo.core.identity import digest
 from zoo.core.progress import note
 from zoo.data.body_digest import body_digest
+from zoo.data.feed import to_device
 from zoo.data.images import Pixels, to_float
 
 FORMAT = 1
@@ -50,7 +51,7 @@ class FeatureCache:
         # The body's output for one fixed image stands for what no digest sees: the device, hooks,
         # and the libraries that the body calls.
         probe = np.random.default_rng(0).integers(0, 256, (1, model.size, model.size, 3), np.uint8)
-        self._example = self._compute(probe)
+        self._example = self.compute(probe)
         self._prefix = digest(body, _to_bytes(self._example)[0].hex()).encode()
 
     @torch.no_grad()
@@ -59,13 +60,13 @@ class FeatureCache:
         keys = [self._key(image) for image in pixels]
         rows = self._store.read(keys)
         if missing := [place for place, key in enumerate(keys) if key not in rows]:
-            computed = self._compute(pixels if len(missing) == len(keys) else pixels[missing])
+            computed = self.compute(pixels if len(missing) == len(keys) else pixels[missing])
             new = dict(zip((keys[place] for place in missing), _to_bytes(computed), strict=True))
             self._store.write(new)
             rows |= new
         joined = torch.frombuffer(bytearray().join(map(rows.__getitem__, keys)), dtype=torch.uint8)
         features = joined.view(self._example.dtype).view(len(keys), *self._example.shape[1:])
-        return features.to(self.model.device)
+        return to_device(features, self.model.device)
 
     def _key(self, image: np.ndarray) -> bytes:
         # The decoded pixels stand for the file and for how it was resized.
@@ -73,8 +74,10 @@ class FeatureCache:
         content.update(np.ascontiguousarray(image).data)
         return content.digest()[:16]
 
-    def _compute(self, pixels: np.ndarray) -> Tensor:
-        model, images = self.model, torch.from_numpy(pixels).to(self.model.device)
+    @torch.no_grad()
+    def compute(self, pixels: np.ndarray) -> Tensor:
+        """The same, past the disk, and without waiting for the device."""
+        model, images = self.model, to_device(pixels, self.model.device)
         step = max(CPU_BATCH_PIXELS // model.size**2, 1) if images.is_cpu else len(images)
         batches = images.tensor_split(-(-len(images) // step))
         return torch.cat([model.features(to_float(batch)) for batch in batches])

@@ -45,7 +45,7 @@ def open_folder(
     """
     dataset, collection = (_list_held_out if held_out else list_images)(folder, **options)
     line = f"{role}: {len(collection):,} image{'' if len(collection) == 1 else 's'} in {folder}"
-    if parts := Counter(filter(None, collection.tags.get("part", ()))):
+    if parts := Counter(filter(None, _parts(collection))):
         line += f" ({', '.join(f'{count:,} {part}' for part, count in parts.items())})"
     if collection.left_out:
         line += f". Leaving out {'; '.join(collection.left_out)}"
@@ -63,6 +63,10 @@ def open_folder(
             classes += f". The model has {_list_classes(model.classes['class'])}"
     note(f"{line}.\n  {classes}.")
     return dataset, collection
+
+
+def _parts(collection: Collection) -> list[str]:
+    return np.asarray(collection.tags.get("part", [])).tolist()
 
 
 def _list_classes(names: Sequence[str]) -> str:
@@ -91,14 +95,14 @@ def list_images(
 def _list_held_out(folder: str | Path, **options: Any) -> tuple[Dataset, Collection]:
     """A figure on images that the model may have been trained on would flatter it."""
     dataset, whole = list_images(folder, **options)
-    if set(whole.tags.get("part", ())) == {"train"} and has_labels(whole):
+    if set(_parts(whole)) == {"train"} and has_labels(whole):
         unlabelled = list_images(
             folder, **dict[str, Any](options, labels=False)
         )  # As in a competition.
-        if "test" in unlabelled[1].tags.get("part", ()):
+        if "test" in _parts(unlabelled[1]):
             dataset, whole = unlabelled
     parts = whole.tags.get("part", np.array([]))
-    wanted = next((part for part in ("test", "validation") if part in parts.tolist()), None)
+    wanted = next((part for part in ("test", "validation") if part in _parts(whole)), None)
     if wanted is None or "train" not in parts:
         return dataset, whole
     others = f"{(parts != wanted).sum():,} images outside its {wanted} part"
@@ -114,7 +118,8 @@ def same_images(source: Collection, target: Collection) -> bool:
     for kept in (np.ones(len(source), bool), is_train):
         counts = sorted([int(kept.sum()), len(target)])
         if counts[0] >= SAME_SHARE * counts[1]:  # Else no file needs to be read.
-            ours, theirs = set(np.asarray(source.checksums())[kept]), set(target.checksums())
+            ours = set(source.checksums(np.flatnonzero(kept)))
+            theirs = set(target.checksums(np.arange(len(target))))
             if len(ours & theirs) >= SAME_SHARE * max(len(ours), len(theirs)):
                 return True
     return False
@@ -168,7 +173,7 @@ class Sample:
     ) -> "Sample":
         """The images at these positions, in this order."""
         model = source.model
-        data = decode(dataset, only(collection, kept), SKIP, Resize.of(model))
+        data = decode(dataset, only(collection, kept), SKIP, Resize.of(model), streamed=False)
         index = np.arange(len(data.collection))
         images = Images.plain(FolderPixels(data.pixels, model.device), index)
         return cls(data.collection, Batch(images, index, source), data.fingerprint)

@@ -12,15 +12,17 @@ from torch import Tensor
 
 from zoo.core.contracts.stores import Alter
 from zoo.data.altered_chunks import AlteredChunks
+from zoo.data.feed import rows_of, to_device
+from zoo.data.streamed import StreamedImages
 
 KEPT_BYTES = 512 * 2**20
 """How much of one altered stream stays in memory for the next method."""
 
 
 class Pixels:
-    """A dataset's decoded images, (N, H, W, 3) uint8: on the device if they fit, else mapped."""
+    """A dataset's images, (N, H, W, 3) uint8. Decoded ones stay on the device if they fit."""
 
-    def __init__(self, array: np.ndarray, device: torch.device) -> None:
+    def __init__(self, array: np.ndarray | StreamedImages, device: torch.device) -> None:
         self.array, self.device = array, device
         self.size: int = array.shape[1]
         self.chunk = 256 if self.size <= 32 else 64
@@ -28,6 +30,8 @@ class Pixels:
 
     @cached_property
     def _resident(self) -> Tensor | None:
+        if isinstance(self.array, StreamedImages):
+            return None
         if self.device.type == "cuda":
             max_bytes = torch.cuda.mem_get_info(self.device)[0] // 2
         else:
@@ -39,13 +43,17 @@ class Pixels:
             resident[start : start + 1024] = torch.tensor(self.array[start : start + 1024])
         return resident
 
-    def read(self, index: np.ndarray) -> Tensor:
-        """These images as uint8 (N, H, W, 3) on the device."""
+    def read(self, stream: np.ndarray, positions: np.ndarray) -> Tensor:
+        """A copy of the images `stream[positions]`, as uint8 (N, H, W, 3) on the device."""
         if self._resident is None:
-            return torch.from_numpy(np.asarray(self.array[index])).to(
-                self.device, non_blocking=self.device.type != "mps"
-            )
-        return rows_of(self._resident, index)
+            return to_device(self.on_host(stream, positions), self.device)
+        return rows_of(self._resident, stream[positions])
+
+    def on_host(self, stream: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """The same as an array. The whole stream tells which images are needed next."""
+        if isinstance(self.array, StreamedImages):
+            return self.array.read(stream, positions)
+        return np.asarray(self.array[stream[positions]])
 
 
 class GivenPixels(Pixels):
@@ -105,15 +113,17 @@ class Images:
         )
 
     @cached_property
+    def as_ordered(self) -> tuple[object, np.ndarray]:
+        """A cache key for these images in this order alone, and their positions."""
+        return object(), np.arange(len(self))
+
+    @cached_property
     def canonical(self) -> tuple[object, "Images", np.ndarray]:
         """A cache key, these images in sorted order, and each image's position in that order.
 
-        All orderings of the same images get the same key. Activations are computed on the sorted
-        order in fixed chunks, so they are the same to the last bit whichever cell asks first.
-        An alteration's noise depends on the order, so an altered stream has a key of its own.
+        All orderings of the same images get the same key. It does not cover alterations, whose
+        noise depends on the order.
         """
-        if any(self.treatments):
-            return object(), self, np.arange(len(self))
         index, places = np.unique(self.index, return_inverse=True)
         key = (self.pixels, hashlib.sha256(index.tobytes()).digest())
         return key, Images.plain(self.pixels, index), places
@@ -121,7 +131,7 @@ class Images:
     def read(self, positions: np.ndarray) -> Tensor:
         """Float (N, 3, H, W) images in [0, 1]. An image is the same in whatever batch."""
         if not any(self.treatments):
-            return to_float(self.pixels.read(self.index[positions]))
+            return to_float(self.pixels.read(self.index, positions))
         return to_float(self._chunks.read(positions, self._alter_chunk))
 
     @cached_property
@@ -130,12 +140,11 @@ class Images:
 
     @torch.no_grad()
     def _alter_chunk(self, number: int) -> Tensor:
-        span = slice(number * self.pixels.chunk, (number + 1) * self.pixels.chunk)
-        chunk, treatment = self.pixels.read(self.index[span]), self.treatment[span]
+        size = self.pixels.chunk
+        span = np.arange(number * size, min((number + 1) * size, len(self)))
+        chunk, treatment = self.pixels.read(self.index, span), self.treatment[span]
         for which in np.unique(treatment):
-            rows = rows_of(
-                torch.arange(len(chunk), device=chunk.device), np.flatnonzero(treatment == which)
-            )
+            rows = to_device(np.flatnonzero(treatment == which), chunk.device)
             images = to_float(chunk[rows])
             for step in self.treatments[which]:
                 seed = np.random.default_rng([step.seed, number, which]).integers(2**62)
@@ -143,12 +152,6 @@ class Images:
                 images = step.alter(images, generator).clamp(0, 1)
             chunk[rows] = to_bytes(images)
         return chunk
-
-
-def rows_of(table: Tensor, positions: np.ndarray) -> Tensor:
-    """These rows, without waiting for the device."""
-    # On MPS a non-blocking copy may start after its source is freed, so there it blocks.
-    return table[torch.tensor(positions).to(table.device, non_blocking=table.device.type != "mps")]
 
 
 def to_bytes(images: Tensor) -> Tensor:

@@ -1,9 +1,13 @@
-"""Turn image files into pixels: one image, or a collection on threads."""
+"""Turn image files into pixels: one image, or a collection on all cores."""
 
+import errno
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property, partial
+from queue import SimpleQueue
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -13,6 +17,7 @@ from zoo.core.contracts.resize import Range, Resize
 from zoo.core.errors import ZooError
 from zoo.core.progress import note
 from zoo.data.deep_files import is_deep, read_deep
+from zoo.data.forked import ForkedDecoder, can_fork
 from zoo.data.metadata import load_upright
 
 MOST_PIXELS = 120 * 10**6
@@ -24,7 +29,10 @@ LARGE_PIXELS = 4 * 10**6
 LARGE_THREADS = 3
 """Images above `LARGE_PIXELS` are decoded on these few threads alone. A limit on how many run at
 once would not bound the memory: the allocator keeps what each thread has freed for that thread."""
-IMAGES_A_TASK = 8
+IMAGES_A_TASK = 16
+FEWEST_CORES_TO_FORK = 4
+FEWEST_IMAGES_TO_FORK = 4096
+"""With fewer of either, threads are done as soon as processes would be."""
 LEAST_READ_AHEAD = 128
 """In images: two batches, so that the model never waits for a decoder that is quick enough."""
 
@@ -73,35 +81,76 @@ def _to_pixels(image: Image.Image, resize: Resize) -> np.ndarray:
 
 
 class Reader:
-    """Decodes a collection on threads. It yields each readable image's position and pixels."""
+    """Decodes a collection on all cores. It yields each readable image's position and pixels."""
 
     def __init__(self, collection: Collection, resize: Resize) -> None:
         self.collection, self.resize = collection, resize
         self.unreadable: dict[int, str] = {}
         """The reason for each image so far that could not be read."""
+        self.may_pass: set[int] = set()
+        """Those of them for which the system was at fault, and not the file."""
         self._with_frames: list[int] = []
+        self._threads = min(_count_cores(), MOST_THREADS)
+        self.step = min(IMAGES_A_TASK, len(collection) // self._threads + 1)
+        """The most images that `start` takes."""
+        self.tasks_ahead = max(2 * self._threads, LEAST_READ_AHEAD // self.step)
+        """This many tasks under way keep every core busy."""
+        self._pool = ThreadPoolExecutor(self._threads)
         self._large_pool = ThreadPoolExecutor(min(_count_cores(), LARGE_THREADS))
 
     def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
-        places, threads = range(len(self.collection)), min(_count_cores(), MOST_THREADS)
-        step = min(IMAGES_A_TASK, len(places) // threads + 1)
-        pool = ThreadPoolExecutor(threads)
+        places = range(len(self.collection))
         pending: deque[Future[list[tuple[int, np.ndarray]]]] = deque()
         try:
-            for first in places[::step]:
-                pending.append(pool.submit(self.read, places[first : first + step]))
-                if len(pending) > max(2 * threads, LEAST_READ_AHEAD // step):
+            for first in places[:: self.step]:
+                pending.append(self.start(places[first : first + self.step]))
+                if len(pending) > self.tasks_ahead:
                     yield from pending.popleft().result()
             while pending:
                 yield from pending.popleft().result()
         finally:
-            pool.shutdown(cancel_futures=True)
+            for task in pending:
+                task.cancel()
         if self._with_frames:
             example = _name(self.collection, min(self._with_frames))
             note(
                 f"Leaving out all but the first frame of {len(self._with_frames):,} files, "
                 f"such as {example}"
             )
+
+    def start(self, places: Sequence[int]) -> Future[list[tuple[int, np.ndarray]]]:
+        """`read`, on another core."""
+        if self._forks is None:
+            return self._pool.submit(self.read, places)
+        return self._pool.submit(self._read_in_fork, self._forks, places)
+
+    @cached_property
+    def _forks(self) -> SimpleQueue[ForkedDecoder] | None:
+        """A process for each thread, where that is safe and pays."""
+        pays = self._threads >= FEWEST_CORES_TO_FORK
+        pays &= len(self.collection) >= FEWEST_IMAGES_TO_FORK
+        if pays and self.collection.fork_safe and can_fork():
+            decode, forks = partial(_if_ordinary, self.collection, self.resize), []
+            with suppress(OSError):  # The system may limit processes. Threads then do the work.
+                forks = [
+                    ForkedDecoder(decode, self.step, self.resize.size) for _ in range(self._threads)
+                ]
+            idle = SimpleQueue[ForkedDecoder]()
+            for fork in forks:
+                idle.put(fork)
+            return idle if forks else None
+        return None
+
+    def _read_in_fork(
+        self, idle: SimpleQueue[ForkedDecoder], places: Sequence[int]
+    ) -> list[tuple[int, np.ndarray]]:
+        fork = idle.get()
+        try:
+            found = fork.read(places)
+        finally:
+            idle.put(fork)
+        found |= self.read([place for place in places if place not in found])
+        return [(place, found[place]) for place in places if place in found]
 
     def read(self, places: Sequence[int]) -> list[tuple[int, np.ndarray]]:
         """Those of these images that can be read."""
@@ -117,14 +166,31 @@ class Reader:
                 del image  # Its pixels are not kept while the next one is opened.
             except Exception as error:  # Each decoder has errors of its own.
                 self.unreadable[place] = why_unreadable(error)
+                code = getattr(error, "errno", None)
+                if isinstance(error, MemoryError) or code not in (None, errno.ENOENT):
+                    self.may_pass.add(place)
         return images
 
     def _decode(self, place: int, image: Image.Image) -> np.ndarray:
         pixels = _to_pixels(image, self.resize)
-        # The second frame of a phone's JPEG (MPO) is only a preview.
-        if image.format != "MPO" and getattr(image, "is_animated", False):
+        if _has_frames(image):
             self._with_frames.append(place)
         return pixels
+
+
+def _has_frames(image: Image.Image) -> bool:
+    """The second frame of a phone's JPEG (MPO) is only a preview."""
+    return image.format != "MPO" and getattr(image, "is_animated", False)
+
+
+def _if_ordinary(collection: Collection, resize: Resize, place: int) -> np.ndarray | None:
+    """Its pixels, unless the reader has to note something of it, or to bound its memory."""
+    with suppress(Exception):
+        image = _draft(collection.read(place), resize)
+        if image.width * image.height <= LARGE_PIXELS and not is_deep(image):
+            pixels = _to_pixels(image, resize)
+            return None if _has_frames(image) else pixels
+    return None
 
 
 class Survey(Reader):
@@ -143,14 +209,16 @@ class Survey(Reader):
         return np.zeros((self.resize.size, self.resize.size, 3), np.uint8)
 
 
-def report_unreadable(data: Collection, reasons: dict[int, str], refusal: str | None) -> None:
+def report_unreadable(
+    data: Collection, reasons: dict[int, str], refusal: str | None, advice: str = ""
+) -> None:
     """Name every unreadable image: in an error that ends with `refusal`, or else in a note."""
     if not reasons:
         return
     count = "1 image" if len(reasons) == 1 else f"{len(reasons):,} images"
     names = [f"  {_name(data, place)}: {reasons[place]}" for place in sorted(reasons)]
     if refusal:
-        advice = f"Repair or remove them, or {refusal}."
+        advice = advice or f"Repair or remove them, or {refusal}."
         raise ZooError("\n".join([f"{count} cannot be read:", *names, advice]))
     note("\n".join([f"Skipping {count} that cannot be read:", *names]))
 

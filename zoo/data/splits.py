@@ -26,7 +26,7 @@ def divide(data: Collection, pixels: Pixels, holdout: Holdout) -> Parts:
     partition = holdout.divide(data, np.random.default_rng(holdout.seed))
     parts = {name: np.sort(getattr(partition, name)) for name in ("train", "validation", "test")}
     used = np.concatenate(list(parts.values()))
-    if len(np.unique(used)) < len(used):
+    if (np.diff(np.sort(used)) == 0).any():
         raise ZooError("It put an image into more than one part.")
     reserved = np.zeros(len(data), bool) if data.reserved is None else data.reserved.copy()
     comes_shifted = reserved.any()
@@ -100,5 +100,6 @@ def support_set(pool: Split, shots: int, *seed: object) -> Split:
             f"{shots} shots are more than the {counts.min()} training images of class '{name}'. "
             f"Choose from 1 to {counts.min()} shots."
         )
-    chosen = np.concatenate([np.flatnonzero(labels == label)[:shots] for label in present])
+    starts = np.cumsum(counts) - counts
+    chosen = labels.argsort(kind="stable")[(starts[:, None] + np.arange(shots)).ravel()]
     return pool.take(order[np.sort(chosen)])

@@ -1,10 +1,10 @@
 """Classify a folder of any size, a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from zoo.core.contracts.resize import Resize
 from zoo.core.defaults import UNFAMILIAR
 from zoo.core.progress import Task
 from zoo.data.activations import Activations
+from zoo.data.decode import is_large
 from zoo.data.features import FeatureCache, FolderPixels
 from zoo.data.folders import SKIP, open_folder
 from zoo.data.images import Images
@@ -60,16 +61,21 @@ def predict(
     frozen, paths = frozen_copy(model, device), collection.files or []
     model, marker = frozen.model, origin and _Marker(origin, frozen)
     reader, cache = Reader(collection, Resize.of(model)), FeatureCache(model)
-    images = iter(reader)
+    # Hashing and storing cost more than a GPU's pass, and so many would push each other out.
+    features_of = cache.compute if is_large(collection, model.size) else cache.features
+    images, begun = iter(reader), None
     with Task("Classifying", len(paths)) as task:
-        while batch := dict(islice(images, BATCH)):
-            pixels = np.stack(list(batch.values()))
-            found = _classify(model, [paths[place] for place in batch], cache.features(pixels))
-            if marker:
-                marker.observe(pixels, found)
-            else:
-                yield from found
-            task.advance(len(batch))
+        while (batch := dict(islice(images, BATCH))) or begun:
+            pixels = np.stack(list(batch.values())) if batch else None
+            ended, begun = begun and begun.fetched(), None
+            if pixels is not None:  # The device works on these while the last ones are written.
+                begun = _Answers.of(model, list(batch), pixels, features_of(pixels))
+            if ended:
+                if marker:
+                    marker.observe(ended.pixels, ended.predictions(model, paths))
+                else:
+                    yield from ended.predictions(model, paths)
+                task.advance(len(ended.places))
     if marker:
         yield from marker.marked()
     report_unreadable(collection, reader.unreadable, None if skip_unreadable else SKIP)
@@ -102,12 +108,29 @@ class _Marker:
                 yield replace(prediction, unfamiliar=mark)
 
 
-def _classify(model: Model, paths: list[str], features: Tensor) -> Iterator[Prediction]:
-    logits = model.classify(features)
-    best = {head: [t.tolist() for t in z.float().softmax(1).max(1)] for head, z in logits.items()}
-    for row, path in enumerate(paths):
-        yield Prediction(
-            path,
-            {head: model.classes[head][winners[row]] for head, (_, winners) in best.items()},
-            {head: confidences[row] for head, (confidences, _) in best.items()},
-        )
+@dataclass(frozen=True)
+class _Answers:
+    """A batch's images, and for each head their highest probabilities and those classes."""
+
+    places: list[int]
+    pixels: np.ndarray
+    best: dict[str, tuple[Tensor, ...]]
+
+    @classmethod
+    def of(cls, model: Model, places: list[int], pixels: np.ndarray, features: Tensor) -> Self:
+        logits = model.classify(features)
+        return cls(places, pixels, {h: z.float().softmax(1).max(1) for h, z in logits.items()})
+
+    def fetched(self) -> Self:
+        """On the host. Only this waits for the device."""
+        best = {head: tuple(one.cpu() for one in pair) for head, pair in self.best.items()}
+        return replace(self, best=best)
+
+    def predictions(self, model: Model, paths: Sequence[str]) -> Iterator[Prediction]:
+        best = {head: [one.tolist() for one in pair] for head, pair in self.best.items()}
+        for row, place in enumerate(self.places):
+            yield Prediction(
+                paths[place],
+                {head: model.classes[head][winners[row]] for head, (_, winners) in best.items()},
+                {head: confidences[row] for head, (confidences, _) in best.items()},
+            )

@@ -55,7 +55,7 @@ class TargetFolder:
         self.dataset, self.collection = open_folder(
             path, "Target", self.model, labels=labels is True, held_out=True, **options
         )
-        self.classes = [str(name) for name in np.unique(_labels_of(self.collection)) if name]
+        self.classes = [name for name in _label_codes(self.collection)[0].tolist() if name]
         """Those that the labels name, as the model calls them."""
         if self.classes:
             self._rename(self._match(source, device))
@@ -66,8 +66,8 @@ class TargetFolder:
         names = [source.names.get(name, name) if source else name for name in self.classes]
         if is_settled and None not in self.model.outputs_for(names):
             return names
-        given = _labels_of(self.collection)
-        labels = np.where(given == "", -1, np.searchsorted(self.classes, given))
+        given, codes = _label_codes(self.collection)
+        labels = np.where(given == "", -1, np.searchsorted(self.classes, given))[codes]
         frozen = frozen_copy(self.model, device)
         examples = examples_in(
             self.collection, names, labels, frozen, where=str(self.path), is_source=False
@@ -96,12 +96,12 @@ class TargetFolder:
 
     def read(self, frozen: Activations, reference: Tensor | None, *, many: bool) -> "TargetSample":
         """Decode it, or a sample if it is large. `reference` is some of the source's images."""
-        everything, labels = np.arange(len(self.collection)), _labels_of(self.collection)
+        everything, (names, codes) = np.arange(len(self.collection)), _label_codes(self.collection)
         fitting = max(TARGET_PIXELS // frozen.model.size**2, FEWEST_IMAGES)
         most = MOST_IMAGES if many else min(fitting, MOST_IMAGES)
         if len(everything) > most:
             note(f"Reading a sample of {most:,} of the {len(everything):,} images")
-        is_needed = labels != ""
+        is_needed = (names != "")[codes]
         if "label" not in self.collection.tags:
             is_needed &= rank_in_class(self.collection.labels["class"]) < FEWEST_OF_A_CLASS
         kept = np.union1d(subsample(everything, most), everything[is_needed])
@@ -164,6 +164,15 @@ class TargetSample:
         outputs = torch.as_tensor(self.outputs(model), device=model.device)
         own = torch.where(outputs < 0, found.labels["class"], outputs)
         return Labelled(found.batch, found.labels | {"class": own})
+
+
+def _label_codes(collection: Collection) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct texts of `_labels_of`, sorted, and which each image has."""
+    if "label" in collection.tags:
+        return np.unique(collection.tags["label"], return_inverse=True)
+    present, places = np.unique(collection.labels["class"], return_inverse=True)
+    names, codes = np.unique(np.array(collection.classes["class"])[present], return_inverse=True)
+    return names, codes[places]
 
 
 def _labels_of(collection: Collection) -> np.ndarray:

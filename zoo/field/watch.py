@@ -16,6 +16,7 @@ from zoo.core.contracts.model import Logits, Model
 from zoo.core.contracts.monitor import Monitor, Report
 from zoo.core.defaults import ALARM, ESTIMATOR, UNFAMILIAR
 from zoo.data.activations import Activations
+from zoo.data.feed import to_device
 from zoo.data.images import GivenPixels, Images
 from zoo.engine.preparation import parse_component
 from zoo.field.inspection import FEWEST_SCENES
@@ -69,7 +70,7 @@ class Alarm(Protocol):
 
 def batch_of(pixels: Tensor, activations: Activations) -> Batch:
     """For uint8 (N, size, size, 3) images."""
-    index, held = np.arange(len(pixels)), GivenPixels(pixels.to(activations.model.device))
+    index, held = np.arange(len(pixels)), GivenPixels(to_device(pixels, activations.model.device))
     return Batch(Images.plain(held, index), index, activations)
 
 

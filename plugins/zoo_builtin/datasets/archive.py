@@ -1,8 +1,10 @@
 """Open a zip file with its members' true names, whichever system wrote it."""
 
+import os
 import struct
 from math import inf
 from pathlib import Path
+from typing import IO
 from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZIP_LZMA, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 from zlib import crc32
 
@@ -13,7 +15,22 @@ UTF8_FLAG = 0x800
 UNICODE_PATH_FIELD = 0x7075
 
 
-def open_archive(path: Path) -> tuple[ZipFile, dict[str, ZipInfo]]:
+class Archive:
+    """A zip file that threads and forked processes can read at once."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path.absolute()
+        self._zip, self.members = _open_archive(path)
+        self._handles = {os.getpid(): self._zip.fp}
+
+    def open(self, name: str) -> IO[bytes]:
+        """One file, for reading."""
+        if os.getpid() not in self._handles:  # A fork would move its parent's position in the file.
+            self._zip.fp = self._handles[os.getpid()] = self._path.open("rb")
+        return self._zip.open(self.members[name])
+
+
+def _open_archive(path: Path) -> tuple[ZipFile, dict[str, ZipInfo]]:
     """The archive, and its files by `/`-separated name."""
     try:
         archive = ZipFile(path)
@@ -24,7 +41,8 @@ def open_archive(path: Path) -> tuple[ZipFile, dict[str, ZipInfo]]:
         written = _member_name(member).replace("\\", "/")  # PowerShell writes backslashes.
         if not written or written.endswith("/"):
             continue
-        name = "/".join(part for part in written.split("/") if part not in ("", "."))
+        name = "/".join([part for part in written.split("/") if part not in ("", ".")])
+        name = written if name == written else name  # One copy of the text, not two.
         if member.flag_bits & ENCRYPTED_FLAG:
             raise ZooError(f"{path} has a password. Unpack it, and give the folder.")
         if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED, ZIP_BZIP2, ZIP_LZMA):

@@ -6,16 +6,15 @@ import zlib
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cache, cached_property
 from io import BytesIO
 from pathlib import Path
 from typing import IO
-from zipfile import ZipFile, ZipInfo
 
 from PIL import Image
 
 from zoo import ZooError, open_image
-from zoo_builtin.datasets.archive import open_archive
+from zoo_builtin.datasets.archive import Archive
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".jpe", ".pjpeg", ".pjp", ".mpo", ".jp2", ".j2k", ".jpx", ".jpf"),
@@ -60,22 +59,20 @@ class Files:
         self.root = root
         if not root.exists():
             raise ZooError(f"{root} does not exist. Give a folder or a zip file.")
-        self._archive: ZipFile | None = None
-        self._members: dict[str, ZipInfo] = {}
-        if not root.is_dir():
-            self._archive, self._members = open_archive(root)
+        self._archive = None if root.is_dir() else Archive(root)
         self._checksums: dict[str, int] = {}
 
     @cached_property
     def _listing(self) -> tuple[list[str], list[str]]:
-        found, left_out = (list(self._members), []) if self._archive else _walk(self.root)
-        names, folders, hidden = [], set(), []
+        found, left_out = (list(self._archive.members), []) if self._archive else _walk(self.root)
+        names, folders, hidden, judge = [], set(), [], cache(_judge_folder)
         for name in sorted(found):
-            *parents, file = name.split("/")
-            if METADATA.intersection(name.lower().split("/")) or file.startswith("._"):
+            folder, _, file = name.rpartition("/")
+            is_metadata, system_folder = judge(folder)
+            if is_metadata or file.lower() in METADATA or file.startswith("._"):
                 continue
-            if system := [parent for parent in parents if _is_system_folder(parent)]:
-                folders.add("/".join(parents[: parents.index(system[0]) + 1]))
+            if system_folder:
+                folders.add(system_folder)
             elif file.startswith("."):
                 hidden += [name] if is_image(name) else []
             elif file:
@@ -105,12 +102,19 @@ class Files:
     def open(self, name: str) -> IO[bytes]:
         """One file, for reading."""
         if self._archive:
-            return self._archive.open(self._members[name])
-        return (self.root / name).open("rb")
+            return self._archive.open(name)
+        return open(self._path(name), "rb")  # noqa: PTH123
+
+    def _path(self, name: str) -> str:
+        """As text: making a `Path` takes longer than asking the system about the file."""
+        return os.path.join(self.root, name)  # noqa: PTH118
+
+    def _stat(self, name: str) -> os.stat_result:
+        return os.stat(self._path(name))  # noqa: PTH116
 
     def image(self, name: str) -> Image.Image:
         """One image, not yet decoded."""
-        size = self._members[name].file_size if self._archive else (self.root / name).stat().st_size
+        size = self._archive.members[name].file_size if self._archive else self._stat(name).st_size
         if size > LARGEST_IMAGE_BYTES:
             raise ZooError(f"larger than {LARGEST_IMAGE_BYTES >> 20} MiB")
         if size > READ_WHOLE_BYTES:
@@ -133,12 +137,27 @@ class Files:
                 self._checksums |= sums
         return [self._checksums[name] for name in names]
 
+    def stamps(self, names: Sequence[str]) -> list[int]:
+        """A number for each file that changes when it is written, and not when it is moved.
+
+        No file is read: an archive lists checksums, and elsewhere it is the size and the time.
+        """
+        return list(map(self._checksum if self._archive else self._stamp, names))
+
+    def _stamp(self, name: str) -> int:
+        try:
+            stat = self._stat(name)
+        except OSError:
+            return -1  # Decoding names the file.
+        return (stat.st_size << 32 ^ stat.st_mtime_ns) % 2**63
+
     def _checksum(self, name: str) -> int:
         if self._archive:
-            size, checksum = self._members[name].file_size, self._members[name].CRC
+            member = self._archive.members[name]
+            size, checksum = member.file_size, member.CRC
         else:
             try:
-                size, checksum = (self.root / name).stat().st_size, 0
+                size, checksum = self._stat(name).st_size, 0
                 if 0 < size <= LARGEST_IMAGE_BYTES:
                     with self.open(name) as file:
                         while block := file.read(2**18):
@@ -146,6 +165,13 @@ class Files:
             except OSError:
                 return -1  # Decoding names the file.
         return size % 2**31 << 32 | checksum
+
+
+def _judge_folder(folder: str) -> tuple[bool, str | None]:
+    """Whether it lies within metadata, and the outermost system folder that it lies in."""
+    parts = folder.split("/")
+    depth = next((k for k, part in enumerate(parts, 1) if _is_system_folder(part)), 0)
+    return not METADATA.isdisjoint(folder.lower().split("/")), "/".join(parts[:depth]) or None
 
 
 def _is_system_folder(name: str) -> bool:

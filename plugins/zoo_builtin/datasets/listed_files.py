@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from threading import Lock
 
@@ -29,10 +29,19 @@ class ListedFiles(Files):
         return found[0].image(found[1]) if found else super().image(name)
 
     def checksums(self, names: Sequence[str]) -> list[int]:
+        return self._numbers(names, super().checksums)
+
+    def stamps(self, names: Sequence[str]) -> list[int]:
+        return self._numbers(names, super().stamps)
+
+    def _numbers(
+        self, names: Sequence[str], of_plain: Callable[[Sequence[str]], list[int]]
+    ) -> list[int]:
+        """The checksums that archives list for their members, and `of_plain` for other files."""
         members = {name: found for name in names if (found := self._member(name))}
         plain = [name for name in names if name not in members]
-        sums = dict(zip(plain, super().checksums(plain), strict=True))
-        sums |= {name: archive.checksums([own])[0] for name, (archive, own) in members.items()}
+        sums = dict(zip(plain, of_plain(plain), strict=True))
+        sums |= {name: archive.stamps([own])[0] for name, (archive, own) in members.items()}
         return [sums[name] for name in names]
 
     def _member(self, name: str) -> tuple[Files, str] | None:

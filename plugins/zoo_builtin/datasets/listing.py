@@ -1,13 +1,37 @@
 """Turn a list of image files, with names for their labels, into a collection."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import overload
 from unicodedata import normalize
 
 import numpy as np
 
 from zoo import Collection
 from zoo_builtin.datasets.files import Files
+
+
+@dataclass(frozen=True)
+class Paths(Sequence[str]):
+    """The paths of files below a root. Each is made only when it is asked for."""
+
+    root: Path
+    names: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @overload
+    def __getitem__(self, place: int) -> str: ...
+    @overload
+    def __getitem__(self, place: slice) -> list[str]: ...
+    def __getitem__(self, place: int | slice) -> str | list[str]:
+        if isinstance(place, slice):
+            return [str(self.root / name) for name in self.names[place]]
+        return str(self.root / self.names[place])
 
 
 def numbered(names: Sequence[str]) -> tuple[list[str], np.ndarray]:
@@ -45,16 +69,28 @@ def collect(
         fingerprint=lambda: files.fingerprint(names),
         labels={head: column for head, (_, column) in heads.items()},
         classes={head: classes for head, (classes, _) in heads.items()},
-        files=[str(files.root / name) for name in names],
-        tags={tag: np.array([text.lower() for text in column]) for tag, column in tags.items()},
+        files=Paths(files.root, names),
+        tags={tag: _lowered(column) for tag, column in tags.items()},
         left_out=files.left_out if left_out is None else left_out,
-        checksums=lambda: files.checksums(names),
+        checksums=lambda places: files.checksums([names[place] for place in places.tolist()]),
+        stamps=lambda places: files.stamps([names[place] for place in places.tolist()]),
+        fork_safe=True,
     )
+
+
+def _lowered(column: Sequence[str]) -> np.ndarray:
+    lower = {text: text.lower() for text in set(column)}
+    return np.array([lower[text] for text in column])
 
 
 def folders_of(names: Sequence[str], depth: int) -> list[list[str]]:
     """Each file's folders, without outer ones that all share while `depth` levels remain."""
-    folders = [name.split("/")[:-1] for name in names]
-    while folders and min(map(len, folders)) > depth and len({f[0] for f in folders}) == 1:
-        folders = [own[1:] for own in folders]
-    return folders
+    parents = [sys.intern(name.rpartition("/")[0]) for name in names]
+    folders = {parent: parent.split("/") if parent else [] for parent in set(parents)}
+    while (
+        folders
+        and min(map(len, folders.values())) > depth
+        and len({own[0] for own in folders.values()}) == 1
+    ):
+        folders = {parent: own[1:] for parent, own in folders.items()}
+    return [folders[parent] for parent in parents]

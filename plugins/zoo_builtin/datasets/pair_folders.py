@@ -49,11 +49,13 @@ class PairFolders(Dataset):
         attributes, attribute_of = np.unique([p.attribute for p in photos], return_inverse=True)
         return Collection(
             read=lambda place: files.image(names[place]),
-            fingerprint=files.fingerprint(names),
+            fingerprint=lambda: files.fingerprint(names),
             labels={"class": noun_of, "attribute": attribute_of},
             classes={"class": nouns.tolist(), "attribute": attributes.tolist()},
             files=[f"{files.root}/{name}" for name in names],
             left_out=files.left_out,
+            stamps=lambda places: files.stamps([names[place] for place in places.tolist()]),
+            fork_safe=True,
         )
 
 

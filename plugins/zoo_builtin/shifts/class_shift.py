@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from zoo import Shift, Split
+from zoo_builtin.shifts.groups import groups_of
 from zoo_builtin.shifts.pairs import CITATION
 
 
@@ -30,8 +31,9 @@ class ClassShift(Shift):
     def blocks(self, labels: dict[str, np.ndarray], rng: np.random.Generator) -> np.ndarray:
         """For each image, the place of its block in the stream."""
         block = np.empty(len(labels["class"]), np.int64)
-        for rank, label in enumerate(rng.permutation(np.unique(labels["class"]))):
-            members = rng.permutation(np.flatnonzero(labels["class"] == label))
+        classes = groups_of(labels["class"])
+        for rank, number in enumerate(rng.permutation(len(classes))):
+            members = rng.permutation(classes[number])
             shares = self.shares({head: column[members] for head, column in labels.items()}, rng)
             occurrence = rng.choice(self.occurrences, shares.max() + 1, replace=False)
             block[members] = rank % self.tasks * self.occurrences + occurrence[shares]

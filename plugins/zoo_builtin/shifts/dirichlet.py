@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from zoo import Shift, Split
+from zoo_builtin.shifts.groups import groups_of
 
 
 class Dirichlet(Shift):
@@ -25,13 +26,12 @@ class Dirichlet(Shift):
         return True
 
     def apply(self, split: Split, rng: np.random.Generator) -> Split:
-        present, labels = np.unique(split.labels["class"], return_inverse=True)
-        slots = self.slots or min(len(present), 100)
+        classes = groups_of(split.labels["class"])
+        slots = self.slots or min(len(classes), 100)
         slot, run_order = np.zeros(len(split), int), np.zeros(len(split))
-        for label in range(len(present)):
-            members = labels == label
+        for members in classes:
             # shares ~ Dirichlet(concentration, ..., concentration), one for each slot.
             shares = rng.dirichlet(np.full(slots, self.concentration))
-            slot[members] = rng.choice(slots, members.sum(), p=shares)
+            slot[members] = rng.choice(slots, len(members), p=shares)
             run_order[members] = self.runs * rng.random(slots)[slot[members]]
         return split.take(np.lexsort((rng.random(len(split)), run_order, slot)))

@@ -71,21 +71,21 @@ def _held_out_domains(split: Split) -> Split | None:
 
 def _named_domain(split: Split, name: str) -> Split:
     everything = Split.join([split, split.reserved]) if split.reserved else split
-    domains = domains_of(everything)
-    if "domain" in split.tags:
-        trained = split.seen_in_training("domain")
+    if "domain" in split.take(np.arange(0)).tags:  # Of no images, so that no text is copied.
+        is_named, trained = everything.has_tag("domain", name), split.seen_in_training("domain")
     else:
+        is_named = domains_of(everything) == name
         trained = np.char.lower(split.classes["attribute"])[split.seen_in_training("attribute")]
     if name in trained:
         raise ZooError(
             f"Training got the domain '{name}', so it is no shift: `iid` gives such images. "
             f"{USE_A_HOLDOUT}"
         )
-    if name not in domains:
-        others = ", ".join(np.setdiff1d(domains, trained))
+    if not is_named.any():
+        others = ", ".join(np.setdiff1d(domains_of(everything), trained))
         raise ZooError(
             f"There is no domain '{name}' in this part of the data. "
             + (f"Choose from: {others}." if others else "It has only the source's domains.")
         )
-    is_seen = np.isin(everything.labels["class"], _known_classes(split))
-    return everything.take((domains == name) & is_seen)
+    named = everything.take(is_named)
+    return named.take(np.isin(named.labels["class"], _known_classes(split)))

@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from zoo import Collection, Holdout, Partition, Split, ZooError
+from zoo_builtin.shifts.groups import groups_of
 
 
 class LeaveDomainOut(Holdout):
@@ -48,8 +49,8 @@ class LeaveDomainOut(Holdout):
         groups = len(names) * data.labels["class"] + self.strata(domain_numbers, held_out)
         quantile = np.empty(len(data))  # Each image's rank in its shuffled group, from 0 to 1.
         share = np.empty(len(data))
-        for group in np.unique(groups):
-            members = rng.permutation(np.flatnonzero(groups == group))
+        for group in groups_of(groups):
+            members = rng.permutation(group)
             quantile[members] = (np.arange(len(members)) + 0.5) / len(members)
             share[members] = self.source_share(len(members))
         test_end = np.where(held_out, self.test, share)
@@ -61,8 +62,8 @@ class LeaveDomainOut(Holdout):
 
 def domains_of(images: Collection | Split) -> np.ndarray:
     """Each image's domain, in lower case: its `domain` tag, or else its attribute."""
-    if "domain" in images.tags:
-        return images.tags["domain"]
+    if "domain" in (tags := images.tags):
+        return tags["domain"]
     if "attribute" in images.labels:
         return np.char.lower(images.classes["attribute"])[images.labels["attribute"]]
     raise ZooError("The dataset has no domains. Use domain_folders, say.")

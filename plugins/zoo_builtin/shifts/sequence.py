@@ -70,7 +70,7 @@ def apply_to_shares(
         segment = apply_to_part(shift, share, rng)
         # Shares of two sets that overlap, such as two lists of new classes, may meet at their ends.
         split = segment.split.take(~np.isin(segment.split.ids, brought_in))
-        brought_in = np.union1d(brought_in, np.setdiff1d(split.ids, stream.split.ids))
+        brought_in = np.append(brought_in, split.ids[~np.isin(split.ids, stream.split.ids)])
         segments.append(Stream(split, segment.ordered))
     require_images(segments)
     return segments

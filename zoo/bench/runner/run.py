@@ -39,10 +39,12 @@ FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 class Run:
     """A plan with its data. Making one finds what is wrong with them, and trains nothing."""
 
-    def __init__(self, plan: Plan, device: torch.device, classes: Sequence[str] = ()) -> None:
-        """`classes` puts the data's classes in the order that a stored run has them in."""
+    def __init__(
+        self, plan: Plan, device: torch.device, classes: Sequence[str] = (), stored: str = ""
+    ) -> None:
+        """A stored run gives its order of the `classes`, and its fingerprint as `stored`."""
         self.plan, self.device = plan, device
-        self.data: Decoded = decode_for(plan.recipe.data.component, plan.models)
+        self.data: Decoded = decode_for(plan.recipe.data.component, plan.models, stored)
         if not has_labels(self.data.collection):
             raise ZooError("A recipe needs labelled images. For others, see `zoo adapt`.")
         listed = self.data.collection
@@ -105,7 +107,8 @@ class Run:
 
     def begin(self, folder: RunFolder, workers: str | None = None) -> None:
         """Record the plan in a folder that the caller has claimed."""
-        refuse_others(folder, self.plan, self.data.fingerprint)
+        is_repaired = self.data.repairs(stored_fingerprint(folder))
+        refuse_others(folder, self.plan, None if is_repaired else self.data.fingerprint)
         if folder.has_results():
             keys = {cell["key"] for cell in recorded_cells(folder.manifest())} - {None}
             if stale := sum(folder.result(key) is not None for key in keys - set(self.distinct)):
@@ -185,10 +188,16 @@ class Run:
                 note(f"Failed: {cell.title}: {message}")
 
 
+def stored_fingerprint(folder: RunFolder) -> str:
+    """That of the images on which the folder's results were computed, if it has any."""
+    return str(folder.manifest()["fingerprint"]) if folder.has_results() else ""
+
+
 def reopen(folder: RunFolder, device: torch.device, plan: Plan | None = None) -> Run:
     """The run that a folder holds, on the same images. Give its `stored_plan` if you have it."""
-    run = Run(plan or stored_plan(folder), device, folder.manifest()["classes"]["class"])
-    if run.data.fingerprint != folder.manifest()["fingerprint"]:
+    classes, stored = folder.manifest()["classes"]["class"], folder.manifest()["fingerprint"]
+    run = Run(plan or stored_plan(folder), device, classes, stored)
+    if run.data.fingerprint != stored:
         raise ZooError(
             f"The images at the recipe's path are no longer those that {folder.path} was run on. "
             "With workers, all machines must share them."

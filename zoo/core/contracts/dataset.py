@@ -36,8 +36,15 @@ class Collection:
     """True for images that are already shifted, which training must never get."""
     left_out: Sequence[str] = ()
     """What was found and is not used, as phrases that follow "Leaving out"."""
-    checksums: Callable[[], Sequence[int]] | None = None
-    """Gives a 63-bit hash of each image's file, by which a target is told from its source."""
+    checksums: Callable[[np.ndarray], Sequence[int]] | None = None
+    """Gives a 63-bit hash of the file of each image at these positions."""
+    stamps: Callable[[np.ndarray], Sequence[int]] | None = None
+    """The same without reading the files: from their sizes and times, say. A set that is streamed
+    is known by these, and not by `fingerprint`."""
+    arrays: Callable[[np.ndarray], np.ndarray] | None = None
+    """Gives the images at these positions as uint8 (N, H, W, 3), if they are stored that way."""
+    fork_safe: bool = False
+    """Whether forked processes may call `read`. Not if they would share an open file's position."""
 
     def __len__(self) -> int:
         return len(self.labels["class"])
@@ -56,7 +63,7 @@ class Collection:
 
 
 class Dataset(Component, ABC):
-    """Images with one or more label columns. zoo decodes, resizes and caches them."""
+    """Images with one or more label columns. zoo decodes and resizes them."""
 
     size: Annotated[int, Field(ge=8, le=1024)] = 224
     """Images are resized to a square of this many pixels a side."""

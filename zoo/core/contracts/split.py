@@ -59,6 +59,10 @@ class Split:
         """The same images, which reports will score apart from the rest of a joined stream."""
         return replace(self, _segments=self.segments.named(segment))
 
+    def has_tag(self, name: str, value: str) -> np.ndarray:
+        """Whether each image has this value in a tag. Unlike `tags`, it copies no text."""
+        return np.asarray(self._data.tags[name] == value)[self._images.index]
+
     def seen_in_training(self, column: str) -> np.ndarray:
         """The distinct values that the training images have, of a head or else of a tag."""
         values = {**self._data.tags, **self._data.labels}[column]

@@ -1,5 +1,6 @@
 """Start a recipe's heads from a trained model's outputs for the data's classes."""
 
+from collections import Counter
 from copy import deepcopy
 
 import numpy as np
@@ -41,7 +42,8 @@ def inherit_heads(model: Model, backbone: Backbone, train: Split, device: torch.
                 f"The trained model has no {head} '{names[outputs.index(None)]}'. "
                 "The backbone `features` takes the same options, and has new heads."
             )
-        if twice := [n for n, k in zip(names, outputs, strict=True) if outputs.count(k) > 1]:
+        uses = Counter(outputs)
+        if twice := [n for n, k in zip(names, outputs, strict=True) if uses[k] > 1]:
             raise ZooError(f"'{twice[0]}' and '{twice[1]}' are one class of the trained model.")
         state = own.heads[own_head].state_dict()
         last_layer = list(state)[-1].rpartition(".")[0]

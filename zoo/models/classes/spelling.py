@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import takewhile
 from operator import eq
 
@@ -17,6 +18,8 @@ RARE = 2
 """A label that is given no more often than this may be a slip."""
 COMMON = 5
 """A class that has this many times as many images as the slip is what was meant."""
+
+_folded = lru_cache(2**16)(folded)
 
 
 def refuse_mistyped(data: Collection, where: str) -> None:
@@ -51,7 +54,13 @@ def _mistyped(where: str, name: str, count: int, meant: str) -> ZooError:
 
 
 def _meant(name: str, choices: Sequence[str]) -> str | None:
-    return next((one for one in choices if _is_one_slip(folded(name), folded(one))), None)
+    """One slip leaves the first letter or the last in place, which rules out most at once."""
+    typed = _folded(name)
+    for one in choices:
+        meant = _folded(one)
+        if (typed[:1] == meant[:1] or typed[-1:] == meant[-1:]) and _is_one_slip(typed, meant):
+            return one
+    return None
 
 
 def _is_one_slip(typed: str, meant: str) -> bool:

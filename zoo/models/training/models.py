@@ -19,6 +19,7 @@ from zoo.core.progress import note
 from zoo.data.activations import Activations, Memory
 from zoo.data.decode import Decoded, decode, own_resize
 from zoo.data.splits import Parts
+from zoo.data.stamps import PREFIX
 from zoo.data.tensor_files import read_tensors, write_tensors
 from zoo.models.classes.in_recipes import inherit_heads
 from zoo.models.fast_layers import use_fast_layers
@@ -28,9 +29,13 @@ from zoo.models.training.trainer import Trainer
 FORMAT = 1
 
 
-def decode_for(dataset: Dataset, plans: Iterable[ModelPlan]) -> Decoded:
-    """A recipe's data. A trained backbone that records a range for deep images gets that range."""
-    data = decode(dataset)
+def decode_for(dataset: Dataset, plans: Iterable[ModelPlan], stored: str = "") -> Decoded:
+    """A recipe's data. A trained backbone that records a range for deep images gets that range.
+
+    `stored` is the fingerprint of a run that goes on. Its images are read as they were then.
+    """
+    streamed = stored.startswith(PREFIX) if stored else None
+    data = decode(dataset, streamed=streamed)
     if dataset.pixel_range or not data.pixel_ranges:
         return data
     backbones = {digest(identity(p.backbone)): p.backbone for p in plans if p.backbone.pretrained}
@@ -49,7 +54,7 @@ def decode_for(dataset: Dataset, plans: Iterable[ModelPlan]) -> Decoded:
     for kind, (black, white) in recorded.items():
         note(f"The backbone takes {kind} images from {black:g} to {white:g}, so that range holds.")
     resize = replace(own_resize(dataset), pixel_ranges=ranges)
-    return decode(dataset, data.collection, resize=resize)
+    return decode(dataset, data.collection, resize=resize, streamed=streamed)
 
 
 class Models:
@@ -100,9 +105,8 @@ class Models:
             weights = read_tensors(path)
             if weights is None:
                 model = self._starting_point(plan)
-                trainer = Trainer(
-                    Activations(model, self._memory), plan.phases[-1], self.parts, plan.seed
-                )
+                source = Activations(model, self._memory, epochs=True)
+                trainer = Trainer(source, plan.phases[-1], self.parts, plan.seed)
                 history = trainer.run(folder / "checkpoint.pt", plan.title)
                 write(folder / "history.json", json.dumps({"model": plan.title, "epochs": history}))
                 write_tensors(path, model.state_dict())
