@@ -189,7 +189,7 @@ def test_a_sample_reads_only_its_own_files(table):
         return fingerprint(only(Folder(root=table).load(), np.array(places)))
 
     before = of([0, 1]), of([1, 2])
-    Image.new("RGB", (5, 5)).save(table.with_name("2.png"))
+    Image.new("RGB", (5, 5)).save(Folder(root=table).load().files[2])
     assert of([0, 1]) == before[0] and of([1, 2]) != before[1]
 
 
@@ -214,7 +214,7 @@ def test_skipping_and_deep_ranges_are_as_in_the_cache(own_cache):
 
 def predictions(out):
     folder = RunFolder(Path(out))
-    arrays = [folder.arrays(cell["key"]) for cell in folder.manifest()["cells"]]
+    arrays = [folder.arrays(cell["key"], "") for cell in folder.manifest()["cells"]]
     return [[own[name] for name in ("image", "confidence/class")] for own in arrays]
 
 
@@ -233,19 +233,20 @@ def test_a_run_is_the_same_streamed_and_one_stored_from_the_cache_goes_on(run, l
 def test_an_unreadable_file_is_named_and_its_repair_loses_no_cell(zoo, tiny, learns, table, large):
     def run():
         shifts = "shifts=[{use: subset, images: 5}, iid]"
-        return zoo("run", tiny, f"data.root={table}", "data.size=40", shifts, "--out", "out")
+        return zoo("run", tiny, f"data.root={table}", shifts, "--out", "out")
 
     assert run().status == 0
     (few, _), (all_tested, _) = predictions("out")
     shutil.rmtree("out")
-    bad = table.with_name(f"{np.setdiff1d(all_tested, few)[0]}.png")
+    files = Folder(root=table).load().files
+    bad = Path(files[np.setdiff1d(all_tested, few)[0]])
     content, _ = bad.read_bytes(), bad.write_bytes(b"junk")
     assert run().status == 1
     errors = pd.read_csv("out/results.csv")["error"].dropna()
     assert len(errors) and errors.str.contains(f"{bad.name}: empty, or not an image").all()
 
     bad.write_bytes(content)
-    other = table.with_name(f"{few[0]}.png")
+    other = Path(files[few[0]])
     times = other.stat().st_atime_ns, other.stat().st_mtime_ns
     other.touch()
     assert "on other images" in run().err
@@ -264,4 +265,6 @@ def test_predict_gives_the_same_answers_on_a_large_folder_and_names_bad_files(ta
     found = []
     with pytest.raises(ZooError, match=r"469\.png"):
         found.extend(predict(model, table, device="cpu"))
-    assert [(p.path, p.labels) for p in found] == [(p.path, p.labels) for p in expected[:-1]]
+    assert [(p.path, p.labels) for p in found] == [
+        (p.path, p.labels) for p in expected if Path(p.path).name != "469.png"
+    ]
