@@ -64,7 +64,7 @@ class Plain(nn.Module):
         return self.head(self.body((images - self.mean) / self.std))
 
 
-def benchmark_method(checkout, file, name, model, classes, *, lr, batch_size, source=None):
+def benchmark_method(checkout, file, name, model, classes, *, lr, batch_size, source=None, size=64):
     """A method of mariodoebler/test-time-adaptation, without the imports of its other parts."""
     root = Path(checkout, "classification")
     if str(root) not in sys.path:
@@ -104,7 +104,7 @@ def benchmark_method(checkout, file, name, model, classes, *, lr, batch_size, so
     settings = SimpleNamespace(**sections, MIXED_PRECISION=False, DATA_DIR="")
     settings.MODEL.ADAPTATION = file
     transforms = import_module("torchvision.transforms")
-    model.model_preprocess = transforms.Compose([transforms.CenterCrop(64)])
+    model.model_preprocess = transforms.Compose([transforms.CenterCrop(size)])
     kind = getattr(import_module(f"methods.{file}"), name)
     kind.batch_size = batch_size  # Its BN method reads this, which nothing sets.
     return kind(settings, model, classes)
