@@ -12,6 +12,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import timm
 import torch
 import typer
 from torchvision import datasets, transforms
@@ -23,6 +24,7 @@ from zoo.engine.preparation import frozen_copy, parse_component
 from zoo.engine.session import Session
 from zoo_builtin.methods.normalisation.bn import Bn
 from zoo_builtin.methods.online.cmf import Cmf
+from zoo_builtin.methods.online.dpcore import Dpcore
 from zoo_builtin.methods.online.eata import Eata
 from zoo_builtin.methods.online.roid import Roid
 from zoo_builtin.methods.online.sar import Sar
@@ -148,6 +150,54 @@ def accuracy(
             found, expected = (streamed(f, batches, device).argmax(1) for f in (ours, theirs))
             shares = map(percent, (found == labels, expected == labels, found == expected))
             print("", name, method, *shares, "", sep=" | ", flush=True)
+
+
+@app.command()
+def dpcore(
+    imagenet: Path,
+    checkout: Path,
+    model: str = VIT,
+    corruptions: str = CORRUPTIONS,
+    severity: int = 5,
+    images: int = 50_000,
+    size: int = 224,
+    source_images: int = 2000,
+    steps: int = 50,
+    beside_authors: bool = True,
+    device: str = "auto",
+):
+    """DPCore's gain on a continual stream, and its logits beside those of its authors' code."""
+    pixels, labels = photos(imagenet / "test", images, size)
+    batches, device = corrupted(pixels, corruptions.split(","), severity), find_device(device)
+    source = photos(imagenet / "train", source_images, size)[0].to(device) / 255
+    vit, options = frozen_copy(zoo.load(model, size=size), str(device)).model, Dpcore(steps=steps)
+    known = zoo.Source(zoo.Labelled(Given(source), {}), None)
+    with seeded(0, device):
+        ours = options.begin(vit, options.calibrate(vit, known))
+    found = streamed(lambda x: ours.predict(Given(x))["class"], batches, device)
+    for name, scores in (
+        ("static", streamed(lambda x: vit(x)["class"], batches, device)),
+        ("dpcore", found),
+    ):
+        print(f"{name}: {percent(scores.argmax(1) == labels)}", flush=True)
+    print(ours.explain())
+    if not beside_authors:
+        return
+    torch.jit.script = lambda function: function
+    torch.Tensor.cuda = lambda tensor: tensor.to(device)
+    sys.path.append(str(checkout / "imagenet"))
+    code, plain = (
+        import_module("dpcore"),
+        timm.create_model(model.split("/")[-1], True, img_size=size),
+    )
+    prompted = code.PromptViT(plain.requires_grad_(False), options.prompts).to(device)
+    prompted.prompts.data = ours.initial[None].clone()
+    theirs = code.DPCore(prompted, torch.optim.AdamW([prompted.prompts]), E_OOD=steps)
+    theirs.train_info = ours.calibration["statistics"].flip(0)
+    expected = streamed(lambda x: theirs((x - vit.mean) / vit.std)[0], batches, device)
+    gaps = [f"{gap.abs().max():.0e}" for gap in (found - expected).split(IMAGENET_BATCH)]
+    print(f"authors: {percent(expected.argmax(1) == labels)}, with {len(theirs.coreset)} domains")
+    print("The largest difference in a logit, by batch:", *gaps)
 
 
 @app.command()

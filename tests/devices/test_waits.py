@@ -9,7 +9,7 @@ from zoo.engine.preparation import parse_component
 from zoo.engine.steps import adapts_online
 from zoo.testing.trial import Trial
 
-STILL_WAITING = {"auto", "cotta", "pea", "prior_filter"}
+STILL_WAITING = {"auto", "cotta", "dpcore", "pea", "prior_filter"}
 
 
 def online_methods():

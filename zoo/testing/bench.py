@@ -1,4 +1,4 @@
-"""The small data and network on which components are checked."""
+"""The small data and networks on which components are checked."""
 
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -30,6 +30,31 @@ class Small(Backbone):
             pool=nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
         )
         return Network(nn.Sequential(stages), 16, (0.5,) * 3, (0.25,) * 3)
+
+
+class SmallTransformer(Backbone):
+    """A vision transformer of two blocks, for methods that refuse `Small`."""
+
+    def build(self, size: int) -> Network:
+        blocks = [
+            nn.TransformerEncoderLayer(16, 2, 32, 0, "gelu", batch_first=True, norm_first=True)
+            for _ in range(2)
+        ]
+        body = nn.Sequential(_PatchTokens(4, 16), *blocks, _MeanToken(), nn.LayerNorm(16))
+        return Network(body, 16, (0.5,) * 3, (0.25,) * 3)
+
+
+class _PatchTokens(nn.Conv2d):
+    def __init__(self, patch: int, width: int) -> None:
+        super().__init__(3, width, patch, patch)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input).flatten(2).mT
+
+
+class _MeanToken(nn.Module):
+    def forward(self, tokens: Tensor) -> Tensor:
+        return tokens.mean(1)
 
 
 def sample(device: str = "cpu", classes: int = CLASSES) -> Split:

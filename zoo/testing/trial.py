@@ -24,7 +24,7 @@ from zoo.data.batches import labelled
 from zoo.data.splits import Parts, support_set
 from zoo.engine.session import Session
 from zoo.models.training.trainer import Trainer
-from zoo.testing.bench import SIZE, Small, sample
+from zoo.testing.bench import SIZE, Small, SmallTransformer, sample
 
 STREAM = 96
 SHOTS = 3
@@ -72,12 +72,6 @@ class Trial(Bench):
         offset: bool = False,
     ) -> None:
         self.options, model = method.for_smoke(), train_for(method)
-        try:
-            method.check(deepcopy(model))
-        except ZooError as error:
-            raise SkipTest(
-                f"It refuses a small network with batch normalisation: {error}"
-            ) from error
         super().__init__(model, device, precision, offset=offset)
         self.calibration = _calibrated(self.options, self)
 
@@ -147,8 +141,18 @@ def _calibrated(component: Method | Monitor, bench: Bench) -> dict[str, torch.Te
 
 
 def train_for(method: Method, device: str = "cpu") -> Model:
-    """The small network, after a few epochs of source training and one of each further phase."""
-    return _trained(method.backbone(Small(pretrained=False)), method.training(TRAINING), device)
+    """The first small network that it accepts, after a few epochs and one of each further phase."""
+    refusals = []
+    for small in (Small, SmallTransformer):
+        backbone, phases = method.backbone(small(pretrained=False)), method.training(TRAINING)
+        model = _trained(backbone, phases, "cpu")
+        try:
+            method.check(deepcopy(model))
+        except ZooError as error:
+            refusals.append(error)
+        else:
+            return _trained(backbone, phases, device)
+    raise SkipTest(f"It refuses a small network with batch normalisation: {refusals[0]}")
 
 
 def _trained(backbone: Backbone, phases: Sequence[Training], device: str) -> Model:
