@@ -53,9 +53,17 @@ class Cifar10C(CorruptionSet):
                 content.update(np.ascontiguousarray(block).data)
             return content.hexdigest()
 
+        def arrays(places: np.ndarray) -> np.ndarray:
+            found, owners = np.empty((len(places), 32, 32, 3), np.uint8), block_of[places]
+            for owner in np.unique(owners):
+                found[owners == owner] = images[owner][places[owners == owner] - starts[owner]]
+            return found
+
         return Collection(
             read=lambda at: Image.fromarray(images[block_of[at]][at - starts[block_of[at]]]),
             fingerprint=fingerprint,
+            arrays=arrays,
+            fork_safe=True,
             labels={"class": numbers},
             classes={"class": names},
             tags={"part": np.array(parts)[block_of], "domain": np.array(domains)[block_of]},

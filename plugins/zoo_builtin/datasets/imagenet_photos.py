@@ -81,11 +81,20 @@ def collection_of(blocks: Sequence[Block], clean: int) -> Collection:
         image = blocks[block_of[place]].files.image(names[place])
         return CENTRE_CROP.apply(image.convert("RGB")) if block_of[place] < clean else image
 
+    def stamps(places: np.ndarray) -> list[int]:
+        found, owners = np.empty(len(places), np.int64), block_of[places]
+        for owner in np.unique(owners):
+            own = places[owners == owner].tolist()
+            found[owners == owner] = blocks[owner].files.stamps([names[place] for place in own])
+        return found.tolist()
+
     folders = dict.fromkeys(block.files for block in blocks)
     roots = [str(block.files.root) for block in blocks]
     return Collection(
         read=read,
         fingerprint=lambda: "".join(block.files.fingerprint(block.names) for block in blocks),
+        stamps=stamps,
+        fork_safe=True,
         labels={"class": labels},
         classes={"class": classes},
         files=[f"{root}/{name}" for root, b in zip(roots, blocks, strict=True) for name in b.names],
