@@ -4,7 +4,8 @@ python benchmarks/sweep.py products.zip TEST_TIME_ADAPTATION [MODEL]
 
 Both get the same ResNet-18, PNG files of fogged products, batches and cores. zoo's time is that of
 `zoo.run`, with its report. The peer's is that of building each method once and of its loop, which
-resets the method for each ordering. Neither includes importing torch and timm.
+resets the method for each ordering. Neither includes importing torch and timm. With
+OMP_NUM_THREADS=1 the seconds are CPU time, which other work on the machine disturbs less.
 
 MODEL is a saved source model of the `robustness` recipe. Without it, one is trained.
 """
@@ -112,6 +113,8 @@ def processor():
 
 
 def main(folder, archive, checkout, saved=None):
+    if torch.get_num_threads() == 1:  # The runner's clock too. Processes that decode count.
+        time.perf_counter = lambda: time.process_time() + sum(os.times()[2:4])
     model, parts, fogged = products(archive, saved)
     zoo.save(model, folder / "model.safetensors")
     write_folder(
