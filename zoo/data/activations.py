@@ -76,7 +76,7 @@ class Activations:
     def logits(self, images: Images, positions: np.ndarray) -> Logits:
         """The output of a model that has no state."""
         key, ordered, places = self._arranged(images)
-        last, sizes = len(self.model.stages), [len(names) for names in self.model.classes.values()]
+        last, sizes = self.model.stage_count, [len(names) for names in self.model.classes.values()]
 
         def classify(span: np.ndarray) -> Tensor:
             features = self._activations(last, key, ordered, span)
@@ -155,7 +155,7 @@ class Activations:
     def _compute(self, stage: int, images: Images, positions: np.ndarray) -> Tensor:
         """The input of a stage, from the images. A user's folder has its features kept on disk."""
         is_folder = isinstance(images.pixels, FolderPixels) and not any(images.treatments)
-        if is_folder and stage == len(self.model.stages):
+        if is_folder and stage == self.model.stage_count:
             return self._disk.features(images.pixels.on_host(images.index, positions))
         return self.model.features(images.read(positions), 0, stage)
 

@@ -1,5 +1,6 @@
 """Replays give the plain passes' results: with fake graphs and, where there is a GPU, real ones."""
 
+import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
@@ -129,6 +130,8 @@ CHANGES = {
     "attribute": lambda layer, patch: setattr(layer.options, "scale", 2),
     "class": lambda layer, patch: patch.setattr(Scaled, "factor", 2),
     "global": lambda layer, patch: patch.setitem(SETTINGS, "scale", 2),
+    "new attribute": lambda layer, patch: setattr(layer, "factor", 2),
+    "new class": lambda layer, patch: setattr(layer, "__class__", nn.Identity),
     "in place": lambda layer, patch: layer.weight.data.mul_(2),
     "rebound": lambda layer, patch: setattr(layer.weight, "data", layer.weight * 2),
     "hook": lambda layer, patch: layer.register_forward_hook(lambda _, x, y: 2 * y),
@@ -256,6 +259,16 @@ def test_threads_share_a_frozen_model_at_any_batch_size(graphs):
 
     graphs.both(work)
     assert graphs.replays >= 12
+
+
+def test_a_copy_of_a_model_has_graphs_of_its_own(graphs):
+    def work():
+        answers(model := small(graphs))
+        copies = [deepcopy(model), pickle.loads(pickle.dumps(model))]
+        model.body.conv1[0].weight.neg_()
+        return [answers(each) for each in (model, *copies)]
+
+    graphs.both(work)
 
 
 @pytest.mark.parametrize("method", ["static", "tent"])

@@ -56,7 +56,7 @@ class Batch:
     @property
     def features(self) -> Tensor:
         """The output of the source model's body."""
-        return self.entering(len(self._source.model.stages))
+        return self.entering(self._source.model.stage_count)
 
     @property
     def logits(self) -> Logits:

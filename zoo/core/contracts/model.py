@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from zoo.core.class_names import find_outputs
 from zoo.core.contracts.network import Builder, Network
 from zoo.core.errors import ZooError
-from zoo.core.graphs import run_pass
+from zoo.core.graphs import Passes
 from zoo.core.layers import child_layers, has_parameters, nested_layers
 from zoo.core.stages import TRIAL_IMAGES, Stages, find_stages
 
@@ -59,6 +59,7 @@ class Model(nn.Module):
         """The names of the body's parameters that no gradient reaches."""
         self._has_nested_layers = network.nested_layers
         self.channels_last, self._stages = _try_out(network, size)
+        self._passes = Passes()
         self.neck: nn.Module = nn.Identity()
         self.heads = nn.ModuleDict(
             {head: backbone.head(self.width, len(names)) for head, names in classes.items()}
@@ -90,6 +91,11 @@ class Model(nn.Module):
         if found := self._found_stages():
             return found.modules(self.body)
         return _children(self.body)
+
+    @property
+    def stage_count(self) -> int:
+        """`len(stages)`, without the work of building them."""
+        return len(self._found_stages() or _children(self.body))
 
     def _found_stages(self) -> Stages | None:
         """Those found at first, unless a method has since wrapped the body in another."""
@@ -130,9 +136,9 @@ class Model(nn.Module):
             x = x.contiguous(memory_format=_layout(self.channels_last and device.type != "mps"))
         precision = self.backbone.precision
         is_mixed = precision == "bfloat16" or (precision == "auto" and _has_bfloat16(device))
-        if chosen := range(len(found or self.stages))[start:stop]:
+        if chosen := range(self.stage_count)[start:stop]:
             run = partial(_run_stages, found=found, chosen=chosen, is_mixed=is_mixed)
-            x = run_pass(run, self.body, x, variant=(chosen, is_mixed))
+            x = self._passes.run(run, self.body, x, (chosen, found and found.starts, is_mixed))
         return x.to(self.mean.dtype)
 
     def classify(self, features: Tensor) -> Logits:

@@ -6,6 +6,6 @@ finds all that a pass depends on, `operators` what no graph can repeat, and `cap
 against the plain pass before its first use. `cuda` holds the calls that need a GPU.
 """
 
-from zoo.core.graphs.passes import run_pass
+from zoo.core.graphs.passes import Passes
 
-__all__ = ["run_pass"]
+__all__ = ["Passes"]

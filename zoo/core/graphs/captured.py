@@ -46,7 +46,7 @@ class Captured:
 
     def _capture(self, x: Tensor) -> None:
         """Run plainly, which also warms the stream up; record; replay, and compare."""
-        key = State(self._twin, x.device).key
+        state = State(self._twin, x.device)
         self._input, self._forward, self._backward = x.clone(), cuda.Graph(), cuda.Graph()
         known = [self._input, *self._tensors]
         output = self._plain_forward(plain := Operators(known, x.device))
@@ -65,7 +65,7 @@ class Captured:
             self._gradients = self._backward.capture(
                 lambda: self._plain_backward(recorded, self._output), after=self._forward
             )
-        if recorded.calls != plain.calls or State(self._twin, x.device).key != key:
+        if recorded.calls != plain.calls or State(self._twin, x.device) != state:
             raise UnrepeatableError("one pass differs from the next")
         with torch.no_grad():
             found = self.forward(x)

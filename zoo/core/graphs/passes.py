@@ -5,7 +5,6 @@ import pickle
 import random
 from collections import Counter
 from collections.abc import Hashable
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -21,35 +20,40 @@ from zoo.core.progress import note_once
 PATIENCE = 32
 """A pass is captured once it has come this often. A capture costs some tens of passes."""
 MAX_CAPTURES = 16
-"""For one body, failures included. A server's rarer batch sizes then run plainly."""
+"""For one model, failures included. A server's rarer batch sizes then run plainly."""
 MAX_PENDING = 3
 """Of equal passes that wait for one backward pass, this many get a graph of their own."""
+MAX_STATES = 4
+"""A step may switch its body between this many states, as between two kinds of statistics."""
 MAX_COUNTED = 1024
 
 
 class Passes:
-    """One body's graphs, each under the key of all that its pass depends on."""
+    """One model's graphs, each under the key of all that its pass depends on."""
 
     def __init__(self) -> None:
-        self.graphs: dict[Hashable, list[Captured]] = {}
+        self._graphs: dict[Hashable, list[Captured]] = {}
+        self._states: list[State] = []
         self._captures = 0
-        # These two go by the keys' hashes: a key has thousands of items, and may never recur.
+        # These two go by the keys' hashes: a key holds on to tensors, and may never recur.
         self._counts = Counter[int]()
         self._is_capturable: dict[int, bool] = {}
 
     def run(self, run: Run, body: nn.Module, x: Tensor, variant: Hashable) -> Tensor:
-        """`run(body, x)`, in whichever way is safe."""
-        state = State(body, x.device)
-        key = (variant, x.shape, x.stride(), x.dtype, x.device, _modes(), state.key)
+        """`run(body, x)`, as a replay where that is safe. `variant` tells `run`s apart."""
+        if torch.compiler.is_compiling() or not (cuda.can_replay(x) and _is_ordinary(x)):
+            return run(body, x)
+        state = self._state(body, x.device)
+        key = (variant, x.shape, x.stride(), x.dtype, x.device, _modes(), state)
         name = hash(key)
         with cuda.LOCK:
-            graphs = self.graphs.get(key, [])
+            graphs = self._graphs.get(key, [])
             graph = next((graph for graph in graphs if graph.is_free), None)
             may_capture = self._captures < MAX_CAPTURES and len(graphs) < MAX_PENDING
             if not graph and may_capture and self._is_capturable.get(name):
                 self._captures += 1
                 if graph := _capture(run, body, state, x):
-                    self.graphs[key] = [*graphs, graph]
+                    self._graphs[key] = [*graphs, graph]
                 self._is_capturable[name] = graph is not None
             if graph:
                 return graph(x, state.tensors)
@@ -64,23 +68,24 @@ class Passes:
         output, obstacle = run(body, x), state.obstacle
         if _generators(x.device) != generators:
             obstacle = "it draws random numbers"
-        elif State(body, x.device).key != state.key:
+        elif State(body, x.device) != state:
             obstacle = "a pass changes its attributes"
         if obstacle:
             _say(obstacle)
         self._is_capturable[name] = not obstacle
         return output
 
+    def _state(self, body: nn.Module, device: torch.device) -> State:
+        for state in self._states:
+            if state.is_current(body):
+                return state
+        state = State(body, device)
+        self._states = [state, *self._states][:MAX_STATES]
+        return state
 
-_passes = WeakKeyDictionary[nn.Module, Passes]()
-"""Beside the bodies, so that no copy, pickle or saved state holds a graph."""
-
-
-def run_pass(run: Run, body: nn.Module, x: Tensor, variant: Hashable) -> Tensor:
-    """`run(body, x)`, as a replay where that is safe. `variant` tells one `run` from another."""
-    if torch.compiler.is_compiling() or not (cuda.can_replay(x) and _is_ordinary(x)):
-        return run(body, x)
-    return _passes.setdefault(body, Passes()).run(run, body, x, variant)
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A model's copy, or its pickle, starts without graphs."""
+        return Passes, ()
 
 
 def _capture(run: Run, body: nn.Module, state: State, x: Tensor) -> Captured | None:

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterator
 from enum import Enum
 from functools import lru_cache, partial
 from inspect import unwrap
+from itertools import chain
+from operator import attrgetter, is_
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from types import SimpleNamespace as Namespace
 from typing import Any
@@ -12,37 +14,83 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+SETTING_DEPTH = 3
+"""A global's containers are opened this deep, and its other parts count by their identity. To
+follow those would lead from any logger to the whole program."""
+
 _VALUES = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device})
 _CODE = (type, ModuleType, FunctionType, BuiltinFunctionType, property, staticmethod, classmethod)
 _BOOKKEEPING = frozenset(vars(nn.Module())) - {"training", "_parameters", "_buffers", "_modules"}
+_CONTAINERS = (dict, list, tuple, set, frozenset, deque)
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _Place = tuple[Any, str]
 """A namespace, and a name in it."""
 
 
 class State:
-    """A module's attributes at one moment, and the class attributes and globals of its code."""
+    """A module's attributes at one moment, and the class attributes and globals of its code.
+
+    Equal states mean the same operators on the same memory.
+    """
 
     def __init__(self, module: nn.Module, device: torch.device) -> None:
-        self._device = device
         self.tensors: list[Tensor] = []
         self.obstacle = ""
         """Why no replay can stand for its pass, if that shows here."""
-        self._values: list[Any] = []
-        self._seen: dict[int, int] = {}
+        self._module, self._values, self._seen = module, list[Any](), dict[int, int]()
         self._code: dict[Any, None] = {}
+        # All that can change in place, for `is_current` to go through without a loop in Python.
+        self._objects: list[Any] = []
+        self._tables: list[dict[Any, Any]] = []
+        self._collections: list[Collection[Any]] = []
         self._add(module)
-        for code in self._code:
-            for namespace, name in _settings(code):
-                # Not to any depth, since a global such as a logger leads to the whole program.
-                setting = namespace.get(name)
-                self._values.append(_outline([setting, getattr(setting, "__dict__", None)], 4))
-        self.key = (*self._values, self.obstacle)
-        """Equal keys mean the same operators on the same memory."""
+        self._places = [place for code in self._code for place in _settings(code)]
+        for namespace, name in self._places:
+            setting = namespace.get(name)
+            self._add_setting(setting, SETTING_DEPTH)
+            self._add_setting(getattr(setting, "__dict__", None), SETTING_DEPTH)
+        # Operators take a number on the host by value.
+        self._numbers = [t for t in self.tensors if not t.dim() and t.device != device]
+        self._contents, self._forms = list(self._read_contents()), self._read_forms()
+        self._key = (*self._values, *self._forms[2:], self.obstacle)
+        self._hash = hash(self._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, State) and self._key == other._key
+
+    def is_current(self, module: nn.Module) -> bool:
+        """Whether the module still has these very objects. It is much quicker than a new state."""
+        return (
+            module is self._module
+            and all(map(is_, self._read_contents(), self._contents))
+            and self._read_forms() == self._forms
+        )
+
+    def _read_contents(self) -> Iterator[Any]:
+        return chain(
+            map(type, self._objects),
+            chain.from_iterable(map(dict.values, self._tables)),
+            chain.from_iterable(self._collections),
+            (namespace.get(name) for namespace, name in self._places),
+        )
+
+    def _read_forms(self) -> tuple[tuple[Any, ...], ...]:
+        """The sizes of the containers, and then all about the tensors but their values."""
+        return (
+            tuple(map(len, self._tables)),
+            tuple(map(len, self._collections)),
+            tuple(map(Tensor.data_ptr, self.tensors)),
+            tuple(map(Tensor.stride, self.tensors)),
+            tuple(map(attrgetter("shape", "dtype", "requires_grad"), self.tensors)),
+            tuple(map(Tensor.item, self._numbers)),
+        )
 
     def _add(self, value: Any) -> None:
-        kind = type(value)
-        if kind is dict and not value:  # A short cut: most modules have two.
-            self._values.append(dict)
+        if (kind := type(value)) in _VALUES:
+            self._values.append(value)
             return
         if id(value) in self._seen:
             self._values += (State, self._seen[id(value)])
@@ -51,17 +99,12 @@ class State:
         self._values.append(kind)
         if kind in (Tensor, nn.Parameter) and value.layout is torch.strided:
             self.tensors.append(value)
-            # Operators take a number on the host by value.
-            number = value.item() if not value.dim() and value.device != self._device else None
-            place = (value.data_ptr(), value.shape, value.stride(), value.dtype)
-            self._values += (place, value.requires_grad, number)
         elif isinstance(value, nn.Module):
-            self._add_module(value)
-        elif isinstance(value, dict):
-            self._add_all(value)
-            self._add_all(value.values())
-        elif isinstance(value, list | tuple | set | frozenset):
-            self._add_all(value)
+            self._add_hooks(value)
+            self._add_object(value, _BOOKKEEPING)
+        elif isinstance(value, _CONTAINERS):
+            for part in self._open(value):
+                self._add(part)
         elif isinstance(value, partial):
             for part in (value.func, value.args, value.keywords):
                 self._add(part)
@@ -72,46 +115,44 @@ class State:
             self._values.append(value)
             self._code[value] = None
         elif kind is Namespace or (kind.__new__ is object.__new__ and hasattr(value, "__dict__")):
-            self._code[kind] = None
-            self._add(vars(value))
+            self._add_object(value, frozenset())
         else:
             self.obstacle = f"it holds a {kind.__name__}, whose changes cannot be seen"
 
-    def _add_all(self, values: Collection[Any]) -> None:
-        if _VALUES.issuperset(map(type, values)):
-            self._values.append(tuple(values))
-            return
-        self._values.append(len(values))
-        for value in values:
-            if type(value) in _VALUES:
-                self._values.append(value)
-            else:
+    def _open(self, container: Collection[Any]) -> list[Any]:
+        """Its items, or its keys and values. From now on it is watched."""
+        self._values.append(len(container))
+        self._collections.append(container)
+        if not isinstance(container, dict):
+            return list(container)
+        self._tables.append(container)
+        return [*container, *container.values()]
+
+    def _add_object(self, owner: Any, ignored: frozenset[str]) -> None:
+        self._code[type(owner)] = None
+        self._objects.append(owner)
+        self._tables.append(attributes := vars(owner))
+        self._values.append(tuple(attributes))
+        for name, value in attributes.items():
+            if name not in ignored:
                 self._add(value)
 
-    def _add_module(self, module: nn.Module) -> None:
-        self._code[type(module)] = None
-        own = vars(module)
-        if own["_backward_hooks"] or own["_backward_pre_hooks"]:
-            self.obstacle = "a layer has a backward hook"
-        for hooks in (own["_forward_pre_hooks"], own["_forward_hooks"]):
+    def _add_hooks(self, module: nn.Module) -> None:
+        for kind in _HOOKS:
+            self._collections.append(hooks := vars(module)[kind])
             self._values.append(len(hooks))
             for hook in hooks.values():
-                if _is_constant(hook):  # A bare function is just more of the layer's code.
+                if "forward" in kind and _is_constant(hook):  # Just more of the layer's code.
                     self._add(hook)
                 else:
                     self.obstacle = "a layer has a hook"
-        self._values.append(tuple(own))
-        self._add_all([value for name, value in own.items() if name not in _BOOKKEEPING])
 
-
-def _outline(value: Any, depth: int) -> Any:
-    """The numbers in nested containers. Other objects count by their identity."""
-    if type(value) in _VALUES:
-        return value
-    if depth and isinstance(value, dict | list | tuple | set | deque):
-        parts = list(value.values() if isinstance(value, dict) else value)
-        return tuple(_outline(part, depth - 1) for part in parts)
-    return id(value)
+    def _add_setting(self, value: Any, depth: int) -> None:
+        if depth and isinstance(value, _CONTAINERS):
+            for part in self._open(value):
+                self._add_setting(part, depth - 1)
+        else:
+            self._values.append(value if type(value) in _VALUES else id(value))
 
 
 def _is_constant(value: Any) -> bool:
