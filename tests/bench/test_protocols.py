@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from zoo import Collection, ZooError
+from zoo import run as run_recipe
 from zoo.bench.planner import plan
 from zoo.bench.published import published
 from zoo.bench.recipe.bundled import locate
@@ -194,3 +195,10 @@ def test_own_code_runs_on_the_corrupted_files_alone_and_no_file_names_it(zoo):
     assert zoo("run", *data, *code, "--out", "out").status == 0
     assert set(pd.read_csv("out/results.csv").query("method == 'static'")["accuracy"]) == {0}
     assert zoo("validate", *data, "--model", "resnet18").status == 2
+
+
+def test_a_worker_is_sent_the_code(tiny):
+    Path("net.py").write_text(NET.replace("from parts import GAIN", "GAIN = 1"))
+    overrides = ["backbone=features", "train.epochs=1"]
+    results = run_recipe(tiny, overrides, model="net.py:build", device="cpu", jobs=2)
+    assert results["status"].eq("ok").all()
