@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from zoo import ZooError
-from zoo.bench.planner import check, plan
+from zoo.bench.checks import check
+from zoo.bench.planner import plan
 from zoo.bench.recipe.bundled import bundled
 from zoo.bench.recipe.load import load
 from zoo.bench.recipe.smoke import smoke

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from zoo.bench import planner
+from zoo.bench.checks import check
 from zoo.bench.recipe.bundled import locate
 from zoo.bench.runner.planning import planned
 from zoo.core.errors import ZooError
@@ -54,7 +55,7 @@ def checked_plan(recipe: str | Path, overrides: Sequence[str], *, smoke: bool) -
     marks = (
         ["own_model=true"] if supplied() else []
     )  # So the stored recipe says that it needs code.
-    return planner.check(planned(locate(str(recipe)), [*overrides, *marks], smoke=smoke))
+    return check(planned(locate(str(recipe)), [*overrides, *marks], smoke=smoke))
 
 
 def run_folder(

@@ -11,7 +11,8 @@ from itertools import chain, groupby
 import numpy as np
 import torch
 
-from zoo.bench.planner import Cell, Plan, check_heads
+from zoo.bench.checks import check_heads
+from zoo.bench.planner import Cell, Plan
 from zoo.bench.runner.cell import Episode, passes, run_cell
 from zoo.bench.runner.manifest import manifest, samples_key, trial_records
 from zoo.bench.runner.planning import stored_plan
