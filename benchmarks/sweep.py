@@ -1,13 +1,14 @@
 """One sweep of six methods, beside mariodoebler/test-time-adaptation.
 
-python benchmarks/sweep.py products.zip TEST_TIME_ADAPTATION [MODEL]
+python benchmarks/sweep.py products.zip TEST_TIME_ADAPTATION [MODEL] [IMAGES]
 
 Both get the same ResNet-18, PNG files of fogged products, batches and cores. zoo's time is that of
 `zoo.run`, with its report. The peer's is that of building each method once and of its loop, which
 resets the method for each ordering. Neither includes importing torch and timm. With
 OMP_NUM_THREADS=1 the seconds are CPU time, which other work on the machine disturbs less.
 
-MODEL is a saved source model of the `robustness` recipe. Without it, one is trained.
+MODEL is a saved source model of the `robustness` recipe. Without it, one is trained. Fewer
+IMAGES than 960 shrink EATA's source images in proportion.
 """
 
 import os
@@ -31,6 +32,7 @@ from zoo.bench.store import RunFolder
 from zoo.core.device import describe, keep_freed_memory
 
 IMAGES = 960
+FISHER_IMAGES = 2000
 ORDERINGS = 3
 LR = 2.5e-3
 THEIRS = {
@@ -71,15 +73,16 @@ def timed(owner, name, spent):
     setattr(owner, name, wrapped)
 
 
-def ours(folder, out):
+def ours(folder, out, fisher_images):
     began = time.perf_counter()
-    table = zoo.run(folder / "sweep.yaml", out=folder / out, device="cpu")
+    overrides = [f"methods.eata.fisher_images={fisher_images}"]
+    table = zoo.run(folder / "sweep.yaml", overrides, out=folder / out, device="cpu")
     return time.perf_counter() - began, table.groupby("method", sort=False).agg(
         {"seconds": "sum", "accuracy": "mean"}
     )
 
 
-def theirs(checkout, folder, model):
+def theirs(checkout, folder, model, fisher_images):
     names = model.classes["class"]
     clean, fogged = (ImageFolder(folder / "images" / d, ToTensor()) for d in ("clean", "fog"))
     labels = torch.tensor([names.index(name) for name in fogged.classes])
@@ -88,7 +91,7 @@ def theirs(checkout, folder, model):
     orders = [run.images(key) - len(clean) for key in cells]
     # zoo sorts whole paths, and torchvision each folder in turn.
     by_path = sorted(range(len(fogged)), key=lambda place: fogged.samples[place][0])
-    source = DataLoader(Subset(clean, torch.randperm(len(clean))[:2000]), 64)
+    source = DataLoader(Subset(clean, torch.randperm(len(clean))[:fisher_images]), 64)
     rows = {}
     for name, (file, kind) in THEIRS.items():
         began, right = time.perf_counter(), 0
@@ -112,21 +115,21 @@ def processor():
     return f"{names[0] if names else platform.processor()}, {get_cpu_capability()}"
 
 
-def main(folder, archive, checkout, saved=None):
+def main(folder, archive, checkout, saved=None, images=IMAGES):
+    fisher_images = FISHER_IMAGES * int(images) // IMAGES
     if torch.get_num_threads() == 1:  # The runner's clock too. Processes that decode count.
         time.perf_counter = lambda: time.process_time() + sum(os.times()[2:4])
     model, parts, fogged = products(archive, saved)
     zoo.save(model, folder / "model.safetensors")
-    write_folder(
-        parts.train.take(torch.randperm(len(parts.train)).numpy()), folder / "images/clean", 2500
-    )
-    write_folder(fogged, folder / "images/fog", IMAGES)
+    shuffled = parts.train.take(torch.randperm(len(parts.train)).numpy())
+    write_folder(shuffled, folder / "images/clean", fisher_images + 500)
+    write_folder(fogged, folder / "images/fog", int(images))
     (folder / "sweep.yaml").write_text(RECIPE)
     os.environ["ZOO_CACHE"] = str(folder / "cache")
     print(f"{processor()}; {describe(torch.device('cpu'))}; torch {torch.__version__}")
     keep_freed_memory()  # As `zoo run` does. It stays set, and so helps the peer too.
-    cold, _ = ours(folder, "cold")
-    peer = theirs(checkout, folder, model)
+    cold, _ = ours(folder, "cold", fisher_images)
+    peer = theirs(checkout, folder, model, fisher_images)
     passes = []
     for owner, names in (
         (zoo.Model, ("features", "classify")),
@@ -134,7 +137,7 @@ def main(folder, archive, checkout, saved=None):
     ):
         for name in names:
             timed(owner, name, passes)
-    warm, own = ours(folder, "warm")
+    warm, own = ours(folder, "warm", fisher_images)
     table = pd.concat({"peer": peer, "zoo": own}, axis=1)
     table["peer over zoo", "seconds"] = peer["seconds"] / own["seconds"]
     print(table.round(3).to_string())
