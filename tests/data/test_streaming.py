@@ -111,6 +111,7 @@ def test_arrays_of_the_right_size_pass_through_no_decoder():
     images = streamed(replace(counting(90, opened := []), arrays=pixels.__getitem__)).pixels
     opened.clear()
     np.testing.assert_array_equal(images.read(np.arange(90)[::-1], np.arange(9)), pixels[:80:-1])
+    np.testing.assert_array_equal([image for _, image in images._reader], pixels)
     assert not opened
 
 

@@ -3,7 +3,7 @@
 import errno
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
@@ -30,6 +30,7 @@ LARGE_THREADS = 3
 """Images above `LARGE_PIXELS` are decoded on these few threads alone. A limit on how many run at
 once would not bound the memory: the allocator keeps what each thread has freed for that thread."""
 IMAGES_A_TASK = 16
+ARRAYS_AT_ONCE = 256
 FEWEST_CORES_TO_FORK = 4
 FEWEST_IMAGES_TO_FORK = 4096
 """With fewer of either, threads are done as soon as processes would be."""
@@ -98,8 +99,20 @@ class Reader:
         self._pool = ThreadPoolExecutor(self._threads)
         self._large_pool = ThreadPoolExecutor(min(_count_cores(), LARGE_THREADS))
 
+    @cached_property
+    def arrays(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """The collection's, if its images are stored as the model takes them."""
+        arrays, resize = self.collection.arrays, self.resize
+        if not (arrays and len(self.collection)) or resize.crop or resize.height != resize.width:
+            return None
+        return arrays if arrays(np.arange(1)).shape[1:] == (resize.size, resize.size, 3) else None
+
     def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
         places = range(len(self.collection))
+        if self.arrays:
+            for part in np.array_split(np.arange(len(places)), len(places) // ARRAYS_AT_ONCE + 1):
+                yield from zip(part.tolist(), np.ascontiguousarray(self.arrays(part)), strict=True)
+            return
         pending: deque[Future[list[tuple[int, np.ndarray]]]] = deque()
         try:
             for first in places[:: self.step]:

@@ -30,15 +30,11 @@ class StreamedImages:
         self._blocks = OrderedDict[bytes, Future[list[tuple[int, np.ndarray]]]]()
         """Decoded or under way, by their images. The least recently wanted come first."""
         self._recurring = RecurringImages(self.shape)
-        collection, arrays = reader.collection, reader.collection.arrays
-        is_ready = arrays and len(collection) and arrays(np.arange(1)).shape[1:] == self.shape[1:]
-        is_whole = not reader.resize.crop and reader.resize.height == reader.resize.width
-        self._arrays = arrays if is_ready and is_whole else None
 
     def read(self, stream: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """The images `stream[positions]`. After consecutive ones, it decodes those that follow."""
-        if self._arrays:
-            return np.array(self._arrays(stream[positions]), order="C")
+        if self._reader.arrays:
+            return np.array(self._reader.arrays(stream[positions]), order="C")
         wanted, step = stream[positions], self._reader.step
         if len(positions) and positions[0] >= 0 and (np.diff(positions) == 1).all():
             tasks = self._along(stream, int(positions[0]), int(positions[-1]))

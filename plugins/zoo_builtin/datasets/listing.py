@@ -14,7 +14,7 @@ from zoo import Collection
 from zoo_builtin.datasets.files import Files
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Paths(Sequence[str]):
     """The paths of files below a root. Each is made only when it is asked for."""
 
@@ -23,6 +23,9 @@ class Paths(Sequence[str]):
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
 
     @overload
     def __getitem__(self, place: int) -> str: ...
