@@ -126,7 +126,8 @@ def _short_headers(results: Results, labels: list[str]) -> tuple[dict[str, str],
         values, options = " ".join(map(str, shift["swept"].values())), " and ".join(shift["swept"])
         if values and has_one_name:
             headers[label] = values
-            notes.append(f"a column for each {options} of the shift {shift['name']}")
+            if options != "shift":  # A protocol's resets, whose headers say it all.
+                notes.append(f"a column for each {options} of the shift {shift['name']}")
         else:
             headers[label] = f"{shift['name']} {values}".strip()
             if values:
