@@ -22,10 +22,9 @@ def _bars() -> progress.Progress:
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
-        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.fields[left]}"),
         console=console(stderr=True),
         transient=True,
-        speed_estimate_period=600,
     )
 
 
@@ -62,14 +61,16 @@ class Task:
     ) -> None:
         self.description = printable(description)
         self.total = total
-        self._quiet, self._tasks = quiet, [self, within] if within else [self]
-        self._done = self._untimed = 0.0
-        self._began = self._last_line = time.monotonic()
+        self._quiet = quiet
+        self._tasks: list[Task] = [self, within] if within else [self]
+        self._done = self._timed = 0.0
+        self._last_line = time.monotonic()
+        self._began = None if quiet else self._last_line
         self._bar: progress.TaskID | None = None
 
     def __enter__(self) -> Self:
         if sys.stderr.isatty() and not _silent.is_set():
-            self._bar = _bars().add_task(self.description, total=self.total or None)
+            self._bar = _bars().add_task(self.description, total=self.total or None, left="")
             _bars().start()
         elif not self._quiet:
             note(self.description)
@@ -79,26 +80,34 @@ class Task:
         """Count more of the work as done."""
         now, outer = time.monotonic(), self._tasks[-1]
         for task in self._tasks:
-            if task._quiet and not task._done:
-                task._began, task._untimed = now, steps
             task._done += steps
+            if task._began is None:
+                task._began = now
+            else:
+                task._timed += steps
             if task._bar is not None:
-                _bars().update(task._bar, completed=task._done, total=task.total or None)
+                left = task._left(now)
+                _bars().update(task._bar, completed=task._done, total=task.total or None, left=left)
         if self._bar is None and now - outer._last_line > SECONDS_BETWEEN_LINES:
-            going = [task for task in self._tasks if task._untimed < task._done < task.total]
-            if going:
+            shown = self._tasks if outer.total > self.total else [self]
+            if lines := [
+                f"{task.description}: {task._done / task.total:.0%}, {left}"
+                for task in shown
+                if (left := task._left(now))
+            ]:
                 outer._last_line = now
-                note(". ".join(task._status(now) for task in going))
+                note(". ".join(lines))
 
     def skip(self, steps: float) -> None:
-        """Take out work that need not be done, so that it does not quicken the pace."""
+        """Count work that took no time here, and so says nothing of the pace."""
         for task in self._tasks:
-            task.total -= steps
+            task._done += steps
 
-    def _status(self, now: float) -> str:
-        pace = (now - self._began) / (self._done - self._untimed)
-        left = timedelta(seconds=round(pace * (self.total - self._done)))
-        return f"{self.description}: {self._done / self.total:.0%}, {left} left"
+    def _left(self, now: float) -> str:
+        if self._began is None or not self._timed or self._done >= self.total:
+            return ""
+        pace = (now - self._began) / self._timed
+        return f"{timedelta(seconds=round(pace * (self.total - self._done)))} left"
 
     @staticmethod
     def note(text: str) -> None:

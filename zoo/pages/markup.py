@@ -59,7 +59,7 @@ class Sheet(NamedTuple):
     def blocks(self, room: int) -> Iterator["Sheet"]:
         """The table, cut between columns into pieces that take this many characters each.
 
-        Every piece also has the labels, which are not counted.
+        Every piece also has the labels, which are not counted, but of no row that it leaves empty.
         """
         pieces: list[list[int]] = []
         left = 0
@@ -70,7 +70,8 @@ class Sheet(NamedTuple):
             pieces[-1].append(place)
             left -= width + GAP
         for piece in pieces:
-            yield self._replace(rows=[[row[place] for place in piece] for row in self.rows])
+            header, *body = ([row[place] for place in piece] for row in self.rows)
+            yield self._replace(rows=[header, *(row for row in body if any(row[1:]))])
 
 
 def markdown(sheets: Iterable[Sheet]) -> str:

@@ -174,12 +174,13 @@ def test_a_pipe_shows_the_time_left_in_a_cell_and_in_the_run(monkeypatch, capsys
     now = [0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
     with Task("The run", 3000, quiet=True) as run:
+        with Task("bn on fog", 1000, quiet=True, within=run):
+            pass  # It failed at once.
         with Task("tent on fog", 1000, quiet=True, within=run) as cell:
             cell.skip(500)
             for now[0] in (900, 1000):  # Its start is slow, and says nothing of its pace.
                 cell.advance(100)
-        assert run.total == 2200
-    assert capsys.readouterr().err == "tent on fog: 40%, 0:05:00 left. The run: 8%, 0:38:20 left\n"
+    assert capsys.readouterr().err == "tent on fog: 70%, 0:05:00 left. The run: 57%, 0:21:40 left\n"
 
 
 CELL = [
