@@ -192,7 +192,7 @@ class RunFolder:
 
     def begin(self, manifest: dict[str, Any], recipe: str) -> None:
         """Record what is about to run."""
-        self._drop_stale_checkpoints(manifest)
+        self._drop_stale(manifest)
         with self.output.drafting() as draft:
             write(draft / "recipe.yaml", recipe)
         write(self.path / "run.json", json.dumps({"format": FORMAT} | manifest, indent=1))
@@ -224,11 +224,16 @@ class RunFolder:
     def _drop_checkpoints(self, key: str) -> None:
         shutil.rmtree(self.checkpoints(key), ignore_errors=True)
 
-    def _drop_stale_checkpoints(self, manifest: Mapping[str, Any]) -> None:
-        """Those of the run before that are stored by now, or have other code or other images."""
-        with suppress(ZooError, KeyError):  # With --force, run.json may be anybody's.
+    def _drop_stale(self, manifest: Mapping[str, Any]) -> None:
+        """Delete the earlier run's checkpoints that no cell awaits, and its work on other images.
+
+        A key says nothing of the images, and `force` lets a run begin on others.
+        """
+        with suppress(ZooError, KeyError):  # With `force`, run.json may be anybody's.
             earlier, wanted = self.manifest(), _keys(manifest)
-            if self.force and earlier["fingerprint"] != manifest["fingerprint"]:
+            if earlier["fingerprint"] != manifest["fingerprint"] and not self.has_results():
+                for key in _keys(earlier) & wanted:
+                    self._cell(key).unlink(missing_ok=True)
                 wanted = set()
             for key in _keys(earlier) & {one.name for one in self.path.glob("checkpoints/*")}:
                 if key not in wanted or self.result(key):

@@ -14,7 +14,7 @@ from zoo import Method, OnlineMethod, Target
 from zoo.bench.runner import checkpoints, cost, predictions
 from zoo.bench.runner.checkpoints import Checkpoints
 from zoo.bench.runner.player import Player
-from zoo.bench.store import RunFolder
+from zoo.bench.store import Result, RunFolder
 from zoo.core import progress, registry
 from zoo.core.device import seeded
 from zoo.core.progress import Task
@@ -181,6 +181,18 @@ def test_a_pipe_shows_the_time_left_in_a_cell_and_in_the_run(monkeypatch, capsys
             for now[0] in (900, 1000):  # Its start is slow, and says nothing of its pace.
                 cell.advance(100)
     assert capsys.readouterr().err == "tent on fog: 70%, 0:05:00 left. The run: 57%, 0:21:40 left\n"
+
+
+@pytest.mark.parametrize(("images", "is_kept"), [("the same", True), ("others", False)])
+def test_a_forced_run_takes_up_no_work_on_other_images(images, is_kept):
+    folder, cells = RunFolder(Path(), force=True), [{"key": "stored"}, {"key": "begun"}]
+    folder.begin({"fingerprint": "the same", "cells": [*cells, {"key": "edited"}]}, "")
+    folder.save("stored", Result({}, 1, 1), {})
+    for key in ("begun", "edited"):
+        folder.checkpoints(key).mkdir(parents=True)
+    folder.begin({"fingerprint": images, "cells": cells}, "")
+    assert bool(folder.result("stored")) == folder.checkpoints("begun").exists() == is_kept
+    assert not folder.checkpoints("edited").exists()
 
 
 CELL = [
