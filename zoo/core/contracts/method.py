@@ -171,7 +171,7 @@ class Method(Component, ABC):
         stored format. By default it is every attribute. A method that defines it later gets the
         states saved until then as plain data, under the names of those attributes.
         """
-        from zoo.core.attributes import capture
+        from zoo.core.contracts.attributes import capture
 
         others = {
             "model",
@@ -184,7 +184,7 @@ class Method(Component, ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from such a state, in a fresh instance. Its tensors are on the model's device."""
-        from zoo.core.attributes import restore
+        from zoo.core.contracts.attributes import restore
 
         restore(("object", state), self, self._source.device)
 
