@@ -7,14 +7,13 @@ a model that records none, each image's range is read from that image alone.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Self
 
 import numpy as np
 from PIL import Image
 
 from zoo.core.contracts.resize import Range
-from zoo.core.progress import note
+from zoo.core.progress import note_once
 
 USUAL_INTEGER_RANGES = tuple((0.0, 2.0**bits) for bits in (8, 10, 12, 14, 16))
 USUAL_FLOAT_RANGES = ((0.0, 1.0), (-1.0, 1.0), *USUAL_INTEGER_RANGES)
@@ -24,8 +23,6 @@ OVERSHOOT = 0.1
 """Resampling and noise leave values up to this share outside their range. They are clipped."""
 LEAST_FILLED = 1 / 8
 """Training images that span less of the nearest usual range are stretched to their extremes."""
-
-_note_once = cache(note)
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ class DeepImage:
             256 / (white - black)
         )
         if recorded and np.mean(np.abs(levels - 128) > 256) > 0.5:
-            _note_once(
+            note_once(
                 f"Warning: an image lies mostly far outside the model's range for {self.kind} "
                 f"images, {black:g} to {white:g}, and is clipped to it."
             )
@@ -90,7 +87,7 @@ class DeepImage:
             return SIXTEEN_BITS
         found = _narrowest_range(self.kind, low, high, least_filled=0)
         if found not in (SIXTEEN_BITS, (0, 1)):
-            _note_once(
+            note_once(
                 f"The model records no range for {self.kind} images of over 8 bits, so each is "
                 "read at the narrowest that holds its own values. Where brightness matters, "
                 "give --pixel-range BLACK WHITE, or pixel_range in zoo.load."
