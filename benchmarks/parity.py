@@ -166,7 +166,10 @@ def dpcore(
     beside_authors: bool = True,
     device: str = "auto",
 ):
-    """DPCore's gain on a continual stream, and its logits beside those of its authors' code."""
+    """DPCore's gain on a continual stream, and its logits beside those of its authors' code.
+
+    That code asserts ViT-B's width, so for another ViT run `python -O`.
+    """
     pixels, labels = photos(imagenet / "test", images, size)
     batches, device = corrupted(pixels, corruptions.split(","), severity), find_device(device)
     source = photos(imagenet / "train", source_images, size)[0].to(device) / 255
