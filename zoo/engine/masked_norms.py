@@ -21,7 +21,7 @@ def masked_statistics(model: nn.Module, mask: Tensor) -> Iterator[None]:
     still runs, so fused activations stay. The mask is an attribute of the layers, not a hook, so a
     captured pass can be replayed for as long as it is the same tensor.
     """
-    kinds = {norm: type(norm) for norm in batch_norms(model)}
+    kinds: dict[nn.Module, type] = {norm: type(norm) for norm in batch_norms(model)}
     for norm, kind in kinds.items():
         norm.__class__, vars(norm)["image_mask"] = _masked(kind), mask
     try:

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim import Optimizer
 
 from zoo.engine.masks import is_read_directly
 
 
-def new_optimizer(kind: str, parameters: Sequence[nn.Parameter], lr: float) -> Optimizer:
+def new_optimizer(kind: str, parameters: Sequence[Tensor], lr: float) -> Optimizer:
     """`adam`, or with momentum 0.9 `sgd` or `nesterov`. A state of zeros is a new one."""
     fused = not is_read_directly(parameters[0])
     optimizer = (

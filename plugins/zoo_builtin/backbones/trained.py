@@ -42,7 +42,8 @@ class Trained(Backbone):
     def with_code(self, code: ModelCode) -> Backbone:
         options = {field.name: getattr(self, field.name) for field in fields(Trained)}
         kind = FromCode if self.keeps_heads else FeaturesFromCode
-        return kind(**options | {"model": None}, code=code)
+        options["model"] = None
+        return kind(**options, code=code)
 
     def build(self, size: int) -> Network:
         self._own = self._load(size)

@@ -51,7 +51,7 @@ def clean_blocks(root: Path, train_per_class: int) -> list[Block]:
     for name in files.images():
         folders[name.rpartition("/")[0]].append(name)
     part_of = read_parts([names[0] for names in folders.values()])
-    parts = defaultdict(list)
+    parts = defaultdict[str, list[str]](list)
     for folder, names in folders.items():
         if not part_of:
             parts["train"] += names

@@ -104,8 +104,13 @@ IMAGENET = Table(
         {"optimizer": "nesterov", "lr": 2.5e-4},
         eata={"fisher_weight": 2000.0, "similarity": 0.05},
         sar={},
-        cotta={"optimizer": "nesterov", "lr": 0.01}
-        | {"restoration": 0.001, "confidence": 0.1, "symmetric_loss": True},
+        cotta={
+            "optimizer": "nesterov",
+            "lr": 0.01,
+            "restoration": 0.001,
+            "confidence": 0.1,
+            "symmetric_loss": True,
+        },
     ),
     errors={
         ("continual", RESNET): _row(82.0, 68.6, 62.6, 58.0, 61.9, 63.1, 67.3, 93.5, 54.5),

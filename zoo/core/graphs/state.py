@@ -114,7 +114,7 @@ class State:
         elif _is_constant(value):
             self._values.append(value)
             self._code[value] = None
-        elif kind is Namespace or (kind.__new__ is object.__new__ and hasattr(value, "__dict__")):
+        elif kind is Namespace or (_is_plain_class(kind) and hasattr(value, "__dict__")):
             self._add_object(value, frozenset())
         else:
             self.obstacle = f"it holds a {kind.__name__}, whose changes cannot be seen"
@@ -192,3 +192,8 @@ def _names(code: CodeType) -> Iterator[str]:
 
 def _is_data(value: Any) -> bool:
     return not isinstance(value, _CODE)
+
+
+def _is_plain_class(kind: Any) -> bool:
+    """Whether its instances hold nothing but their attributes."""
+    return kind.__new__ is object.__new__

@@ -64,8 +64,9 @@ def _normalised_after_pooling(norm: Any, pool: nn.Module, x: Tensor) -> Tensor:
     """`pool(norm(x))`. The statistics are those of all of x, and no gradient passes the pooling."""
     mean, variance = norm.running_mean, norm.running_var
     if norm.training:
-        stored = (mean, variance) if norm.track_running_stats else (None, None)
-        mean, variance = torch.batch_norm_update_stats(x, *stored, norm.momentum)
+        if not norm.track_running_stats:
+            mean = variance = None
+        mean, variance = torch.batch_norm_update_stats(x, mean, variance, norm.momentum)
         norm.num_batches_tracked += norm.track_running_stats
     pooled = pool(x)
     if (falling := (norm.weight < 0).nonzero()[:, 0]).numel():  # There the least value wins.
