@@ -44,7 +44,13 @@ def package_folder(package: str) -> Path | None:
 def syntax(module: str) -> ast.Module | None:
     """The module's syntax tree, if it has Python source."""
     path = _locate(module)
-    return ast.parse(path.read_bytes()) if path else None
+    return _parse(path.read_bytes()) if path else None
+
+
+@cache
+def _parse(code: bytes) -> ast.Module:
+    """Unchanged code keeps its tree when files are read anew, and with it its hash and imports."""
+    return ast.parse(code)
 
 
 @cache
@@ -52,7 +58,11 @@ def _imports(module: str) -> set[str]:
     tree, path = syntax(module), _locate(module)
     if tree is None or path is None:
         return set()
-    package = module if path.name == "__init__.py" else module.rpartition(".")[0]
+    return _imported(tree, module if path.name == "__init__.py" else module.rpartition(".")[0])
+
+
+@cache
+def _imported(tree: ast.Module, package: str) -> set[str]:
     names: set[str] = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
