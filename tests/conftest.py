@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import textwrap
@@ -45,6 +46,10 @@ batch_size: 31
 """
 """Its 94 test images end in a batch of one. With 7 images of each of 47 classes to train on, its
 model stays near chance, so a test that reads or compares its answers also takes `learns`."""
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk all of torch and transformers again.
 
 
 def pytest_runtest_setup(item):
