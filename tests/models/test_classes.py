@@ -238,6 +238,13 @@ def test_a_wrong_normalisation_is_refused_with_a_better_one(zoo):
     assert zoo("evaluate", *given, *FLAGS[2:]).status == 0
 
 
+def test_other_settings_are_tried_on_the_copy_that_gets_the_images():
+    """The caller's model may be in another precision, or on another device."""
+    model = zoo.load(network(), classes=TREES, size=8, mean=[0.4] * 3, std=[0.5, 0.2, 0.9]).half()
+    with pytest.raises(zoo.ZooError, match="The normalisation seems wrong"):
+        zoo.evaluate(model, folder("t", TREES, seed=1), folder("s", TREES, 10, reach=20))
+
+
 def test_a_forgotten_size_is_refused_with_the_images_own(zoo):
     """The network tells fine stripes from a plain image, by neighbouring pixels."""
     Path("net.py").write_text(

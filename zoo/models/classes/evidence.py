@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import bdtrc
 
 from zoo.core.contracts.batch import Batch
+from zoo.core.contracts.model import Model
 from zoo.data.folders import rank_in_class
 
 LEVEL = 0.01
@@ -26,6 +27,8 @@ SHUFFLES = 1000
 class Examples:
     """Labelled images, not yet read."""
 
+    model: Model
+    """A copy of the model, on the device where `read` puts the images."""
     where: str
     """What messages call them."""
     names: Sequence[str]

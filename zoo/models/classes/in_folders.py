@@ -40,4 +40,4 @@ def examples_in(
     def own_size() -> int:
         return int(np.clip(usual_side(collection), 8, 384))
 
-    return Examples(where, names, labels, is_source, read, own_size)
+    return Examples(frozen.model, where, names, labels, is_source, read, own_size)

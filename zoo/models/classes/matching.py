@@ -39,7 +39,7 @@ def match(model: Model, examples: Examples) -> tuple[Model, list[str]]:
     evidence = Evidence.gather(examples, _telling_classes(examples, list(readings.values())))
     if not len(evidence.labels):  # None can be read, which the job itself reports.
         return model, list(names)
-    refuse_wrong_preprocessing(model, examples, evidence, list(readings.values()))
+    refuse_wrong_preprocessing(examples, evidence, list(readings.values()))
 
     title = max(readings, key=lambda one: evidence.hits(readings[one]).sum())
     if BY_NAME in readings and not evidence.prefers(readings[title], by_name):

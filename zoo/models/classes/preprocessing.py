@@ -29,12 +29,13 @@ Setting = Callable[[np.ndarray], Iterator[Tensor]]
 
 
 def refuse_wrong_preprocessing(
-    model: Model, examples: Examples, evidence: Evidence, readings: Sequence[np.ndarray]
+    examples: Examples, evidence: Evidence, readings: Sequence[np.ndarray]
 ) -> None:
     """Raise if another setting halves the errors, each setting under its best reading.
 
     It is not taken, as the best of a few usual settings need not be the one of the training.
     """
+    model = examples.model
 
     def hits(answers: np.ndarray, among: np.ndarray) -> np.ndarray:
         labels = evidence.labels[among]
