@@ -24,6 +24,12 @@ def test_methods_share_the_phases_that_they_begin_with(tiny):
     ]
 
 
+@pytest.mark.xfail(strict=True, reason="The default rate depends on the model, which no key sees.")
+def test_a_rate_that_is_the_default_keeps_the_key(tiny):
+    plans = (plan(load(tiny, ["methods=tent", *own])) for own in ([], ["methods.lr=2.5e-4"]))
+    assert len({one.cells[0].key for one in plans}) == 1
+
+
 def test_keys_follow_options_and_seeds_but_not_labels(tiny):
     def key(*overrides):
         return plan(load(tiny, ["methods=tent", *overrides])).cells[0].key
