@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from zoo.core.contracts.batch import Batch
-from zoo.core.contracts.model import Model
+from zoo.core.contracts.model import Logits, Model
 from zoo.core.contracts.monitor import Monitor, Report
 from zoo.core.device import seeded
 from zoo.core.files import is_whole_zip, locked, replacing
@@ -16,12 +16,16 @@ from zoo.engine.stored_reports import report_arrays, report_from
 
 
 def report_on(
-    monitor: Monitor, model: Model, calibration: Mapping[str, Tensor], images: Batch
+    monitor: Monitor,
+    model: Model,
+    calibration: Mapping[str, Tensor],
+    images: Batch,
+    logits: Logits | None = None,
 ) -> Report:
-    """What the monitor makes of the images, and of the model's own logits for them."""
+    """What the monitor makes of the images, and of these logits for them, or the model's own."""
     with seeded(0, model.device):
         started = monitor.begin(model, calibration)
-        started.observe(images, images.logits)
+        started.observe(images, logits or images.logits)
         return started.report()
 
 

@@ -44,10 +44,23 @@ class Report:
     low: float | None = None
     high: float | None = None
     """The ends of its 90% interval."""
+    cannot_tell: str | None = None
+    """Why an estimator gives no `accuracy`, in a sentence."""
+    own_accuracy: float | None = None
+    """The estimate for the model's own answers, which a method may have changed."""
+    gain: float | None = None
+    """The accuracy of the observed logits less that of the model's own."""
+    gain_low: float | None = None
+    gain_high: float | None = None
+    """The ends of its 90% interval."""
+    recall_gains: np.ndarray | None = None
+    """The same difference in each class's recall. NaN for a class that seems absent."""
     correctness: np.ndarray | None = None
     """For each image observed, the estimated chance that its answer is right."""
     class_mix: Sequence[float] | None = None
     """The estimated share of each class among the images."""
+    mix_changed: bool | None = None
+    """Whether that differs from the source's by more than chance."""
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Anything else to store with a cell, for `figures`."""
 
