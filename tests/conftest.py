@@ -25,6 +25,8 @@ from zoo.data.batches import labelled
 from zoo.data.images import Images, Pixels
 from zoo_builtin.datasets.glyphs import Glyphs
 
+pytest_plugins = ["tests.browser"]
+
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Read once, when Triton is first imported.
 

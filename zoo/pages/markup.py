@@ -1,9 +1,11 @@
-"""Tables as text, and that text in Markdown and LaTeX."""
+"""Tables as text, and that text in Markdown, LaTeX and CSV."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from typing import NamedTuple
 
+from zoo.core.csv_text import csv_line
 from zoo.core.terminal import printable
 
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -30,6 +32,10 @@ class Bold(str):
     """An entry that is set in bold."""
 
 
+class Heading(str):
+    """The label of a row that has no entries, and names the group of rows below it."""
+
+
 class Sheet(NamedTuple):
     """A table as it is printed."""
 
@@ -37,6 +43,8 @@ class Sheet(NamedTuple):
     rows: list[list[str]]
     """The first is the header, and each begins with its label."""
     notes: Sequence[str] = ()
+    records: Sequence[Sequence[object]] = ()
+    """A header and rows of bare values for CSV, where the entries hold more than a number."""
 
     def under(self, heading: str) -> "Sheet":
         """The table with a heading before its title."""
@@ -82,7 +90,7 @@ def markdown(sheets: Iterable[Sheet]) -> str:
         return f"**{escaped}**" if isinstance(cell, Bold) else escaped
 
     lines = []
-    for title, rows, notes in sheets:
+    for title, rows, notes, _ in sheets:
         header, *body = (f"| {' | '.join(map(text, row))} |" for row in rows)
         lines += [f"### {text(title)}", "", header, "|---|" + "--:|" * (len(rows[0]) - 1), *body]
         lines += ["", text(sentence(notes)), ""] if notes else [""]
@@ -126,6 +134,17 @@ def _latex_float(caption: str, sheet: Sheet) -> list[str]:
         r"\end{table}",
         "",
     ]
+
+
+def csv(sheet: Sheet) -> bytes:
+    """The table for a spreadsheet, to which a signed figure is a number and a formula is text."""
+
+    def value(entry: str) -> object:
+        return Decimal(entry) if re.fullmatch(r"[+-][0-9]+(\.[0-9]+)?", entry) else entry
+
+    header, *body = sheet.rows
+    rows = sheet.records or [header, *([label, *map(value, rest)] for label, *rest in body)]
+    return b"".join(map(csv_line, rows))
 
 
 def sentence(notes: Sequence[str]) -> str:

@@ -1,7 +1,10 @@
 """Self-contained pages, and the pictures in them."""
 
+import re
+import shlex
 from base64 import b64encode
 from collections.abc import Iterable
+from functools import cache, partial
 from io import BytesIO
 from typing import Any
 from warnings import catch_warnings, filterwarnings
@@ -13,22 +16,58 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from zoo.pages.markup import Bold, sentence
+from zoo.pages import markup
+from zoo.pages.palette import DARK
 
 
 def render(template: str, **values: Any) -> bytes:
     """A page, in which every value is escaped."""
-    pages = Environment(loader=PackageLoader("zoo.pages"), autoescape=True, trim_blocks=True)
-    pages.filters["png"] = lambda content: f"data:image/png;base64,{b64encode(content).decode()}"
-    pages.filters["sentence"] = sentence
-    pages.tests["bold"] = lambda entry: isinstance(entry, Bold)
-    return pages.get_template(f"{template}.html.jinja").render(values).encode(errors="replace")
+    return _pages().get_template(f"{template}.html.jinja").render(values).encode(errors="replace")
 
 
 def as_png(pixels: ArrayLike) -> bytes:
     """An (H, W, 3) uint8 image."""
     Image.fromarray(np.asarray(pixels)).save(png := BytesIO(), "png")
     return png.getvalue()
+
+
+def as_jpeg(image: Image.Image | ArrayLike, longest: int = 480) -> bytes:
+    """A photo, shrunk if a side has more pixels than `longest`."""
+    photo = image if isinstance(image, Image.Image) else Image.fromarray(np.asarray(image))
+    photo = photo.convert("RGB")
+    photo.thumbnail((longest, longest))
+    photo.save(jpeg := BytesIO(), "jpeg", quality=85)
+    return jpeg.getvalue()
+
+
+def file_stem(title: str) -> str:
+    """A name for the file of a table or chart, which is safe on any system."""
+    return re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:180] or "zoo"
+
+
+def _data_uri(content: bytes | str, media_type: str) -> str:
+    data = content.encode(errors="replace") if isinstance(content, str) else content
+    return f"data:{media_type};base64,{b64encode(data).decode()}"
+
+
+@cache
+def _pages() -> Environment:
+    pages = Environment(loader=PackageLoader("zoo.pages"), autoescape=True, trim_blocks=True)
+    pages.globals["dark_colours"] = DARK
+    pages.filters.update(
+        data_uri=_data_uri,
+        png=partial(_data_uri, media_type="image/png"),
+        jpeg=partial(_data_uri, media_type="image/jpeg"),
+        file_stem=file_stem,
+        percent=lambda share, digits=0: f"{share:.{digits}%}",
+        shell=lambda words: shlex.join(map(str, words)),
+        sentence=markup.sentence,
+        latex=lambda sheet: markup.latex([sheet]),
+        csv=markup.csv,
+    )
+    pages.tests["bold"] = lambda entry: isinstance(entry, markup.Bold)
+    pages.tests["heading"] = lambda entry: isinstance(entry, markup.Heading)
+    return pages
 
 
 def drawn(figures: Iterable[tuple[str, Figure]]) -> list[tuple[str, bytes]]:

@@ -1,0 +1,26 @@
+async function copyCommand(button) {
+  const code = button.previousElementSibling;
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+    button.textContent = "Copied";
+  } catch {
+    // A page that is served over plain HTTP has no clipboard.
+    getSelection().selectAllChildren(code);
+    button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+  }
+  setTimeout(() => (button.textContent = "Copy"), 2000);
+}
+
+// The first drawing is the wide one. It leaves the dark theme behind, which is the page's.
+function saveSvg(button) {
+  const svg = new XMLSerializer().serializeToString(button.closest("figure").querySelector("svg"));
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(new Blob([svg], { type: "image/svg+xml" }));
+  link.download = button.dataset.saveSvg;
+  link.click();
+}
+
+document.addEventListener("click", ({ target }) => {
+  if (target.matches("[data-copy]")) copyCommand(target);
+  if (target.matches("[data-save-svg]")) saveSvg(target);
+});
