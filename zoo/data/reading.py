@@ -3,7 +3,7 @@
 import errno
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
@@ -46,6 +46,14 @@ def as_shown(image: Image.Image, resize: Resize) -> np.ndarray:
     return _to_pixels(_draft(_reopened(image), resize), resize)
 
 
+def as_viewed(image: Image.Image, longest: int, pixel_ranges: Mapping[str, Range]) -> Image.Image:
+    """The same for a person: whole, in its own shape, and shrunk if a side is over `longest`."""
+    image.draft("RGB", (longest, longest))
+    viewed = _to_rgb(image, pixel_ranges)
+    viewed.thumbnail((longest, longest))
+    return viewed
+
+
 def _reopened(image: Image.Image) -> Image.Image:
     """A second opening of a file that is not yet decoded, where decoding would alter the first.
 
@@ -72,13 +80,14 @@ def _draft(image: Image.Image, resize: Resize) -> Image.Image:
 
 
 def _to_pixels(image: Image.Image, resize: Resize) -> np.ndarray:
-    if is_deep(image):
-        image = read_deep(image).to_8_bits(resize.pixel_ranges)
-    else:
-        image = load_upright(image)
+    return np.asarray(resize.apply(_to_rgb(image, resize.pixel_ranges)))
+
+
+def _to_rgb(image: Image.Image, pixel_ranges: Mapping[str, Range]) -> Image.Image:
+    image = read_deep(image).to_8_bits(pixel_ranges) if is_deep(image) else load_upright(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(resize.apply(image if image.mode == "RGB" else image.convert("RGB")))
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 class Reader:
