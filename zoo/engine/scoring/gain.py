@@ -23,6 +23,10 @@ class Gain:
     def __str__(self) -> str:
         return f"{100 * self.value:+.1f} points ({100 * self.low:+.0f} to {100 * self.high:+.0f})"
 
+    def scaled(self, share: float) -> "Gain":
+        """The gain on all images, if this is that on a share of them and the rest have none."""
+        return Gain(*(float(share * end) for end in (self.value, self.low, self.high)))
+
     def added_to(self, accuracy: Interval) -> Interval:
         """The accuracy after this gain. The two errors are taken as independent."""
         value = min(max(accuracy.value + self.value, 0), 1)
