@@ -92,7 +92,7 @@ def test_label_writes_an_empty_table_and_a_sheet_and_never_overwrites_labels(zoo
     assert table["purpose"].value_counts().to_dict() == {"teach": 9, "check": 3}
     assert len({Path(path).parent for path in table["path"]}) == 4
     page = Path("l.html").read_text()
-    assert page.count("<img") == 12 and "<script>" not in page
+    assert page.count("data:image/png") == 12 and "<script>" not in page
     table.assign(**{"class": "Ring"}).to_csv("l.csv", index=False)
     assert "never overwrites" in zoo(*command, 12).err and "Ring" in Path("l.csv").read_text()
 

@@ -7,6 +7,7 @@ import typer
 
 from zoo.cli import model_options as given
 from zoo.cli.arguments import Force
+from zoo.cli.next_command import typed
 from zoo.core.files import is_stream
 from zoo.core.terminal import printable
 
@@ -26,7 +27,17 @@ def label(
 
     outputs(out, *model.files, source, target, force=force)  # The job lacks the model's files.
     loaded = model.open(source)
-    picks = job(loaded, target, source, budget=budget, out=out, force=force, **model.reading)
+    command = typed(model, "evaluate", target, "--source", source, "--labels", out)
+    picks = job(
+        loaded,
+        target,
+        source,
+        budget=budget,
+        out=out,
+        force=force,
+        command=command,
+        **model.reading,
+    )
     if is_stream(out):
         return
     checks = list(picks.values()).count("check")

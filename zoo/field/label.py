@@ -14,9 +14,9 @@ from zoo.core.errors import ZooError
 from zoo.core.files import is_stream, write
 from zoo.core.outputs import Output
 from zoo.core.progress import note
-from zoo.data.images import to_bytes
-from zoo.field.contact_sheet import write_contact_sheet
+from zoo.data.decode import only
 from zoo.field.inspection import Inspection
+from zoo.field.labelling_page import write_labelling
 from zoo.field.source import SourceFolder
 from zoo.field.target import MOST_IMAGES, TargetFolder
 
@@ -39,12 +39,14 @@ def label(
     skip_unreadable: bool = False,
     class_from: str | None = None,
     force: bool = False,
+    command: str | None = None,
 ) -> dict[str, str]:
     """`budget` absolute paths, each with its purpose: `teach`, or `check` if drawn at random.
 
     `out` names a CSV to write for a person to fill in, which gets a contact sheet beside it.
     `source` helps to tell near-duplicates from images that are merely alike. Without `force`,
-    neither replaces a file that `label` did not write, or that has changed since.
+    neither replaces a file that `label` did not write, or that has changed since. The page shows
+    `command` as the one to run next.
     """
     table, sheet = (None, None) if out is None else outputs(out, source, target, force=force)
     reading: dict[str, Any] = {"skip_unreadable": skip_unreadable, "class_from": class_from}
@@ -74,12 +76,10 @@ def label(
         with table.drafting() as draft:
             write(draft, b"".join(map(csv_line, rows)))
     if table and sheet:
-        pixels = [
-            one for part in sample.batch[picks].split(64) for one in to_bytes(part.images).cpu()
-        ]
+        images = only(sample.sample.collection, picks)
         with sheet.drafting() as draft:
-            write_contact_sheet(
-                draft, table.path.name, list(purposes), pixels, model.classes["class"]
+            write_labelling(
+                draft, table=table.path, rows=rows, images=images, model=model, command=command
             )
     return purposes
 
