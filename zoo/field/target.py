@@ -18,6 +18,8 @@ from zoo.data.decode import has_labels
 from zoo.data.folders import Sample, open_folder, rank_in_class, subsample
 from zoo.data.scenes import find_scenes, thumbnails
 from zoo.engine.preparation import frozen_copy
+from zoo.engine.scoring.sampled import Draw, looks_random
+from zoo.field.draws import USUAL_ROUNDS, Round, draw_ranks, rounds_in
 from zoo.field.source import SourceFolder
 from zoo.models.classes.in_folders import examples_in
 from zoo.models.classes.matching import match
@@ -104,10 +106,14 @@ class TargetFolder:
         is_needed = (names != "")[codes]
         if "label" not in self.collection.tags:
             is_needed &= rank_in_class(self.collection.labels["class"]) < FEWEST_OF_A_CLASS
-        kept = np.union1d(subsample(everything, most), everything[is_needed])
-        sample = Sample.of(self.dataset, self.collection, subsample(kept, len(kept)), frozen)
+        ranks = draw_ranks(self.collection.files or [])
+        ranked = replace(self.collection, tags={**self.collection.tags, "rank": ranks})
+        kept = everything[(ranks < most) | is_needed]
+        sample = Sample.of(self.dataset, ranked, subsample(kept, len(kept)), frozen)
         small = torch.cat([thumbnails(part.images) for part in sample.batch.split(CHUNK)])
-        found = TargetSample(sample, find_scenes(small, reference))
+        found = TargetSample(
+            sample, find_scenes(small, reference), most, len(everything) - len(kept)
+        )
         if len(found.distinct) < 0.8 * len(small):
             note(
                 f"The {len(small):,} images show {len(found.distinct):,} distinct scenes. "
@@ -123,6 +129,10 @@ class TargetSample:
     sample: Sample
     scenes: np.ndarray
     """For each image, the position of the first image of its scene."""
+    reach: int
+    """The images whose rank is below this are a random sample. Others were read for their label."""
+    unread: int
+    """How many more images the folder has."""
 
     @property
     def batch(self) -> Batch:
@@ -141,8 +151,47 @@ class TargetSample:
 
     @property
     def purposes(self) -> np.ndarray:
-        """Each image's `teach` or `check` from `zoo label`, or an empty text."""
+        """What `adapt` should do with each image's label: `teach`, `check` or an empty text."""
         return self.sample.collection.tags.get("purpose", np.full(len(self.scenes), ""))
+
+    @property
+    def ranks(self) -> np.ndarray:
+        """Each image's place in the folder's random order."""
+        return self.sample.collection.tags["rank"]
+
+    @property
+    def draw_cells(self) -> np.ndarray:
+        """Each labelled image's round of `zoo label`, as its table has it, or an empty text."""
+        return self.sample.collection.tags.get("draw", np.full(len(self.scenes), ""))
+
+    @property
+    def rounds(self) -> list[Round]:
+        """Those of `zoo label` that have any label."""
+        return rounds_in(self.draw_cells, self.ranks)
+
+    def draw(
+        self, answers: np.ndarray, confidences: np.ndarray, pool: np.ndarray | None = None
+    ) -> Draw:
+        """The labels that may measure: those drawn at random, from all images or from a `pool`.
+
+        Labels that `zoo label` did not draw count only if their images are like the others in the
+        model's answers, in its confidences and in their near-duplicates.
+        """
+        is_member = np.ones(len(self.scenes), bool) if pool is None else pool
+        population = round(is_member.mean() * (len(self.scenes) + self.unread))
+        order = np.flatnonzero(is_member)[self.ranks[is_member].argsort()]
+        is_labelled = self.labels[order] != ""
+        if self.rounds:
+            reaches = [own.reach for own in self.rounds if own.is_whole or pool is not None]
+            ends = self.ranks[order].searchsorted(np.maximum.accumulate([0, *reaches]))
+            order, is_labelled = order[: ends[-1]], is_labelled[: ends[-1]]
+            rounds = tuple(np.unique(ends[ends > 0]).tolist())
+            return Draw(order, population, rounds, pool, unlabelled=order[~is_labelled])
+        if is_labelled[: is_labelled.sum()].all():
+            return Draw(order[is_labelled], population, USUAL_ROUNDS, pool)
+        is_drawn = is_labelled & (self.purposes[order] != "teach")
+        traits = (trait[order] for trait in (answers, confidences, self.scenes))
+        return Draw(order[is_drawn & looks_random(is_drawn, *traits)], population, (), pool)
 
     @property
     def files(self) -> list[str]:

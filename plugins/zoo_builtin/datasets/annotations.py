@@ -15,11 +15,11 @@ from zoo_builtin.datasets.listing import numbered
 from zoo_builtin.datasets.table_paths import name_key
 
 PURPOSES = ("teach", "check", "")
-"""Images that `zoo label` picked for their worth, those that it drew at random, and any others."""
+"""Labels that `zoo adapt` learns from, those that it holds out, and any others."""
 
 
 def annotate(images: Collection, folder: Path, file: Path, column: str | None) -> Collection:
-    """The images in `folder`, with the tags `label` and `purpose`, empty where the table is."""
+    """The images in `folder`, with the tags `label`, `purpose` and `draw`, for labelled rows."""
     if not file.is_file():
         raise ZooError(f"{file} is no file. Give a CSV with the columns path and class.")
     if file.suffix.lower() not in (".csv", ".tsv", ".txt"):
@@ -33,14 +33,18 @@ def annotate(images: Collection, folder: Path, file: Path, column: str | None) -
                 raise ZooError(
                     f"{file}, line {line}: a purpose is teach or check, not '{cell:.60}'."
                 )
+    draws = {}
+    if own := table.columns.pop("draw", None):
+        draws = {path: cell.lower() for path, cell in zip(table.paths, own.cells, strict=True)}
     found = read_labels(table, column, (), skip_empty=True)
     if not any(found.heads["class"]):
         raise ZooError(f"{file} has no column of classes. Call one column `class`.")
     places = _locate(found.paths, images.files or [], folder, file)
     names, numbers = numbered(found.heads["class"])
-    tags = {name: np.full(len(images), "", object) for name in ("label", "purpose")}
+    tags = {name: np.full(len(images), "", object) for name in ("label", "purpose", "draw")}
     tags["label"][places] = [names[number] for number in numbers]
     tags["purpose"][places] = [purposes.get(path, "") for path in found.paths]
+    tags["draw"][places] = [draws.get(path, "") for path in found.paths]
     return replace(
         images,
         tags={**images.tags, **{name: own.astype(str) for name, own in tags.items()}},

@@ -31,8 +31,8 @@ class Folder(Dataset):
     level: Literal["outer", "inner"] | None = None
     """Which folders are the classes, if zoo cannot tell: the outermost, or the images' own."""
     annotations: Path | None = None
-    """A CSV that labels some of the images, as `zoo label` begins it. It gives the tags `label`
-    and `purpose`."""
+    """A CSV that labels some of the images, as `zoo label` begins it. It gives the tags `label`,
+    `purpose` and `draw`."""
 
     def load(self) -> Collection:
         if self.annotations:
