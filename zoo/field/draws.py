@@ -35,9 +35,10 @@ class Round(NamedTuple):
 
 def draw_ranks(files: Sequence[str]) -> np.ndarray:
     """Each image's rank. Images that join the folder later fall anywhere among the others."""
-    paths = [Path(file).absolute().as_posix() for file in files]
-    start = os.path.commonprefix(paths).rfind("/") + 1
-    keys = [blake2b(os.fsencode(path[start:]), digest_size=8).hexdigest() for path in paths]
+    paths = [Path(file).absolute() for file in files]
+    depth = len(Path(os.path.commonpath(list({path.parent for path in paths}))).parts)
+    names = ("/".join(path.parts[depth:]) for path in paths)
+    keys = [blake2b(os.fsencode(name), digest_size=8).hexdigest() for name in names]
     return np.argsort(keys, kind="stable").argsort()
 
 

@@ -170,7 +170,11 @@ class TargetSample:
         return rounds_in(self.draw_cells, self.ranks)
 
     def draw(
-        self, answers: np.ndarray, confidences: np.ndarray, pool: np.ndarray | None = None
+        self,
+        answers: np.ndarray,
+        confidences: np.ndarray,
+        pool: np.ndarray | None = None,
+        is_taught: np.ndarray | None = None,
     ) -> Draw:
         """The labels that may measure: those drawn at random, from all images or from a `pool`.
 
@@ -178,20 +182,25 @@ class TargetSample:
         model's answers, in its confidences and in their near-duplicates.
         """
         is_member = np.ones(len(self.scenes), bool) if pool is None else pool
-        population = round(is_member.mean() * (len(self.scenes) + self.unread))
-        order = np.flatnonzero(is_member)[self.ranks[is_member].argsort()]
-        is_labelled = self.labels[order] != ""
-        if self.rounds:
-            reaches = [own.reach for own in self.rounds if own.is_whole or pool is not None]
+        aside = np.flatnonzero([] if is_taught is None else is_taught)
+        members = np.setdiff1d(np.flatnonzero(is_member), aside)
+        population = round(len(members) * (1 + self.unread / len(self.scenes)))
+        order = members[self.ranks[members].argsort()]
+        is_labelled, whole = (
+            self.labels[order] != "",
+            Draw(order, population, (), pool, aside=aside),
+        )
+        if planned := self.rounds:
+            reaches = [own.reach for own in planned if own.is_whole or pool is not None]
             ends = self.ranks[order].searchsorted(np.maximum.accumulate([0, *reaches]))
             order, is_labelled = order[: ends[-1]], is_labelled[: ends[-1]]
             rounds = tuple(np.unique(ends[ends > 0]).tolist())
-            return Draw(order, population, rounds, pool, unlabelled=order[~is_labelled])
+            return replace(whole, order=order, rounds=rounds, unlabelled=order[~is_labelled])
         if is_labelled[: is_labelled.sum()].all():
-            return Draw(order[is_labelled], population, USUAL_ROUNDS, pool)
+            return replace(whole, order=order[is_labelled], rounds=USUAL_ROUNDS)
         is_drawn = is_labelled & (self.purposes[order] != "teach")
         traits = (trait[order] for trait in (answers, confidences, self.scenes))
-        return Draw(order[is_drawn & looks_random(is_drawn, *traits)], population, (), pool)
+        return replace(whole, order=order[is_drawn & looks_random(is_drawn, *traits)])
 
     @property
     def files(self) -> list[str]:
