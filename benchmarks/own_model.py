@@ -23,7 +23,7 @@ from zoo.data.decode import decode
 from zoo.data.images import Images, Pixels
 from zoo.data.splits import draw
 from zoo.engine.preparation import frozen_copy
-from zoo.field.source import SourceFolder, SourceSample
+from zoo.field.source import SourceFolder, SourceSample, calibrations_of
 from zoo_builtin.datasets.pair_folders import PairFolders
 from zoo_builtin.monitors.shift_test import ShiftTestMonitor
 from zoo_builtin.shifts.corruptions.blur import DefocusBlur, MotionBlur
@@ -50,7 +50,9 @@ def main(folder, archive, seed=0):
     model = zoo.train(folder / "source", epochs=3, flip=True)
 
     frozen, monitor = frozen_copy(model, None), ShiftTestMonitor(map_images=0)
-    calibration = SourceSample(SourceFolder(folder / "source", model), frozen).calibration(monitor)
+    calibration = calibrations_of(
+        frozen.model, SourceSample(SourceFolder(folder / "source", model, None), frozen)
+    ).of(monitor)
 
     def level(split, count=200, shift=None):
         target = draw(

@@ -20,6 +20,7 @@ from .core.contracts.model import Model as Model
 from .core.contracts.monitor import Monitor as Monitor
 from .core.contracts.monitor import Report as Report
 from .core.contracts.network import Network as Network
+from .core.contracts.reference import Reference as Reference
 from .core.contracts.resize import Resize as Resize
 from .core.contracts.shift import Holdout as Holdout
 from .core.contracts.shift import Partition as Partition

@@ -5,6 +5,9 @@ from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+from torch import nn
+
 from zoo.bench.planner import Cell, Plan
 from zoo.bench.recipe.retired import as_it_ran
 from zoo.bench.runner.cell import Episode, play
@@ -12,11 +15,18 @@ from zoo.bench.runner.planning import recipe_format, stored_plan
 from zoo.bench.runner.run import reopen
 from zoo.bench.selection import rank
 from zoo.bench.store import RunFolder
+from zoo.core.contracts.batch import Labelled
 from zoo.core.contracts.model import Model
+from zoo.core.contracts.reference import Reference
+from zoo.core.contracts.split import Split
 from zoo.core.device import find_device
 from zoo.core.errors import ZooError, suggestion
 from zoo.core.model_code import model_code
 from zoo.core.plugin_files import plugin_files
+from zoo.data.activations import Activations
+from zoo.data.batches import unlabelled
+from zoo.data.folders import subsample
+from zoo.engine.describing import MOST_IMAGES, describe_target, describe_training
 from zoo.engine.steps import implements
 from zoo.models.fast_layers import use_plain_layers
 from zoo.models.training.models import Models
@@ -54,11 +64,28 @@ def _replay(folder: RunFolder, where: Mapping[str, str | int], device: str | Non
     prepared = reopen(folder, find_device(device), plan)
     models = Models(prepared.data, prepared.parts[cell.model.holdout], prepared.device)
     if "method" in where:
-        with play(cell, Episode(models.parts, cell), models) as played:
+        episode = Episode(models.parts, cell)
+        with play(cell, episode, models) as played:
             model = played.session.export()
     else:
         model = models.get(cell.model.after(1)).model
-    return use_plain_layers(deepcopy(model)).cpu().eval().requires_grad_(False)
+    model = use_plain_layers(deepcopy(model)).eval().requires_grad_(False)
+    if isinstance(model.neck, nn.Identity):  # No file holds a method's own layers.
+        frozen = Activations(model)
+        if model.reference:  # A method has changed it.
+            model.reference = _describe_stream(frozen, episode.stream)
+        elif len(models.parts.train) and len(models.parts.validation):
+            model.reference = describe_training(frozen, models.parts, "export")
+    return model.cpu()
+
+
+def _describe_stream(frozen: Activations, stream: Split) -> Reference:
+    """By the images of its last segment, to which the model has come. Their labels stay unread."""
+    segments = stream.segments.index
+    latest = np.flatnonzero(segments == segments[-1])[-MOST_IMAGES:]
+    images = unlabelled(stream.take(subsample(latest, len(latest))), frozen)
+    answers = {head: logits.argmax(1) for head, logits in images.logits.items()}
+    return describe_target(frozen.model, Labelled(images, answers), labels_are_answers=True)
 
 
 def _winner(cell: Cell, plan: Plan, folder: RunFolder) -> Cell:

@@ -18,3 +18,7 @@ SHIFT_TEST = f"{DISTRIBUTION}:shift_test"
 ALARM = f"{DISTRIBUTION}:drift_alarm"
 ESTIMATOR = f"{DISTRIBUTION}:accuracy_estimate"
 UNFAMILIAR = f"{DISTRIBUTION}:unfamiliar"
+
+REFERENCE_MONITORS = (SHIFT_TEST, ALARM, ESTIMATOR, UNFAMILIAR)
+REFERENCE_METHODS = (f"{DISTRIBUTION}:auto", SEMI_SUPERVISED_METHOD)
+"""A model's reference holds the parts of these monitors and methods."""

@@ -26,17 +26,14 @@ MOST_REFERENCES = 1000
 CHUNK = 1024
 
 
-def find_scenes(images: Tensor, reference: Tensor | None = None) -> np.ndarray:
+def find_scenes(images: Tensor, reference: Tensor | float | None = None) -> np.ndarray:
     """For each of these (N, 3, H, W) images, the position of the first image of its scene.
 
     Two images are linked if they are nearer than distinct images usually come, which the
     `reference` images show: shop photos of shoes are all alike, and holiday photos are not.
+    `reference` may also be the `duplicate_limit` of such images.
     """
-    limit = USUAL_GAP
-    if reference is not None and len(reference) > 1:
-        nearest = _nearest(reference[:MOST_REFERENCES])[0].amin(1)
-        if len(distinct := nearest[nearest > COPY]):
-            limit = float(np.clip(distinct.quantile(0.1).item(), COPY, FARTHEST))
+    limit = duplicate_limit(reference) if isinstance(reference, Tensor) else reference or USUAL_GAP
     if len(images) < 2:
         return np.arange(len(images))
     distances, neighbours = _nearest(images)
@@ -45,6 +42,15 @@ def find_scenes(images: Tensor, reference: Tensor | None = None) -> np.ndarray:
     links = coo_array((np.ones(len(rows)), ends), shape=(len(images), len(images)))
     groups = connected_components(links, directed=False)[1]
     return np.unique(groups, return_index=True)[1][groups]
+
+
+def duplicate_limit(reference: Tensor) -> float:
+    """The distance that nine in ten of these images keep from all others, copies aside."""
+    if len(reference) > 1:
+        nearest = _nearest(reference[:MOST_REFERENCES])[0].amin(1)
+        if len(distinct := nearest[nearest > COPY]):
+            return float(np.clip(distinct.quantile(0.1).item(), COPY, FARTHEST))
+    return USUAL_GAP
 
 
 def thumbnails(images: Tensor) -> Tensor:

@@ -9,10 +9,12 @@ from zoo.core.contracts.batch import Batch
 from zoo.core.contracts.model import Logits, Model
 from zoo.core.contracts.monitor import Monitor, Report
 from zoo.core.device import seeded
-from zoo.core.files import is_whole_zip, locked, replacing
+from zoo.core.files import cache_folder, is_whole_zip, locked, replacing
 from zoo.core.identity import digest, identity
-from zoo.engine.calibration import Calibrations
+from zoo.data.tensor_files import tensors_checksum
+from zoo.engine.calibration import Calibrations, model_key
 from zoo.engine.stored_reports import report_arrays, report_from
+from zoo.models.reference import facts_of
 
 
 def report_on(
@@ -30,13 +32,15 @@ def report_on(
 
 
 def cached_report(
-    monitor: Monitor, source: Calibrations, images: Batch, fingerprint: str
+    monitor: Monitor, calibrations: Calibrations, images: Batch, fingerprint: str
 ) -> Report:
-    """The same for a monitor that reads the source. `fingerprint` stands for the images."""
-    model, (_, folder) = source.model, source.locate()
-    path = folder / f"report-{digest(identity(monitor), fingerprint, model.device.type)}.npz"
-    if not is_whole_zip(path):
-        arrays = report_arrays(report_on(monitor, model, source.of(monitor), images))
+    """The same, with the monitor's calibration. `fingerprint` stands for the images."""
+    model, calibration = calibrations.model, calibrations.of(monitor)
+    known = tensors_checksum(calibration), model.reference and facts_of(model.reference)
+    folder = cache_folder("models", model_key(model, images))
+    key = digest(identity(monitor), known, fingerprint, model.device.type)
+    if not is_whole_zip(path := folder / f"report-{key}.npz"):
+        arrays = report_arrays(report_on(monitor, model, calibration, images))
         with locked(folder, "storing a report"), replacing(path) as file:
             np.savez(file, allow_pickle=False, **arrays)
     with np.load(path) as stored:

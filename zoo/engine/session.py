@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,9 +11,11 @@ from torch import Tensor
 from zoo.core.contracts.batch import Batch
 from zoo.core.contracts.method import Method, Target
 from zoo.core.contracts.model import Logits, Model
+from zoo.core.contracts.reference import Reference
 from zoo.core.errors import ZooError
 from zoo.engine.state_file import options_of
 from zoo.engine.state_migration import as_saved
+from zoo.engine.steps import plugin_name
 
 
 class Session:
@@ -58,7 +61,21 @@ class Session:
         model = deepcopy(self.method.export()).eval().requires_grad_(False)
         if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
             raise ZooError("The adapted weights are not finite. Lower the method's learning rate.")
+        model.reference = self._reference_for(model)
         return model
+
+    def _reference_for(self, exported: Model) -> Reference | None:
+        """What the source model knew of its data is not true of other weights."""
+        old = self._source.reference
+        if _same_weights(exported.state_dict(), self._source.state_dict()):
+            return old
+        history = (
+            replace(old.history(), written_by="adapt") if old else Reference(written_by="adapt")
+        )
+        has_stream = self._target is not None and self._target.stream is not None
+        if self.method.trains_on_target and (has_stream or self.method.support != "required"):
+            return replace(history, fitted_by=(*history.fitted_by, plugin_name(self.method)))
+        return history
 
     def state(self) -> dict[str, Any]:
         """The method's options and state and, if it has changed its model, the weights."""
@@ -80,3 +97,7 @@ class Session:
         if saved["weights"] is not None:
             self.method.model.load_state_dict(saved["weights"])
         self.method.load_state_dict(saved["state"])
+
+
+def _same_weights(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> bool:
+    return ours.keys() == theirs.keys() and all(ours[name].equal(theirs[name]) for name in ours)

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from zoo.core import registry
 from zoo.core.contracts.method import Method
 from zoo.core.contracts.monitor import Monitor
 
@@ -12,6 +13,23 @@ def implements(
     """Whether its class overrides this step of its contract."""
     contract = Method if isinstance(component, Method) else Monitor
     return getattr(type(component), step) is not getattr(contract, step)
+
+
+def part_name(component: Method | Monitor) -> str | None:
+    """Its `reference_part`, unless a subclass has since changed what `calibrate` returns."""
+    for kind in type(component).__mro__:
+        if "reference_part" in vars(kind):
+            return component.reference_part
+        if "calibrate" in vars(kind):
+            break
+    return None
+
+
+def plugin_name(component: Method | Monitor) -> str:
+    """What a recipe calls it or, for a class that is no plugin, its nearest base that is."""
+    names = {(entry.point.module, entry.point.attr): entry.name for entry in registry.entries()}
+    homes = [(kind.__module__, kind.__qualname__) for kind in type(component).__mro__]
+    return next((names[home] for home in homes if home in names), "your own component")
 
 
 def adapts_online(method: Method) -> bool:

@@ -9,10 +9,12 @@ import torch
 from torch import nn
 
 from zoo.core import defaults
+from zoo.core.contracts.batch import Labelled
 from zoo.core.contracts.method import Method
 from zoo.core.contracts.model import Model
 from zoo.core.errors import ZooError
 from zoo.core.progress import note
+from zoo.engine.describing import accuracy_on, describe_target
 from zoo.engine.preparation import parse_component, refuse_unfit
 from zoo.engine.scoring.intervals import Interval
 from zoo.engine.steps import implements
@@ -141,6 +143,12 @@ def adapt(
     aim = min(found.after.value, float(original.confidences.mean()) if found.doubt else 0.99)
     if found.doubt or _is_miscalibrated(confidence, found):
         confidence = recalibrate(adapted, final.logits, aim)
+    own = original.with_model(adapted).target
+    adapted.reference = describe_target(
+        adapted,
+        own.labelled(adapted)[own.distinct],
+        labels_are_answers=not (own.labels != "").all(),
+    )
     return Adaptation(
         adapted.cpu(), fitted.explanation, new, **figures, confidence=confidence, warnings=warnings
     )
@@ -182,8 +190,8 @@ def _figures(found: Comparison, after: Interval, final: Inspection) -> dict[str,
     figures = {
         "before": found.before.accuracy,
         "after": after,
-        "source_before": found.original.source_accuracy(found.original),
-        "source_after": final.source_accuracy(found.original),
+        "source_before": _on_source(found.original, found.original),
+        "source_after": _on_source(final, found.original),
     }
     known = {name: own for name, own in figures.items() if own}
     return {name: own.value for name, own in known.items()} | {
@@ -191,6 +199,13 @@ def _figures(found: Comparison, after: Interval, final: Inspection) -> dict[str,
         "held_out": found.checks,
         "basis": found.before.basis,
     }
+
+
+def _on_source(seen: Inspection, original: Inspection) -> Interval | None:
+    if not (seen.source and original.source):
+        return None
+    labels = original.source.data.validation.labels
+    return accuracy_on(Labelled(seen.source.samples[1].batch, labels))
 
 
 def _is_miscalibrated(confidence: float, found: Comparison) -> bool:

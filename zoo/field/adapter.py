@@ -8,7 +8,6 @@ from pathlib import Path
 from threading import RLock
 
 import torch
-from torch import Tensor
 
 from zoo.core import defaults
 from zoo.core.contracts.method import Method, Target
@@ -24,7 +23,7 @@ from zoo.engine.preparation import frozen_copy, parse_component, refuse_unfit
 from zoo.engine.session import Session
 from zoo.engine.state_file import read_state, write_state
 from zoo.engine.steps import adapts_online
-from zoo.field.source import SourceFolder, SourceSample
+from zoo.field.source import SourceFolder, SourceSample, calibrations_of
 from zoo.field.watch import Monitors, Status, Watch, batch_of
 
 
@@ -59,16 +58,16 @@ class Adapter:
             self._source = frozen_copy(model, device)
         frozen = self._source.model
         self._device, self._resize = frozen.device, Resize.of(frozen)
-        self._calibration: dict[str, Tensor] = {}
         sample = None
         if source is not None:
             folder = SourceFolder(
                 source, model, device, skip_unreadable=skip_unreadable, class_from=class_from
             )
             sample = SourceSample(folder, Activations(frozen))
-            with full_precision(self._device):
-                self._calibration = sample.calibration(options)
-        self._monitors = Monitors(frozen, sample)
+        calibrations = calibrations_of(frozen, sample)
+        with full_precision(self._device):
+            self._calibration = calibrations.of(options)
+        self._monitors = Monitors(calibrations)
         self._owner = digest(weights_digest(model), type(options).__qualname__)
         self.reset()
 

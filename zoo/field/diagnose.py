@@ -97,7 +97,7 @@ def diagnose(
         explanation += f" They are {_in_a_sentence(list(report.changes))}."
     if unfamiliar >= NOTABLE_SHARE and report.level != "none":
         explanation += f" {unfamiliar:.0%} of them resemble no class of the source."
-    on_source, mix = seen.source_accuracy(seen), _class_mix(seen)
+    on_source, mix = seen.source_accuracy, _class_mix(seen)
     return Diagnosis(
         shifted=report.level != "none",
         level=report.level,
@@ -114,7 +114,7 @@ def diagnose(
         changes=list(report.changes or ()),
         unfamiliar=unfamiliar,
         class_mix=mix,
-        source_accuracy=vars(on_source) if origin.has_labels else None,
+        source_accuracy=vars(on_source) if on_source else None,
         estimated_accuracy=None if is_unrelated else vars(seen.score(worst[:0]).accuracy),
         _compared=_side_by_side(seen),
     )

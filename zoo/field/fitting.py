@@ -60,7 +60,7 @@ def _a_third(scenes: np.ndarray, drawn: np.ndarray) -> list[int]:
 def fit(method: Method, seen: Inspection, held: np.ndarray, most: int | None = None) -> Fitted:
     """Adapt to all but the `held` images. With `most`, to that many distinct ones at most."""
     target, model = seen.target, seen.model
-    calibration = seen.source.calibration(method) if seen.source else {}
+    calibration = seen.calibrations.of(method)
     is_used = ~np.isin(np.arange(len(target.scenes)), held)
     is_labelled = is_used & (target.labels != "")
     support = validation = None

@@ -9,14 +9,17 @@ from torch import Tensor
 
 from zoo.core.contracts.model import Model
 from zoo.core.contracts.monitor import Monitor, Report
+from zoo.core.contracts.reference import Reference
 from zoo.core.defaults import ESTIMATOR, UNFAMILIAR
 from zoo.core.identity import digest
 from zoo.core.progress import note
 from zoo.data.activations import Activations
-from zoo.engine.monitoring import cached_report, report_on
-from zoo.engine.preparation import frozen_copy, parse_component
+from zoo.engine.calibration import Calibrations
+from zoo.engine.describing import accuracy_on, checksums, scene_limit
+from zoo.engine.monitoring import cached_report
+from zoo.engine.preparation import frozen_copy, parse_component, refuse_uncalibrated
 from zoo.engine.scoring.intervals import Interval, measured, prediction_powered, together
-from zoo.field.source import SourceFolder, SourceSample
+from zoo.field.source import SourceFolder, SourceSample, calibrations_of
 from zoo.field.target import TargetFolder, TargetSample
 
 UNRELATED_SHARE = 0.5
@@ -43,6 +46,7 @@ class Inspection:
 
     frozen: Activations
     source: SourceSample | None
+    """Its images, if they were given. Most needs are met by the model's reference instead."""
     target: TargetSample
 
     @classmethod
@@ -60,8 +64,10 @@ class Inspection:
             source.refuse_as_target(target.collection)
         frozen = frozen_copy(model, device)
         sample = SourceSample(source, frozen) if source else None
-        reference = sample.thumbnails if sample else None
-        found = cls(frozen, sample, target.read(frozen, reference, many=many))
+        limit = frozen.model.reference.scene_limit if frozen.model.reference else None
+        if limit is None and sample:
+            limit = scene_limit(sample.samples[0].batch)
+        found = cls(frozen, sample, target.read(frozen, limit, many=many))
         note(f"Classifying {len(found.target.scenes):,} images")
         return found
 
@@ -75,6 +81,16 @@ class Inspection:
     def model(self) -> Model:
         """The frozen one."""
         return self.frozen.model
+
+    @property
+    def reference(self) -> Reference | None:
+        """The model's."""
+        return self.model.reference
+
+    @property
+    def calibrations(self) -> Calibrations:
+        """From the model's reference, or else from the source."""
+        return calibrations_of(self.model, self.source)
 
     @cached_property
     def logits(self) -> Tensor:
@@ -96,28 +112,43 @@ class Inspection:
         """Whether each answer is the image's label. False where there is none."""
         return np.asarray(self.answers == self.target.outputs(self.model))
 
+    @cached_property
+    def is_taught(self) -> np.ndarray:
+        """Whether each image's label has trained the model, so that it cannot grade it."""
+        if not (self.reference and len(self.reference.taught)):
+            return np.zeros(len(self.target.scenes), bool)
+        return np.isin(checksums(self.target.batch).numpy(), self.reference.taught.numpy())
+
+    def can_report(self, name: str) -> bool:
+        """Whether the monitor has what it needs, from the reference or the source."""
+        monitor = parse_component(Monitor, name, "")
+        return not monitor.needs_source or self.calibrations.has(monitor)
+
     def report(self, name: str) -> Report:
-        """What a monitor that reads the source finds in one image of each scene."""
-        assert self.source is not None
-        key = digest(self.target.sample.fingerprint, self.target.distinct.tolist())
-        images, monitor = (
-            self.target.batch[self.target.distinct],
-            parse_component(Monitor, name, ""),
-        )
-        return cached_report(monitor, self.source.calibrations, images, key)
+        """What a monitor finds in one image of each scene."""
+        monitor, distinct = parse_component(Monitor, name, ""), self.target.distinct
+        if monitor.needs_source:
+            refuse_uncalibrated(monitor, self.model, has_source=self.source is not None)
+        key = digest(self.target.sample.fingerprint, distinct.tolist())
+        return cached_report(monitor, self.calibrations, self.target.batch[distinct], key)
 
     @cached_property
     def estimate(self) -> Report:
-        """The estimator's report. A source without labels has nothing to rehearse on."""
-        if self.source and self.source.folder.has_labels:
-            return self.report(ESTIMATOR)
-        images = self.target.batch[self.target.distinct]
-        return report_on(parse_component(Monitor, ESTIMATOR, ""), self.model, {}, images)
+        """The estimator's report."""
+        return self.report(ESTIMATOR)
+
+    @property
+    def estimated_accuracy(self) -> Interval | None:
+        """On the target, without labels. None if the estimator cannot tell."""
+        found = self.estimate
+        if found.accuracy is None or found.low is None or found.high is None:
+            return None
+        return Interval(found.accuracy, found.low, found.high)
 
     @cached_property
     def unfamiliar(self) -> float | None:
-        """The share of scenes that resemble no class of the source, if there is a source."""
-        marks = self.report(UNFAMILIAR).unfamiliar if self.source else None
+        """The share of scenes that resemble no class that the model knows, if that can be told."""
+        marks = self.report(UNFAMILIAR).unfamiliar if self.can_report(UNFAMILIAR) else None
         return None if marks is None else float(marks.mean())
 
     @property
@@ -161,10 +192,25 @@ class Inspection:
             "the labels are no random sample, and the figures lean towards their classes."
         ]
 
-    def source_accuracy(self, original: "Inspection") -> Interval | None:
-        """On the held-out source images. Without labels, the original's answers stand in."""
-        if not (self.source and original.source):
+    @property
+    def source_mix(self) -> np.ndarray | None:
+        """Each output's share of the data that the reference describes, or else of the source."""
+        if self.reference and self.reference.class_counts:
+            counts = np.array(self.reference.class_counts)
+        elif self.source:
+            labels = self.source.data.train.labels["class"].cpu().numpy()
+            counts = np.bincount(labels, minlength=len(self.model.classes["class"]))
+        else:
             return None
-        logits = self.source.samples[1].batch.logits["class"]
-        hits = (logits.argmax(1) == original.source.validation.labels["class"]).cpu().numpy()
-        return measured(hits, np.arange(len(hits)))
+        return np.asarray(counts / counts.sum())
+
+    @property
+    def source_accuracy(self) -> Interval | None:
+        """On that same data, by labelled images that did not train the model. None without such."""
+        if (known := self.reference) and known.accuracy and known.is_measured:
+            return Interval(*known.accuracy)
+        if known and known.written_by == "adapt":
+            return None
+        if not (self.source and self.source.folder.has_labels and self.source.folder.is_held_out):
+            return None
+        return accuracy_on(self.source.data.validation)

@@ -22,8 +22,8 @@ from zoo.data.features import FeatureCache, FolderPixels
 from zoo.data.folders import SKIP, open_folder
 from zoo.data.images import Images
 from zoo.data.reading import Reader, report_unreadable
-from zoo.engine.preparation import frozen_copy, parse_component
-from zoo.field.source import SourceFolder, SourceSample
+from zoo.engine.preparation import frozen_copy, parse_component, refuse_uncalibrated
+from zoo.field.source import SourceFolder, SourceSample, calibrations_of
 
 BATCH = 64
 
@@ -87,9 +87,9 @@ class _Marker:
     @torch.inference_mode(False)
     def __init__(self, source: SourceFolder, frozen: Activations) -> None:
         monitor = parse_component(Monitor, UNFAMILIAR, "")
-        self._monitor = monitor.begin(
-            frozen.model, SourceSample(source, frozen).calibration(monitor)
-        )
+        refuse_uncalibrated(monitor, frozen.model, has_source=True)
+        calibrations = calibrations_of(frozen.model, SourceSample(source, frozen))
+        self._monitor = monitor.begin(frozen.model, calibrations.of(monitor))
         self._frozen, self._waiting = frozen, list[Prediction]()
 
     def observe(self, pixels: np.ndarray, predictions: Iterator[Prediction]) -> None:

@@ -6,41 +6,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from zoo.core.contracts.batch import Labelled
 from zoo.core.contracts.dataset import Collection
-from zoo.core.contracts.method import Method, Source
+from zoo.core.contracts.method import Source
 from zoo.core.contracts.model import Model
-from zoo.core.contracts.monitor import Monitor
 from zoo.core.errors import ZooError, first_few
 from zoo.core.files import cache_folder
 from zoo.core.identity import digest
 from zoo.core.progress import note
 from zoo.data.activations import Activations
-from zoo.data.body_digest import body_digest
 from zoo.data.decode import has_labels, only
 from zoo.data.folders import (
     Sample,
     open_folder,
-    rank_in_class,
     same_images,
-    subsample,
     train_and_validation,
 )
-from zoo.data.scenes import thumbnails
-from zoo.data.tensor_files import weights_digest
-from zoo.engine.calibration import Calibrations
+from zoo.engine.calibration import Calibrations, model_key
+from zoo.engine.describing import source_sample
 from zoo.engine.preparation import frozen_copy
 from zoo.models.classes.in_folders import examples_in
 from zoo.models.classes.matching import match
+from zoo.models.classes.names import has_foreign_head
 from zoo.models.classes.spelling import refuse_mistyped_new
-
-SOURCE_PIXELS = 2**24
-"""It reads as many source images as have this many pixels, within the next two bounds."""
-FEWEST_IMAGES = 500
-MOST_IMAGES = 4000
 
 
 def match_source(
@@ -48,7 +36,9 @@ def match_source(
 ) -> tuple[Model, list[str]]:
     """`match`, on a source's images. Its test part, if it has one, is left out of that."""
     names = list(listed.classes["class"])
-    if not has_labels(listed):
+    # An adapted model may well be wrong on its source, which then says nothing of its outputs.
+    is_adapted = model.reference is not None and model.reference.written_by == "adapt"
+    if not has_labels(listed) or (is_adapted and None not in model.outputs_for(names)):
         return model, names
     labels = np.where(listed.tags.get("part", "") == "test", -1, listed.labels["class"])
     frozen = frozen_copy(model, device)
@@ -85,6 +75,10 @@ class SourceFolder:
             is_known = np.array([output is not None for output in outputs])[listed.labels["class"]]
             self.collection = only(self.collection, np.flatnonzero(is_known))
         self.train, self.validation = train_and_validation(self.collection)
+        has_own_part = "validation" in self.collection.tags.get("part", ())
+        self.is_held_out = has_own_part or not has_foreign_head(self.model)
+        """Whether the model was not trained on `validation`. zoo's training leaves that same tenth
+        out, but anybody else's has seen it."""
 
     def refuse_as_target(self, target: Collection) -> None:
         """Raise if these are the source's own images, among which no shift can show."""
@@ -100,42 +94,36 @@ class SourceSample:
 
     def __init__(self, folder: SourceFolder, activations: Activations) -> None:
         self.folder, self._activations = folder, activations
-        self.calibrations = Calibrations(activations.model, lambda: self._located)
-
-    def calibration(self, component: Method | Monitor) -> dict[str, Tensor]:
-        """What the component reads from the model and from these images. Cached."""
-        return self.calibrations.of(component)
 
     @cached_property
     def samples(self) -> tuple[Sample, Sample]:
-        """Of the training images, and of the held-out ones."""
-        folder, model = self.folder, self._activations.model
-        most = min(max(SOURCE_PIXELS // model.size**2, FEWEST_IMAGES), MOST_IMAGES)
-        # No class may be left out, or it would pass for a new one.
-        firsts = folder.train[rank_in_class(folder.collection.labels["class"][folder.train]) < 2]
-        kept = subsample(np.union1d(subsample(folder.train, most), firsts), len(folder.train))
+        """Of the training images, and of the validation images."""
+        folder, size = self.folder, self._activations.model.size
+        labels = folder.collection.labels["class"][folder.train]
+        kept_train, kept_validation = source_sample(labels, len(folder.validation), size)
         train, validation = (
             Sample.of(folder.dataset, folder.collection, positions, self._activations)
-            for positions in (kept, subsample(folder.validation, most // 4))
+            for positions in (folder.train[kept_train], folder.validation[kept_validation])
         )
         return train, validation
 
     @cached_property
-    def thumbnails(self) -> Tensor:
-        """Of the training images. They show how alike distinct images can be."""
-        return torch.cat([thumbnails(part.images) for part in self.samples[0].batch.split(256)])
-
-    @property
-    def validation(self) -> Labelled:
-        """The held-out images."""
-        return self._located[0].validation
+    def data(self) -> Source:
+        """Those images with their labels, as components get them."""
+        train, validation = (one.labelled(self._activations.model) for one in self.samples)
+        return Source(train, validation, not self.folder.has_labels, self.folder.is_held_out)
 
     @cached_property
-    def _located(self) -> tuple[Source, Path]:
-        model, (train, validation) = self._activations.model, self.samples
-        # Equal weights may run in other code, so the model's answer for one image counts too.
-        answer = model(validation.batch[:1].images)["class"].round(decimals=3).tolist()
-        own = weights_digest(model), body_digest(model), answer, model.classes
-        key = digest(own, train.fingerprint, validation.fingerprint)
-        source = Source(train.labelled(model), validation.labelled(model))
-        return source, cache_folder("models", key)
+    def cache(self) -> Path:
+        """The folder for what is read from them."""
+        train, validation = self.samples
+        key = model_key(self._activations.model, validation.batch)
+        kind = self.folder.has_labels, self.folder.is_held_out
+        return cache_folder("models", digest(key, train.fingerprint, validation.fingerprint, kind))
+
+
+def calibrations_of(model: Model, source: SourceSample | None) -> Calibrations:
+    """For a frozen model: the parts of its reference, and this source for whatever that lacks."""
+    if source is None:
+        return Calibrations(model)
+    return Calibrations(model, lambda: (source.data, source.cache))

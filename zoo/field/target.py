@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from zoo.core.contracts.batch import Batch, Labelled
 from zoo.core.contracts.dataset import Collection
@@ -96,8 +95,8 @@ class TargetFolder:
         outputs = self.model.outputs_for(self.classes)
         return [name for name, row in zip(self.classes, outputs, strict=True) if row is None]
 
-    def read(self, frozen: Activations, reference: Tensor | None, *, many: bool) -> "TargetSample":
-        """Decode it, or a sample if it is large. `reference` is some of the source's images."""
+    def read(self, frozen: Activations, reference: float | None, *, many: bool) -> "TargetSample":
+        """Decode it, or a sample if it is large. `reference` is as in `find_scenes`."""
         everything, (names, codes) = np.arange(len(self.collection)), _label_codes(self.collection)
         fitting = max(TARGET_PIXELS // frozen.model.size**2, FEWEST_IMAGES)
         most = MOST_IMAGES if many else min(fitting, MOST_IMAGES)

@@ -29,7 +29,8 @@ from zoo.data.folders import SKIP, open_folder, train_and_validation, usual_side
 from zoo.data.images import Images
 from zoo.data.splits import Parts
 from zoo.data.tensor_files import weights_digest
-from zoo.engine.preparation import parse_component
+from zoo.engine.describing import describe_training
+from zoo.engine.preparation import frozen_copy, parse_component
 from zoo.models.classes.spelling import refuse_mistyped
 from zoo.models.fast_layers import use_plain_layers
 from zoo.models.foreign.examine import trial_images
@@ -151,6 +152,8 @@ def train(
         model.backbone, model.shape = source.backbone, source.shape
         model.crop, model.crop_mode = source.crop, source.crop_mode
         model.interpolation = source.interpolation
+    note("Summarising the training images for the model's reference")
+    model.reference = describe_training(frozen_copy(model, device), parts, "train")
     return model
 
 

@@ -92,7 +92,7 @@ def source_warnings(original: Inspection, adapted: Inspection, *, forget: bool) 
     """About held-out source images: all of them, and those of classes that the labels leave out."""
     if not (original.source and adapted.source):
         return []
-    labels = original.source.validation.labels["class"].cpu().numpy()
+    labels = original.source.data.validation.labels["class"].cpu().numpy()
     before, after = (
         own.samples[1].batch.logits["class"].argmax(1).cpu().numpy() == labels
         for own in (original.source, adapted.source)

@@ -18,9 +18,9 @@ from zoo.core.defaults import ALARM, ESTIMATOR, UNFAMILIAR
 from zoo.data.activations import Activations
 from zoo.data.feed import to_device
 from zoo.data.images import GivenPixels, Images
+from zoo.engine.calibration import Calibrations
 from zoo.engine.preparation import parse_component
 from zoo.field.inspection import FEWEST_SCENES
-from zoo.field.source import SourceSample
 
 WINDOW = 256
 """Estimates are of this many of the latest scenes, and are renewed after at most as many."""
@@ -77,19 +77,21 @@ def batch_of(pixels: Tensor, activations: Activations) -> Batch:
 class Monitors:
     """Starts the monitors for one model. Each reads the source when it is first needed."""
 
-    def __init__(self, model: Model, source: SourceSample | None) -> None:
-        self.model, self.source = model, source
+    def __init__(self, calibrations: Calibrations) -> None:
+        self.model, self._source = calibrations.model, calibrations
         self._calibrations: dict[str, dict[str, Tensor]] = {}
         self.lock = Lock()
         """Estimates take turns, as they share the source's activations."""
 
+    def has(self, name: str) -> bool:
+        """Whether the model's reference, or its source, has what this monitor reads."""
+        return self._source.has(parse_component(Monitor, name, ""))
+
     def begin(self, name: str) -> Monitor:
         """A fresh instance."""
         monitor = parse_component(Monitor, name, "")
-        if not self.source or (name == ESTIMATOR and not self.source.folder.has_labels):
-            return monitor.begin(self.model)  # It then has nothing to rehearse on.
         if name not in self._calibrations:
-            self._calibrations[name] = self.source.calibration(monitor)
+            self._calibrations[name] = self._source.of(monitor)
         return monitor.begin(self.model, self._calibrations[name])
 
 
@@ -98,7 +100,7 @@ class Watch:
 
     def __init__(self, monitors: Monitors) -> None:
         self.monitors, self.status = monitors, Status()
-        self.alarm = cast(Alarm, monitors.begin(ALARM)) if monitors.source else None
+        self.alarm = cast(Alarm, monitors.begin(ALARM)) if monitors.has(ALARM) else None
         self._read_alarm()
         self._window = deque[tuple[Tensor, Tensor]](maxlen=WINDOW)
         """The latest scenes since the alarm last changed, each with its answer's logits."""
@@ -199,7 +201,7 @@ class Estimate:
             estimator.observe(batch, batch.logits)
         report = estimator.report()
         self.facts.update({name: float(getattr(report, name)) for name in ESTIMATES[:3]})
-        if self.monitors.source:
+        if self.monitors.has(UNFAMILIAR):
             marker = self.monitors.begin(UNFAMILIAR)
             marker.observe(batch, batch.logits)
             marks = marker.report().unfamiliar

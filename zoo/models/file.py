@@ -25,10 +25,11 @@ from zoo.models.foreign.body import make_body, prepare
 from zoo.models.foreign.external import External, Origin, assemble
 from zoo.models.foreign.fitting import resize_layers
 from zoo.models.foreign.loaders import loader_named
+from zoo.models.reference import current_reference, facts_of, take_reference, tensors_of
 
-FORMAT = 3
+FORMAT = 4
 """Format 2 added `origin`, and the preprocessing beyond size, crop, mean and std. Format 3 added
-`pixel_ranges`."""
+`pixel_ranges`, and format 4 `reference`."""
 KEY = "zoo"
 
 _ORIGIN = TypeAdapter(Origin)
@@ -52,7 +53,7 @@ class _Settings(BaseModel):
 
 
 def save(model: Model, path: str | Path) -> None:
-    """Write a model as safetensors, with its class names and preprocessing."""
+    """Write a model as safetensors, with its class names, preprocessing and reference."""
     if not isinstance(model.neck, nn.Identity):
         raise ZooError("This model has a method's own layers, which a model file cannot hold.")
     record = {"format": FORMAT, "aliases": model.aliases} | preprocessing(model)
@@ -61,9 +62,11 @@ def save(model: Model, path: str | Path) -> None:
         record |= {"backbone": None, "origin": origin}
     else:
         record["backbone"] = _describe(model.backbone)
-    tensors = {
-        name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()
-    }
+    tensors = dict(model.state_dict())
+    if reference := current_reference(model):
+        record["reference"] = facts_of(reference)
+        tensors |= tensors_of(reference)
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
     write(writable(path), serialise(tensors, {KEY: json.dumps(record)}))
 
 
@@ -106,6 +109,7 @@ def read(path: Path, module: nn.Module | None = None) -> Model:
             raise ZooError(f"{path} has format {record['format']}, from a newer zoo. Upgrade zoo.")
         settings, tensors = _Settings.model_validate(record), load_file(path)
         settings.shape = settings.shape or (settings.size, settings.size)
+        reference = take_reference(record["reference"], tensors) if "reference" in record else None
         if record["backbone"] is not None:
             backbone = _rebuild(record["backbone"]["use"], record["backbone"]["options"])
             model = Model(replace(backbone, pretrained=False), settings.size, record["classes"])
@@ -119,6 +123,7 @@ def read(path: Path, module: nn.Module | None = None) -> Model:
             model = _external(record, tensors, module)
         _add_biases(model, tensors)
         model.load_state_dict(tensors)
+        model.reference = reference
     except (KeyError, AttributeError, TypeError, ValueError, RuntimeError) as error:
         detail = " ".join(str(error).split())
         against = "its own architecture" if module is None else "this module"

@@ -1,4 +1,4 @@
-"""Open a model file of format 1. Later formats have only added settings, which have defaults."""
+"""Open a model file of format 1. Later formats have only added what a file may lack."""
 
 from typing import Any
 

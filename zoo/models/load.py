@@ -21,6 +21,7 @@ from zoo.models.foreign.checkpoint import Checkpoint
 from zoo.models.foreign.external import External, from_loaded, update_origin
 from zoo.models.foreign.fitting import fit_checkpoint
 from zoo.models.foreign.loaders import loader_of
+from zoo.models.reference import current_reference
 
 FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".tar", ".onnx")
 SMALLEST_SIZE = 8
@@ -92,6 +93,7 @@ def load(
         opened = name_outputs(opened)
     if classes is not None:
         apply_classes(opened, classes)
+    opened.reference = current_reference(opened)
     return opened.requires_grad_(False)
 
 
@@ -120,6 +122,7 @@ def load_backbone(
         model, request, weights, None, may_run_code=may_run_code, keep_heads=keep_heads
     )
     _set_normalisation(opened, _three_channels(mean), _three_channels(std))
+    opened.reference = None  # What is built on it meets other data.
     if not keep_heads:
         _drop_heads(opened)
     elif classes is not None and opened.classes:

@@ -26,6 +26,13 @@ class Component:
     A shift of a run that they stored, and a method whose state they saved, go on with these.
     """
 
+    reference_part: ClassVar[str | None] = None
+    """For a method or monitor: the name and version of its calibration in a model's `Reference`.
+
+    Such a calibration holds no images, does not grow with the data and depends on no option. A
+    subclass that overrides `calibrate` does not inherit the name.
+    """
+
     def __init_subclass__(cls) -> None:
         dataclass(cls, kw_only=True, eq=False)
 

@@ -31,6 +31,10 @@ class Source:
 
     train: Labelled
     validation: Labelled
+    labels_are_answers: bool = False
+    """Whether the model's own answers stand in for some or all of the labels."""
+    is_held_out: bool = True
+    """Whether the model is known not to have been trained on `validation`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from zoo.core.class_names import find_outputs
 from zoo.core.contracts.network import Builder, Network
+from zoo.core.contracts.reference import Reference
 from zoo.core.errors import ZooError
 from zoo.core.graphs import Passes
 from zoo.core.layers import child_layers, has_parameters, nested_layers
@@ -52,6 +53,8 @@ class Model(nn.Module):
         self.unverified: dict[str, Literal["assumed", "given"]] = {}
         """Which of `classes`, `size` and `normalisation` did not come with the weights, but from
         zoo's guess or from the user. Labelled images put them to the test."""
+        self.reference: Reference | None = None
+        """What it knows of the data on which it is right. Copies share it."""
         self.register_buffer("mean", torch.tensor(network.mean).float().view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(network.std).float().view(-1, 1, 1))
         self.body = network.body
