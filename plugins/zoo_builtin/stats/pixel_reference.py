@@ -1,6 +1,6 @@
-"""Rank an image among the source's, along any direction in the space of pixel statistics.
+"""What the detector knows of the source: how its pixel statistics vary, and how far classes lie.
 
-No model takes part, so training images serve as well as held-out ones, and it costs no pass.
+No model takes part, so training images serve as well as held-out ones.
 """
 
 from collections.abc import Mapping
@@ -9,127 +9,194 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy.special import ndtri
+from scipy.special import chndtr
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import pad
 
 from zoo import Labelled
-from zoo_builtin.stats.image_statistics import beyond_hull, clipped, measure, whitening_for
-from zoo_builtin.stats.looks import MEASURES, looks
+from zoo_builtin.stats.pixel_statistics import pixel_statistics
 from zoo_builtin.stats.stored import flattened, group_of
 
 CHUNK = 64
-LEAST_SIDE = 16
-SENSOR_NOISE = (0, 0.01, 0.03)
-"""The reference holds each image with each of these standard deviations, which are no shift."""
-FEWEST_IN_CLASS = 10
-"""Smaller classes are pooled, as their means would be mostly chance."""
-NOISE_FLOOR = 0.1
-"""Whitening adds the square of this to each variance."""
-LEAST_P_VALUE = 0.01
-"""So that a few odd images are never evidence enough."""
-LOOKS = slice(len(MEASURES))
-"""Where `looks` lie among the statistics."""
-
-
-def pixel_statistics(images: Tensor) -> np.ndarray:
-    """(N, 44): `looks`, `measure`, and eight that show compression, pixelation and exposure."""
-    x = images.float().cpu()
-    x = x if x.shape[-1] >= LEAST_SIDE else interpolate(x, LEAST_SIDE)
-    grey, value = x.mean(1), x.amax(1).flatten(1)
-    across = grey.diff(dim=2).abs()
-    # The mean step from each row to the next, and from each column to the next.
-    steps = torch.stack([grey.diff(dim=1).abs().mean(2), across.mean(1)], 1) + 1e-3
-    at_edge = torch.arange(steps.shape[2]) % 8 == 7  # Of JPEG's blocks.
-    others = [
-        3 * (steps[..., at_edge].mean(2) / steps[..., ~at_edge].mean(2)).log().mean(1),
-        ((steps.diff(dim=2).abs().mean(2) + 1e-3) / steps.mean(2)).log().mean(1),
-        ((across < 0.5 / 255).float().mean((1, 2)) + 0.01).log(),
-        ((value > 0.99).float().mean(1) + 0.01).log(),
-        3 * value.amin(1),
-        *3 * grey.flatten(1)[:, ::7].quantile(torch.tensor([0.05, 0.5, 0.95]), dim=1),
-    ]
-    return torch.cat([looks(x), measure(x), torch.stack(others, 1)], 1).double().numpy()
+SENSOR_NOISE = (0.01, 0.02)
+"""Noise of these standard deviations is no change."""
+SHAKE = 0.06
+"""Nor is a camera that moves by this share of the image's side."""
+RESOLUTION = 0.02
+"""A statistic that moves by less is the same. For an amplitude, that is 2%."""
+OUTLIERS = 0.01
+"""This share of the source's images are pulled in, so that none moves a mean far."""
+FOLDS = 10
 
 
 @dataclass(frozen=True)
 class PixelReference:
-    """The source's statistics. A *group* is one class at one level of sensor noise."""
+    """An image's *point* is its statistics, centred, whitened, and clipped to `radius`."""
 
     centre: np.ndarray
     whitening: np.ndarray
-    """By the variation within a group, and scaled so that 95% of the source lie within radius 1."""
-    group_means: np.ndarray
-    residuals: np.ndarray
-    """Each reference image's point, less its group's mean."""
-    looks: np.ndarray
+    radius: np.ndarray
     farthest: np.ndarray
-    """The largest radius of a source image."""
-    spacing: np.ndarray
-    """The median distance between two source images."""
+    """The largest distance of a source image from the centre, before clipping."""
+    variance: np.ndarray
+    freedom: np.ndarray
+    """Points vary about as `freedom` independent normal axes of this `variance` do."""
+    images: np.ndarray
+    """How many the source had."""
+    cameras: np.ndarray
+    """The mean point c of the source as it is, and with each level of sensor noise."""
+    classes: np.ndarray
+    """A matrix C for each. Along a unit vector u, no class's mean lies beyond u c + sqrt(u C u)."""
+    frame_whitening: np.ndarray
+    """It makes the statistics of two frames of one scene lie within distance 1."""
+    usual: np.ndarray
+    covariance: np.ndarray
+    """The mean and the covariance of the source's statistics."""
 
     @classmethod
     def of(cls, source: Labelled) -> Self:
-        """Measure labelled source images, which are in random order."""
+        """Measure labelled images, which are in random order."""
+        generator = torch.Generator().manual_seed(0)
+        parts = [_with_frames(part.images, generator) for part in source.batch.split(CHUNK)]
+        return cls.fitted(np.concatenate(parts, 1), source.labels["class"].cpu().numpy())
 
-        def noisy(x: Tensor, deviation: float) -> Tensor:
-            return (255 * (x + deviation * torch.randn_like(x))).round().clamp(0, 255) / 255
-
-        raw = np.concatenate(
-            [
-                pixel_statistics(noisy(part.images, deviation))
-                for deviation in SENSOR_NOISE
-                for part in source.batch.split(CHUNK)
-            ]
-        )
-        labels = source.labels["class"].cpu().numpy()
-        labels = np.where(np.bincount(labels)[labels] < FEWEST_IN_CLASS, -1, labels)
-        present, classes = np.unique(labels, return_inverse=True)
-        groups = np.concatenate([classes + len(present) * n for n in range(len(SENSOR_NOISE))])
-
-        def means(rows: np.ndarray) -> np.ndarray:
-            return np.stack([rows[groups == group].mean(0) for group in range(groups.max() + 1)])
-
-        centre = raw.mean(0)
-        whitening = whitening_for(raw - centre, raw - means(raw)[groups], NOISE_FLOOR)
-        whitened = (raw - centre) @ whitening
-        points, clean = clipped(whitened), whitened[: len(source)]
-        group_means = means(points)
+    @classmethod
+    def fitted(cls, statistics: np.ndarray, labels: np.ndarray) -> Self:
+        """From (3, N, D) statistics: of the images, and of a frame of each at each noise level."""
+        centre = statistics.mean((0, 1))
+        whitened = _whitened_by_others(statistics - centre)
+        distances = np.linalg.norm(whitened, axis=2)
+        radius = np.maximum(np.quantile(distances, 1 - OUTLIERS), 1)
+        points = _clipped(whitened, radius)
+        cameras = points.mean(1)
+        centred = points - cameras[:, None]
+        variance, freedom = _as_chi_square(centred)
         return cls(
-            centre,
-            whitening,
-            group_means,
-            points - group_means[groups],
-            raw[: len(source), LOOKS],
-            np.array(np.linalg.norm(whitened, axis=1).max()),
-            np.array(np.median(np.linalg.norm(clean - np.roll(clean, 1, 0), axis=1))),
+            centre=centre,
+            whitening=_whitening(statistics),
+            radius=radius,
+            farthest=np.maximum(distances.max(), radius),
+            variance=variance,
+            freedom=freedom,
+            images=np.array(len(labels)),
+            cameras=cameras,
+            classes=np.stack([_class_ellipsoid(own, labels, variance) for own in centred]),
+            frame_whitening=_frame_whitening(statistics, labels),
+            usual=statistics[0].mean(0),
+            covariance=np.cov(statistics[0].T, ddof=0),
         )
 
     def whitened(self, statistics: np.ndarray) -> np.ndarray:
-        """Clipped to radius 1, these are *points*."""
+        """Points before clipping. The length of one says how unlike the source its image looks."""
         return (statistics - self.centre) @ self.whitening
 
-    def direction_to(self, mean: np.ndarray) -> np.ndarray:
-        """From the nearest mix of the groups to this mean point. No other mix leads that way."""
-        return beyond_hull(mean, self.group_means)
+    def points(self, statistics: np.ndarray) -> np.ndarray:
+        """Each image's point."""
+        return _clipped(self.whitened(statistics), self.radius)
 
-    def z_scores(self, point: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """The point's rank along each direction, as a standard normal's quantile.
+    def reach(self, moves: np.ndarray) -> np.ndarray:
+        """For each row, how far that way a mix of classes and sensor noise can move a mean."""
+        units = moves / np.linalg.norm(moves, axis=1, keepdims=True).clip(1e-9)
+        squares = ((units @ self.classes) * units).sum(2)
+        return (self.cameras @ units.T + np.sqrt(squares.clip(0))).max(0)
 
-        It is ranked as if it were of the group that lies furthest that way, and loses all ties.
+    def p_values(
+        self, moves: np.ndarray, counts: np.ndarray, others: np.ndarray, variance: np.ndarray
+    ) -> np.ndarray:
+        """For each row, the chance of such a move if only the mix of classes has changed.
+
+        A move m is the mean of `counts` points less that of `others` points. With s^2 = variance *
+        (1 / counts + 1 / others), |m|^2 / s^2 is at most noncentral chi-square, with noncentrality
+        reach(m)^2 / s^2. Real tails are heavier, so |m| first loses what one outlier can add.
         """
-        own = directions @ point - (self.group_means @ directions.T).max(0)
-        # In torch, as NumPy's own threads would go on spinning while the model runs.
-        others = torch.from_numpy(directions) @ torch.from_numpy(self.residuals).T
-        beyond = (others.numpy() >= own[:, None]).sum(1)
-        p_values = (1 + beyond) / (1 + len(self.residuals))
-        return -ndtri(p_values.clip(LEAST_P_VALUE, 1 - LEAST_P_VALUE))
+        lengths = (np.linalg.norm(moves, axis=1) - self.radius / counts).clip(0)
+        errors = variance * (1 / counts + 1 / others)
+        return 1 - chndtr(lengths**2 / errors, self.freedom, self.reach(moves) ** 2 / errors)
 
     def stored(self) -> dict[str, Tensor]:
         """As tensors, for a calibration."""
-        return flattened(pixels={n: torch.tensor(a).float() for n, a in vars(self).items()})
+        return flattened(detector={n: torch.tensor(a).float() for n, a in vars(self).items()})
 
     @classmethod
     def restore(cls, stored: Mapping[str, Tensor]) -> Self:
         """The inverse of `stored`."""
-        return cls(**{n: t.cpu().double().numpy() for n, t in group_of(stored, "pixels").items()})
+        own = group_of(stored, "detector")
+        return cls(**{name: own[name].cpu().double().numpy() for name in cls.__annotations__})
+
+
+def _with_frames(images: Tensor, generator: torch.Generator) -> np.ndarray:
+    """The statistics of the images, and of a shaken and noisy frame of each at each noise level."""
+    found, (height, width) = [pixel_statistics(images)], images.shape[2:]
+    most = max(round(SHAKE * min(height, width)), 1)
+    padded = pad(images, (most,) * 4, "replicate")
+    for deviation in SENSOR_NOISE:
+        corners = torch.randint(2 * most + 1, (len(images), 2), generator=generator).tolist()
+        moved = [padded[n, :, y : y + height, x : x + width] for n, (y, x) in enumerate(corners)]
+        noise = torch.randn(images.shape[1:], generator=generator).to(images.device)
+        frames = torch.stack(moved).add_(noise, alpha=deviation)
+        found.append(pixel_statistics(frames.mul_(255).round_().clamp_(0, 255).div_(255)))
+    return np.stack(found)
+
+
+def _whitening(statistics: np.ndarray) -> np.ndarray:
+    """The inverse square root of the covariance, with a prior of one image that varies evenly."""
+    covariance = np.cov(statistics.reshape(-1, statistics.shape[2]).T, ddof=0)
+    values, vectors = np.linalg.eigh(covariance)
+    prior = values.mean() / statistics.shape[1]
+    return vectors / np.sqrt(values + prior + RESOLUTION**2) @ vectors.T
+
+
+def _whitened_by_others(centred: np.ndarray) -> np.ndarray:
+    """A whitening flatters the images that made it. This is how new images would come out."""
+    whitened, folds = np.empty_like(centred), np.arange(centred.shape[1]) % FOLDS
+    for fold in np.unique(folds):
+        others = centred[:, folds != fold] if len(folds) > 1 else centred
+        whitened[:, folds == fold] = centred[:, folds == fold] @ _whitening(others)
+    return whitened
+
+
+def _clipped(points: np.ndarray, radius: np.ndarray) -> np.ndarray:
+    return points / np.maximum(np.linalg.norm(points, axis=-1, keepdims=True) / radius, 1)
+
+
+def _as_chi_square(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Satterthwaite's tr(S^2) / tr(S) and tr(S)^2 / tr(S^2), for the points' covariance S."""
+    cameras, count, _ = centred.shape
+    squares = np.square(centred).sum(2)
+    # The mean of (p . q)^2 over distinct images has no bias, however few they are.
+    products = np.square(centred.swapaxes(1, 2) @ centred).sum() - np.square(squares).sum()
+    trace = np.maximum(squares.mean(), 1)
+    variance = np.maximum(products / (cameras * max(count * (count - 1), 1)) / trace, 1 / trace)
+    return variance, trace / variance
+
+
+def _class_ellipsoid(centred: np.ndarray, labels: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """min(K, D) times the mean of m m^T over the K classes' mean points m, in D dimensions.
+
+    Products of two distinct images of a class estimate m m^T without the noise that a mean of two
+    images has. Two standard errors of that estimate are added.
+    """
+    size = centred.shape[1]
+    classes, counts = np.unique(labels, return_counts=True)
+    pairs = (counts * (counts - 1))[counts > 1]
+    if not len(pairs):  # All the variation may then be between classes.
+        return min(len(classes), size) * variance * np.eye(size)
+    total = np.zeros((size, size))
+    for label, count in zip(classes[counts > 1], pairs, strict=True):
+        own = centred[labels == label]
+        total += (np.outer(own.sum(0), own.sum(0)) - own.T @ own) / count
+    error = variance * np.sqrt((2 / pairs).sum())
+    return min(len(classes), size) * (total + 2 * error * np.eye(size)) / len(pairs)
+
+
+def _frame_whitening(statistics: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Whitens what shake and noise change. Few distinct images of a class come within its limit."""
+    changes = np.stack([statistics[1] - statistics[2], statistics[2] - statistics[1]])
+    whitening = _whitening(changes)
+    frames = np.linalg.norm(_whitened_by_others(changes)[0], axis=1)
+    neighbours = np.diff(statistics[1][labels.argsort(kind="stable")], axis=0)
+    distinct = np.linalg.norm(neighbours @ whitening, axis=1)
+    limit = 3 * np.median(frames)
+    if len(distinct):
+        limit = min(limit, np.quantile(distinct, 5 * OUTLIERS))
+    return whitening / max(limit, 1)
