@@ -24,7 +24,7 @@ AMPLITUDES = (
     *(f"colour detail {scale}" for scale in range(SCALES)),
     *("curvature", "radial", "tangential", "centre"),
 )
-"""These are logarithms of amplitudes, so that a ratio of two is a direction among the statistics."""
+"""These are logarithms, so that the ratio of two amplitudes is a direction among them."""
 NAMES = (*LEVELS, *AMPLITUDES, "blocks", "stripes")
 
 
