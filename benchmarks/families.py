@@ -75,7 +75,7 @@ def gap(name, source):
         usual = model.eval()(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255)["class"].mean(0)
         bias_of(classifier(model.heads["class"])).sub_(usual)
     adapter = zoo.Adapter(model, source, method="{use: auto, labels: false}", device="cpu")
-    logits, method = adapter(images)["class"], adapter._session.method
+    logits, method = adapter(images)["class"], adapter._streams[""].session.method
     exported = method.export()(images)["class"] * method.filter.statistics.temperature["class"]
     return method.current_action(), ((exported - logits).abs().max() / logits.std()).item()
 

@@ -33,7 +33,7 @@ from zoo.data.images import to_float
 from zoo.engine.norms import choose_statistics
 from zoo.engine.preparation import frozen_copy
 from zoo.engine.session import Session
-from zoo.field.watch import batch_of
+from zoo.field.stream.watch import batch_of
 from zoo_builtin.nn.losses import entropy
 
 ROOT = Path(__file__).parents[1]

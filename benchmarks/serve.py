@@ -1,10 +1,12 @@
 """`zoo serve` on loopback: throughput, latency while it adapts, memory, and kills. For Linux.
 
-python benchmarks/serve.py speed|memory|kills|adapter MODEL SOURCE IMAGES
+python benchmarks/serve.py speed|memory|kills|adapter MODEL IMAGES
 
 `adapter` has no server: it times `auto` against `static` in an Adapter, in batches of 64.
-IMAGES is a folder of JPEG files like the source's. Their shifted copies are blurred and paler.
-The clients share the machine with the server. Neither side's start-up is timed.
+MODEL is a file with a reference, and IMAGES a folder of JPEG files that are normal for it. Their
+shifted copies are blurred and paler.
+The clients share the machine with the server, so `speed` also gives the server's own CPU time.
+Neither side's start-up is timed.
 """
 
 import argparse
@@ -13,6 +15,7 @@ import json
 import os
 import random
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -37,8 +40,7 @@ CLIENTS = 16
 
 @contextmanager
 def served(given, *options):
-    command = [sys.executable, "-m", "zoo", "serve", given.model, "--source", given.source]
-    command += ["--port", "0", *options]
+    command = [sys.executable, "-m", "zoo", "serve", given.model, "--port", "0", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             while not (
@@ -88,33 +90,54 @@ def shifted_copy(body):
     return file.getvalue()
 
 
+def timed_predict(model, folder):
+    """Seconds an image: on the clock, and of CPU time."""
+    with TemporaryDirectory() as cache:  # Or it would reuse stored features.
+        usual, os.environ["ZOO_CACHE"] = zoo.cache_folder(), cache
+        began = np.array([time.perf_counter(), time.process_time()])
+        count = len(list(zoo.predict(model, folder)))
+        os.environ["ZOO_CACHE"] = str(usual)
+        return ([time.perf_counter(), time.process_time()] - began) / count
+
+
+def timed_serve(port, server, bodies):
+    """Likewise, and each request's seconds."""
+
+    def clocks():
+        user, system = Path(f"/proc/{server.pid}/stat").read_text().split()[13:15]
+        return np.array([time.perf_counter(), (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")])
+
+    began, seconds = clocks(), asyncio.run(post_all(port, bodies))
+    return (clocks() - began) / len(seconds), seconds
+
+
 def speed(given, clean, shifted):
-    model, rates = zoo.load(given.model), []
-    for _ in range(2):
-        with TemporaryDirectory() as cache:  # Or it would reuse stored features.
-            usual, os.environ["ZOO_CACHE"] = zoo.cache_folder(), cache
-            began = time.perf_counter()
-            rates.append(
-                len(list(zoo.predict(model, given.images))) / (time.perf_counter() - began)
-            )
-            os.environ["ZOO_CACHE"] = str(usual)
-    print(f"zoo predict: {max(rates):.0f} images a second")
-    with TemporaryDirectory() as folder, served(given, "--state", f"{folder}/state") as (port, _):
-        asyncio.run(post_all(port, clean[:64]))
-        while asyncio.run(status(port))["accuracy"] is None:  # The first estimate reads the source.
-            time.sleep(1)
-        for name, bodies in (("clean", clean), ("shifted", shifted)):
-            count, began = given.requests or 4000, time.perf_counter()
-            seconds = asyncio.run(post_all(port, islice(cycle(bodies), count)))
-            rate, (median, tail) = (
-                count / (time.perf_counter() - began),
-                np.quantile(seconds, [0.5, 0.99]),
-            )
-            print(
-                f"{name}: {rate:.0f} a second ({rate / max(rates):.2f}); "
-                f"median {1e3 * median:.0f} ms, "
-                f"99th percentile {tail / median:.1f} times that; {asyncio.run(status(port))}"
-            )
+    """`predict` and the server take turns, so that both meet the same load."""
+    model, count = zoo.load(given.model), given.requests or 2000
+
+    def report(name, served, seconds):
+        (clock, cpu), (median, tail) = served, np.quantile(seconds, [0.5, 0.99])
+        print(
+            f"{name}: {1 / clock:.0f} a second ({usual[0] / clock:.2f} of predict's), "
+            f"{1e3 * cpu:.2f} ms of CPU an image ({usual[1] / cpu:.2f}); "
+            f"median {1e3 * median:.0f} ms, 99th percentile {tail / median:.1f} times that"
+        )
+
+    with (
+        TemporaryDirectory() as folder,
+        served(given, "--state", f"{folder}/state") as (port, server),
+    ):
+        predicted, rounds = [], []
+        for _ in range(2):
+            server.send_signal(signal.SIGSTOP)  # An idle server would renew its estimate.
+            predicted.append(timed_predict(model, given.images))
+            server.send_signal(signal.SIGCONT)
+            rounds.append(timed_serve(port, server, islice(cycle(clean), count // 2)))
+        usual, (times, seconds) = np.min(predicted, 0), zip(*rounds, strict=True)
+        print(f"predict: {1 / usual[0]:.0f} a second, {1e3 * usual[1]:.2f} ms of CPU an image")
+        report("serve, clean", np.mean(times, 0), np.concatenate(seconds))
+        report("serve, shifted", *timed_serve(port, server, islice(cycle(shifted), count // 4)))
+        print(asyncio.run(status(port)))
 
 
 def memory(given, clean, shifted):
@@ -135,7 +158,7 @@ def kills(given, clean, shifted):
     with TemporaryDirectory() as folder:
         state, reader, saved = (
             Path(folder, "state"),
-            zoo.Adapter(zoo.load(given.model), given.source),
+            zoo.Adapter(zoo.load(given.model)),
             0,
         )
 
@@ -159,7 +182,7 @@ def kills(given, clean, shifted):
 
 def adapter(given, clean, shifted):
     model = zoo.load(given.model)
-    adapters = [zoo.Adapter(model, given.source, method=name) for name in ("static", "auto")]
+    adapters = [zoo.Adapter(model, method=name) for name in ("static", "auto")]
     for name, bodies in (("clean", clean), ("shifted", shifted)):
         pixels = given_pixels([Image.open(BytesIO(body)) for body in bodies], Resize.of(model))
         batches, seconds = to_float(pixels).split(64), np.zeros(2)
@@ -178,7 +201,7 @@ def main():
     jobs = {job.__name__: job for job in (speed, memory, kills, adapter)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("job", choices=jobs)
-    for name in ("model", "source", "images"):
+    for name in ("model", "images"):
         parser.add_argument(name)
     parser.add_argument("--requests", type=int)
     given = parser.parse_args()

@@ -58,8 +58,8 @@ from .field.label import label as label
 from .field.predict import Prediction as Prediction
 from .field.predict import predict as predict
 from .field.server.serve import serve as serve
+from .field.status import Status as Status
 from .field.train import train as train
-from .field.watch import Status as Status
 from .models.file import save as save
 from .models.load import load as load
 from .models.load import load_backbone as load_backbone

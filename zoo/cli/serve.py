@@ -28,6 +28,9 @@ def serve(
     force: Annotated[
         bool, typer.Option("--force", help="Replace a --state that it cannot resume from.")
     ] = False,
+    max_streams: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Of named streams. Each has its own state.")
+    ] = defaults.MAX_STREAMS,
 ) -> None:
     """Classify over HTTP, adapt, and raise an alarm when the images shift."""
     from zoo.core.files import writable
@@ -46,5 +49,6 @@ def serve(
         port=port,
         state=state,
         force=force,
+        max_streams=max_streams,
         **model.reading,
     )

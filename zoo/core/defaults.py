@@ -22,3 +22,6 @@ UNFAMILIAR = f"{DISTRIBUTION}:unfamiliar"
 REFERENCE_MONITORS = (SHIFT_TEST, ALARM, ESTIMATOR, UNFAMILIAR)
 REFERENCE_METHODS = (f"{DISTRIBUTION}:auto", SEMI_SUPERVISED_METHOD)
 """A model's reference holds the parts of these monitors and methods."""
+
+MAX_STREAMS = 32
+"""The named streams of an adapter, or of a server."""

@@ -78,16 +78,19 @@ class Session:
         return history
 
     def state(self) -> dict[str, Any]:
-        """The method's options and state and, if it has changed its model, the weights."""
-        weights = vars(self.method).get("model", self._source).state_dict()  # Makes no copy.
-        original = self._source.state_dict()
-        is_changed = weights.keys() != original.keys() or not all(
-            tensor.equal(original[name]) for name, tensor in weights.items()
-        )
+        """The method's options and state, and those of its weights that are not the source's."""
+        changed = {}
+        if "model" in vars(self.method):  # Reading it would make the copy.
+            original = self._source.state_dict()
+            changed = {
+                name: tensor
+                for name, tensor in self.method.model.state_dict().items()
+                if name not in original or not tensor.equal(original[name])
+            }
         return {
             "options": options_of(self._options),
             "state": self.method.state_dict(),
-            "weights": weights if is_changed else None,
+            "weights": changed or None,
         }
 
     def restore(self, saved: Mapping[str, Any]) -> None:
@@ -95,7 +98,10 @@ class Session:
         if (options := as_saved(self._options, saved["options"])) is not self._options:
             self._begin(options)
         if saved["weights"] is not None:
-            self.method.model.load_state_dict(saved["weights"])
+            weights, original = self.method.model.state_dict(), self._source.state_dict()
+            weights.update({name: original[name] for name in weights if name in original})
+            weights.update(saved["weights"])
+            self.method.model.load_state_dict(weights)
         self.method.load_state_dict(saved["state"])
 
 

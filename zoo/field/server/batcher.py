@@ -1,7 +1,7 @@
 """Gather concurrent requests into batches, on one thread."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -16,20 +16,29 @@ PATIENCE = 0.25
 LONGEST_WAIT_SECONDS = 0.05
 
 Answer = dict[str, Any]
+Classify = Callable[[np.ndarray, Sequence[str]], Sequence[Answer | Exception]]
+"""From images and the stream of each, to each one's answer or error."""
 
 
 class Batcher:
     """A batch is whatever came while the last one ran, or just after. A lone client never waits."""
 
-    def __init__(self, classify: Callable[[np.ndarray], list[Answer]]) -> None:
-        self._classify, self.is_working = classify, False
-        self._waiting = SimpleQueue[tuple[np.ndarray, Future[Answer]] | None]()
+    def __init__(self, classify: Classify) -> None:
+        self._classify, self._worked = classify, 0.0
+        self._began: float | None = None
+        self._waiting = SimpleQueue[tuple[np.ndarray, str, Future[Answer]] | None]()
         self._thread = Thread(target=self._work, name="zoo-batcher", daemon=True)
         self._thread.start()
 
-    def submit(self, pixels: np.ndarray) -> Future[Answer]:
+    @property
+    def busy_seconds(self) -> float:
+        """The time that batches have taken, with the one that is running."""
+        began = self._began
+        return self._worked + (0 if began is None else time.monotonic() - began)
+
+    def submit(self, pixels: np.ndarray, stream: str) -> Future[Answer]:
         """Queue one decoded image. The caller bounds how many wait."""
-        self._waiting.put((pixels, future := Future[Answer]()))
+        self._waiting.put((pixels, stream, future := Future[Answer]()))
         return future
 
     def close(self) -> None:
@@ -46,19 +55,25 @@ class Batcher:
                     patience = deadline - time.monotonic() if len(taken) < expected else 0
                     taken.append(self._waiting.get(timeout=max(patience, 0)))
             is_open, began = all(taken), time.monotonic()
-            if wanted := [one for one in taken if one and one[1].set_running_or_notify_cancel()]:
-                self.is_working = True
+            if wanted := [one for one in taken if one and one[2].set_running_or_notify_cancel()]:
+                self._began = began
                 self._answer(*zip(*wanted, strict=True))
-                self.is_working = False
+                self._worked, self._began = self.busy_seconds, None
             expected, now = len(taken) + self._waiting.qsize(), time.monotonic()
             deadline = now + min(PATIENCE * (now - began), LONGEST_WAIT_SECONDS)
 
-    def _answer(self, images: tuple[np.ndarray, ...], futures: tuple[Future[Answer], ...]) -> None:
+    def _answer(
+        self,
+        images: Sequence[np.ndarray],
+        streams: Sequence[str],
+        futures: Sequence[Future[Answer]],
+    ) -> None:
         try:
-            answers = self._classify(np.stack(images))
+            answers = self._classify(np.stack(images), streams)
         except Exception as error:  # Its requests fail, and the server goes on.
-            for future in futures:
-                future.set_exception(error)
-        else:
-            for future, answer in zip(futures, answers, strict=True):
+            answers = [error] * len(futures)
+        for future, answer in zip(futures, answers, strict=True):
+            if isinstance(answer, Exception):
+                future.set_exception(answer)
+            else:
                 future.set_result(answer)

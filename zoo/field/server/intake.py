@@ -1,9 +1,10 @@
 """Turn a request's body into pixels, or refuse it before it reaches the adapter."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
 from io import BytesIO
 
 import numpy as np
@@ -13,7 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from zoo.core.contracts.resize import Resize
 from zoo.data.metadata import open_image
-from zoo.data.reading import LARGE_THREADS, as_shown, why_unreadable
+from zoo.data.reading import LARGE_PIXELS, LARGE_THREADS, as_shown, why_unreadable
 
 MOST_REQUESTS = 128
 """At once, from the first byte to the answer."""
@@ -21,9 +22,36 @@ MOST_BYTES = 20 * 2**20
 MOST_HELD_BYTES = 512 * 2**20
 """Of all bodies together."""
 MOST_PIXELS = 50 * 10**6
+MOST_DECODED_PIXELS = 25 * 10**6
+"""A JPEG is decoded at a fraction of its size, and any other image whole."""
+MOST_WAITING_PIXELS = 400 * 10**6
+"""Of the large images together. One thread decodes those, so that no small one waits for them."""
 UPLOAD_SECONDS = 30
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 """Pillow reads more, but some by running other programs."""
+
+
+@dataclass
+class Budget:
+    """An amount that the requests under way share."""
+
+    left: int
+    refusal: str
+
+    def take(self, amount: int) -> None:
+        """Hold this much, or refuse."""
+        if amount > self.left:
+            raise HTTPException(503, self.refusal, {"Retry-After": "1"})
+        self.left -= amount
+
+    @contextmanager
+    def taken(self, amount: int) -> Iterator[None]:
+        """Likewise, until the block ends."""
+        self.take(amount)
+        try:
+            yield
+        finally:
+            self.left += amount
 
 
 class Intake:
@@ -31,60 +59,77 @@ class Intake:
 
     def __init__(self, resize: Resize) -> None:
         self._resize, self._decoders = resize, ThreadPoolExecutor(LARGE_THREADS, "zoo-decode")
-        self._requests = self._held_bytes = 0
+        self._large_decoder = ThreadPoolExecutor(1, "zoo-decode-large")
+        self.requests = Budget(MOST_REQUESTS, "The queue is full.")
+        self._bytes = Budget(MOST_HELD_BYTES, "Too many large files are being uploaded.")
+        self._pixels = Budget(MOST_WAITING_PIXELS, "Too many large images are being decoded.")
         Image.init()
         self._formats = [name for name in FORMATS if name in Image.OPEN]
 
-    @contextmanager
-    def place_in_queue(self) -> Iterator[None]:
-        """Hold one, or refuse."""
-        if self._requests >= MOST_REQUESTS:
-            raise _busy()
-        self._requests += 1
-        try:
-            yield
-        finally:
-            self._requests -= 1
-
-    async def pixels(self, request: Request) -> np.ndarray:
-        """The body, as the model's input."""
-        if int(request.headers.get("content-length", 0)) > MOST_BYTES:
-            raise _too_many_bytes()
+    @asynccontextmanager
+    async def body(self, request: Request, most_bytes: int) -> AsyncIterator[BytesIO]:
+        """Its bytes count as held until the block ends."""
+        if int(request.headers.get("content-length", 0)) > most_bytes:
+            raise _too_many_bytes(most_bytes)
         body, size = BytesIO(), 0
         try:
             async with asyncio.timeout(UPLOAD_SECONDS):
                 async for chunk in request.stream():
+                    if size + len(chunk) > most_bytes:
+                        raise _too_many_bytes(most_bytes)
+                    self._bytes.take(len(chunk))
                     size += body.write(chunk)
-                    self._held_bytes += len(chunk)
-                    if size > MOST_BYTES:
-                        raise _too_many_bytes()
-                    if self._held_bytes > MOST_HELD_BYTES:
-                        raise _busy()
-            return await asyncio.wrap_future(self._decoders.submit(self._decode, body))
+            yield body
         except (TimeoutError, ClientDisconnect):
             raise HTTPException(408, f"The body did not come within {UPLOAD_SECONDS} s.") from None
         finally:
-            self._held_bytes -= size
+            self._bytes.left += size
+
+    async def pixels(self, request: Request) -> np.ndarray:
+        """The body, as the model's input."""
+        loop = asyncio.get_running_loop()
+        async with self.body(request, MOST_BYTES) as body:
+            found = await loop.run_in_executor(self._decoders, self._decode_if_small, body)
+            if isinstance(found, np.ndarray):
+                return found
+            with self._pixels.taken(found):
+                return await loop.run_in_executor(self._large_decoder, self._decode, body)
+
+    def _decode_if_small(self, body: BytesIO) -> np.ndarray | int:
+        """The model's input or, for a large image, how many pixels decoding would give."""
+        with self._opened(body) as image:
+            if image.width * image.height <= LARGE_PIXELS:
+                return as_shown(image, self._resize)
+            if image.width * image.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
+            image.draft("RGB", (self._resize.least_side, self._resize.least_side))
+            if image.width * image.height > MOST_DECODED_PIXELS:
+                raise Image.DecompressionBombError
+            return image.width * image.height
 
     def _decode(self, body: BytesIO) -> np.ndarray:
+        with self._opened(body) as image:
+            return as_shown(image, self._resize)
+
+    @contextmanager
+    def _opened(self, body: BytesIO) -> Iterator[Image.Image]:
+        """An error in the block becomes a refusal."""
         try:
-            image = open_image(body, self._formats)
-            if image.width * image.height <= MOST_PIXELS:
-                return as_shown(image, self._resize)
+            yield open_image(body, self._formats)
         except UnidentifiedImageError:
             kinds = ", ".join(self._formats)
             message = f"Send an image file as the whole body, and not in a form: {kinds}."
             raise HTTPException(415, message) from None
         except Image.DecompressionBombError:
-            pass
+            message = (
+                f"The image is too large. A JPEG may have {MOST_PIXELS // 10**6} megapixels, "
+                f"and any other {MOST_DECODED_PIXELS // 10**6}."
+            )
+            raise HTTPException(413, message) from None
         except Exception as error:  # Each decoder has errors of its own.
             raise HTTPException(400, f"Unreadable image: {why_unreadable(error)}.") from None
-        raise HTTPException(413, f"The image has over {MOST_PIXELS // 10**6} megapixels.")
 
 
-def _busy() -> HTTPException:
-    return HTTPException(503, "The queue is full.", {"Retry-After": "1"})
-
-
-def _too_many_bytes() -> HTTPException:
-    return HTTPException(413, f"The body is over {MOST_BYTES // 2**20} MiB.")
+def _too_many_bytes(most: int) -> HTTPException:
+    limit = f"{most // 2**20} MiB" if most >= 2**20 else f"{most:,} bytes"
+    return HTTPException(413, f"The body is over {limit}.")

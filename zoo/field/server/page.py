@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 
-from zoo.field.watch import Status
+from zoo.field.status import Moment, StreamRecord
 from zoo.pages.rendering import as_png, render
 
 WIDTH = 900
@@ -14,16 +15,17 @@ HEIGHT = 120
 """Of each chart's plotting area. Its values run from 0 to 1."""
 
 
-def status_page(now: Status, history: Sequence[tuple[float, Status]]) -> bytes:
-    """`history` holds times, in seconds since the epoch, and the status at each."""
+def status_page(streams: Sequence[StreamRecord], url: str) -> bytes:
+    """Of the first stream."""
+    now, history = streams[0].status, [(one.time, one) for one in streams[0].history]
     times = [time for time, _ in history] or [0]
     span = max(times[-1] - times[0], 1)
     ticks = [(WIDTH * (time - times[0]) / span, status) for time, status in history]
 
-    def points(run: Sequence[tuple[float, Status]], field: str) -> str:
-        return " ".join(f"{x:.1f},{HEIGHT * (1 - getattr(own, field)):.1f}" for x, own in run)
+    def points(run: Sequence[tuple[float, Moment]], field: str) -> str:
+        return " ".join(f"{x:.1f},{HEIGHT * (1 - attrgetter(field)(own)):.1f}" for x, own in run)
 
-    def runs(field: str) -> list[list[tuple[float, Status]]]:
+    def runs(field: str) -> list[list[tuple[float, Moment]]]:
         """The stretches in which it is known. A lone tick is doubled, to draw as a dot."""
         parts = groupby(ticks, lambda tick: getattr(tick[1], field) is not None)
         found = [list(run) for is_known, run in parts if is_known]
@@ -41,7 +43,10 @@ def status_page(now: Status, history: Sequence[tuple[float, Status]]) -> bytes:
         has_history=bool(history),
         shifts=[(run[0][0], max(run[-1][0] - run[0][0], 2)) for run in shifts],
         drift=[points(run, "drift") for run in runs("drift")],
-        accuracy=[points(run, "accuracy") for run in runs("accuracy")],
-        intervals=[f"{points(r, 'low')} {points(r[::-1], 'high')}" for r in runs("accuracy")],
+        accuracy=[points(run, "estimated.value") for run in runs("estimated")],
+        intervals=[
+            f"{points(r, 'estimated.low')} {points(r[::-1], 'estimated.high')}"
+            for r in runs("estimated")
+        ],
         images=[as_png(np.asarray(image)) for image in reversed(now.unfamiliar_images)],
     )

@@ -33,6 +33,7 @@ def serve(
     skip_unreadable: bool = False,
     class_from: str | None = None,
     force: bool = False,
+    max_streams: int = defaults.MAX_STREAMS,
 ) -> None:
     """Classify the images that are posted to `/predict`, until the process is stopped.
 
@@ -40,8 +41,8 @@ def serve(
     that it cannot resume from is refused or, with `force`, replaced.
     """
     require_server()
-    import uvicorn
-
+    from zoo.field.server.announcer import Announcer
+    from zoo.field.server.connections import Server
     from zoo.field.server.routes import application
     from zoo.field.server.service import Service, warm_up
     from zoo.field.server.state_keeper import claimed_state
@@ -52,6 +53,7 @@ def serve(
     with ExitStack() as stack:
         listener = stack.enter_context(_bound(host, port))
         keeper = stack.enter_context(claimed_state(path, force=force)) if path else None
+        announcer = Announcer()
         adapter = Adapter(
             model,
             source,
@@ -59,21 +61,21 @@ def serve(
             device=device,
             skip_unreadable=skip_unreadable,
             class_from=class_from,
+            on_change=announcer.announce,
             background=True,
+            max_streams=max_streams,
         )
         warm_up(adapter, model.size)
         if keeper:
             keeper.resume(adapter)
-        if source is None:
-            note("With no --source, it cannot tell whether the images have shifted.")
+        announcer.begin(adapter.records.values())
+        if adapter.status(estimate=False).shifted is None:
+            note("The model has no reference, so without --source there is no alarm.")
         app = application(Service(adapter, model, keeper))
-        listener.listen()
+        listener.listen(socket.SOMAXCONN)
         address = f"[{host}]" if ":" in host else host
         note(f"Serving on http://{address}:{listener.getsockname()[1]}")
-        config = uvicorn.Config(
-            app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=10
-        )
-        uvicorn.Server(config).run([listener])
+        Server(app).run([listener])
 
 
 def _bound(host: str, port: int) -> socket.socket:

@@ -1,10 +1,9 @@
 """The adapter with the threads around it: one classifies, and the others do chores."""
 
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import repeat
 from threading import Event, Thread
 
 import numpy as np
@@ -13,22 +12,24 @@ import torch
 from zoo.core.contracts.model import Model
 from zoo.core.contracts.resize import Resize
 from zoo.core.device import release_freed_memory
-from zoo.core.progress import note
-from zoo.data.images import to_float
+from zoo.core.progress import note_once
 from zoo.field.adapter import Adapter
 from zoo.field.server.batcher import Answer, Batcher
 from zoo.field.server.metrics import Metrics
 from zoo.field.server.state_keeper import StateKeeper
-from zoo.field.watch import Status
+from zoo.field.status import NOT_YET
+from zoo.field.stream.answer_id import UnknownError
+from zoo.field.stream.stream import Answers
 
 TICK_SECONDS = 1.0
-HISTORY = 3600
-"""The page shows this many of the ticks at which something had changed."""
-REST = 15
-"""After a chore, its thread rests this many times as long, or until the server is idle or the
-alarm changes."""
-LONGEST_REST_SECONDS = 300
 RELEASE_SECONDS = 5
+BUSY_SHARE = 0.5
+"""The server is busy if batches took more of the last tick than this."""
+REST = 15
+SHORTEST_REST_SECONDS = 30
+LONGEST_REST_SECONDS = 300
+"""After renewing its estimates, a busy server rests `REST` times as long as that took, within
+these bounds. It makes the first estimate of a period at once."""
 
 
 def warm_up(adapter: Adapter, size: int) -> None:
@@ -43,22 +44,22 @@ class Service:
     def __init__(self, adapter: Adapter, model: Model, keeper: StateKeeper | None) -> None:
         self.adapter, self.keeper = adapter, keeper
         self.classes, self.resize = model.classes, Resize.of(model)
-        self.metrics = Metrics(lambda: self.status, keeper)
-        self.history = deque[tuple[float, Status]](maxlen=HISTORY)
+        self.metrics = Metrics(adapter, keeper)
         self._stopping = Event()
-
-    @property
-    def status(self) -> Status:
-        """Reading it never waits."""
-        return self.adapter.status(estimate=False)
+        self._last_tick = time.monotonic(), 0.0
+        """Its time, and the batcher's `busy_seconds` then."""
+        self._rested = time.monotonic() + SHORTEST_REST_SECONDS
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Start the threads. At the end, finish what waits and save the state."""
         self.batcher = Batcher(self._classify)
-        chores = (self._record, self.adapter.status, self._save)
-        threads = [Thread(target=self._repeat, args=(chore,), daemon=True) for chore in chores]
-        threads.append(Thread(target=self._release_memory, daemon=True))
+        chores = (
+            (self._estimate, TICK_SECONDS),
+            (self._save, TICK_SECONDS),
+            (release_freed_memory, RELEASE_SECONDS),
+        )
+        threads = [Thread(target=self._repeat, args=chore, daemon=True) for chore in chores]
         for thread in threads:
             thread.start()
         try:
@@ -70,44 +71,45 @@ class Service:
                 thread.join()
             self._save(is_last=True)
 
-    def _classify(self, pixels: np.ndarray) -> list[Answer]:
-        before = self.status
-        logits = self.adapter(to_float(torch.from_numpy(pixels)))
+    def _classify(self, pixels: np.ndarray, streams: Sequence[str]) -> list[Answer | Exception]:
         self.metrics.batch_images.observe(len(pixels))
-        if (now := self.status).shifted != before.shifted:
-            how = ", ".join(now.changes) or "different" if now.shifted else "like the source's"
-            note(f"Since image {now.since:,} the images look {how}.")
-        answers: list[Answer] = [{} for _ in pixels]
-        for head, scores in logits.items():
+        found = self.adapter.answer_streams(torch.from_numpy(pixels), streams)
+        turns: dict[str, Iterator[Answer | Exception]] = {
+            name: repeat(own) if isinstance(own, Exception) else iter(self._in_words(own))
+            for name, own in found.items()
+        }
+        return [next(turns[name]) for name in streams]
+
+    def _in_words(self, answers: Answers) -> list[Answer]:
+        rows: list[Answer] = [{} for _ in answers.ids]
+        for head, scores in answers.items():
             confidences, winners = (t.tolist() for t in scores.float().softmax(1).max(1))
             title = "confidence" if head == "class" else f"{head}_confidence"
-            for answer, winner, confidence in zip(answers, winners, confidences, strict=True):
-                answer |= {head: self.classes[head][winner], title: confidence}
-        return answers
+            for row, winner, confidence in zip(rows, winners, confidences, strict=True):
+                row |= {head: self.classes[head][winner], title: confidence}
+        return [row | {"id": own} for row, own in zip(rows, answers.ids, strict=True)]
 
-    def _record(self) -> None:
-        now = replace(self.status, unfamiliar_images=())
-        if now.images and not (self.history and self.history[-1][1] == now):
-            self.history.append((time.time(), now))
+    def _estimate(self) -> None:
+        (then, worked), began = self._last_tick, time.monotonic()
+        is_busy = self.batcher.busy_seconds - worked > BUSY_SHARE * (began - then)
+        may_renew = not is_busy or began > self._rested
+        for name, record in self.adapter.records.items():
+            if (may_renew or record.status.cannot_tell == NOT_YET) and not self._stopping.is_set():
+                with suppress(UnknownError):  # It has just been forgotten.
+                    self.adapter.status(name)
+        now = time.monotonic()
+        self._last_tick = now, self.batcher.busy_seconds
+        if may_renew:
+            rest = max(REST * (now - began), SHORTEST_REST_SECONDS)
+            self._rested = now + min(rest, LONGEST_REST_SECONDS)
 
     def _save(self, *, is_last: bool = False) -> None:
         if self.keeper:
             self.keeper.save(self.adapter, is_last=is_last)
 
-    def _release_memory(self) -> None:
-        while not self._stopping.wait(RELEASE_SECONDS):
-            release_freed_memory()
-
-    def _repeat(self, chore: Callable[[], object]) -> None:
-        rested, last = 0.0, self.status
-        while not self._stopping.wait(TICK_SECONDS):
-            before, last = last, self.status
-            is_news = last.since != before.since or last.accuracy is None
-            is_busy = (self.batcher.is_working or last.images != before.images) and not is_news
-            if (began := time.monotonic()) < rested and is_busy:
-                continue
+    def _repeat(self, chore: Callable[[], object], seconds: float) -> None:
+        while not self._stopping.wait(seconds):
             try:
                 chore()
             except Exception as error:  # The answers matter more, so the server goes on.
-                note(f"{chore.__name__.strip('_')} failed: {error}")
-            rested = time.monotonic() + min(REST * (time.monotonic() - began), LONGEST_REST_SECONDS)
+                note_once(f"The server's {chore.__name__.strip('_')} failed: {error}")

@@ -11,10 +11,12 @@ from zoo.core.errors import ZooError
 from zoo.core.files import is_whole_zip, remove_drafts
 from zoo.core.progress import note
 from zoo.field.adapter import Adapter
-from zoo.field.watch import Status
+from zoo.field.status import StreamRecord
 
 BYTES_A_SECOND = 10**6
 """Routine saves write no more than this on average, to spare the disk."""
+REST = 30
+"""They also lie this many times as far apart as one takes, to spare the processor."""
 
 
 class StateKeeper:
@@ -23,13 +25,14 @@ class StateKeeper:
     def __init__(self, path: Path, workshop: Path, *, force: bool) -> None:
         self.path, self._draft, self._force = path, workshop / "state", force
         self._known = self._version()
-        self._saved, self._next = Status(), 0.0
+        self._saved: dict[str, StreamRecord] = {}
+        self._next = 0.0
         self.has_failed = False
         """Whether the last attempt did."""
 
     def resume(self, adapter: Adapter) -> None:
         """Load the file, if there is one. With `force`, one that does not fit is replaced."""
-        self._known = self._version()
+        self._known, self._saved = self._version(), adapter.records
         if not self._known:
             return
         try:
@@ -39,8 +42,9 @@ class StateKeeper:
                 raise ZooError(f"{error} --force starts afresh, and replaces it.") from error
             note(f"Starting afresh. {error}")
         else:
-            self._saved = adapter.status(estimate=False)
-            note(f"Resuming from {self.path}, after {self._saved.images:,} images")
+            self._saved = adapter.records
+            images = sum(record.status.images for record in self._saved.values())
+            note(f"Resuming from {self.path}, after {images:,} images")
 
     def _version(self) -> tuple[int, int] | None:
         """What tells that someone else has written the file. None if it holds nothing."""
@@ -48,14 +52,15 @@ class StateKeeper:
         return (status.st_size, status.st_mtime_ns) if status and status.st_size else None
 
     def save(self, adapter: Adapter, *, is_last: bool = False) -> None:
-        """If images have come, and either the last save is old or the findings have changed."""
-        now, saved = adapter.status(estimate=False), self._saved
-        is_news = (now.shifted, now.action) != (saved.shifted, saved.action)
-        if now.images == saved.images or not (is_last or is_news or time.monotonic() > self._next):
+        """If anything has changed, and either the last save is old or the findings are new."""
+        now, began = adapter.records, time.monotonic()
+        is_news = _findings(now) != _findings(self._saved) and not self.has_failed
+        if now == self._saved or not (is_last or is_news or began > self._next):
             return
         try:
             adapter.save(self._draft)
-            self._next = time.monotonic() + self._draft.stat().st_size / BYTES_A_SECOND
+            rest = REST * (time.monotonic() - began)
+            self._next = began + max(self._draft.stat().st_size / BYTES_A_SECOND, rest)
             if self._version() not in (None, self._known) and not self._force:
                 raise ZooError(f"another program wrote it. This server's state is {self._draft}.")
             if self.path.exists():
@@ -68,6 +73,12 @@ class StateKeeper:
             self.has_failed = True
         else:
             self._saved, self.has_failed = now, False
+
+
+def _findings(records: dict[str, StreamRecord]) -> list[object]:
+    """What a restart must not lose. The ids of a stream that was never saved would be unknown."""
+    statuses = (record.status for record in records.values())
+    return [(one.stream, one.images > 0, one.shifted, one.since, one.action) for one in statuses]
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""One stream of an `Adapter`: its method, its alarm and estimates, its labels and its past."""
