@@ -87,7 +87,8 @@ def test_the_original_is_shown_large_with_its_folder(write_page, open_page):
 
 
 def test_search_among_a_thousand_classes(write_page, open_page):
-    names = [f"kind {n}" for n in range(996)] + ["Catamaran", "tabby_cat", "cat", "crème brûlée"]
+    names = [f"kind {n}" for n in range(996)] + ["n02981792 Catamaran", "tabby_cat", "cat"]
+    names.append("crème brûlée")
     page = open_page(write_page(names, aliases={"moggy": "tabby_cat"}))
     page.keyboard.type("cat")
     assert page.locator("#choices li").all_inner_texts() == ["cat", "Catamaran", "tabby_cat"]

@@ -1,8 +1,8 @@
 """When two spellings name the same class."""
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from unicodedata import normalize
 
 from zoo.core.errors import ZooError
@@ -36,6 +36,13 @@ def _forms(name: str, place: int) -> list[str]:
     if re.match(r"n\d{8} ", name):
         return [name, *name.split(" ", 1)]
     return [name, name.removesuffix(f" {place}")]
+
+
+def titles(names: Iterable[str]) -> dict[str, str]:
+    """What a page calls each class: `n01440764 tench` is `tench`, unless another is called so."""
+    plain = {name: re.sub(r"^n\d{8} ", "", name) for name in names}
+    counts = Counter(plain.values())
+    return {name: own if counts[own] == 1 else name for name, own in plain.items()}
 
 
 def folded(name: str) -> str:

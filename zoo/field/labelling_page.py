@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import quote
 from zlib import crc32
 
+from zoo.core.class_names import titles
 from zoo.core.contracts.dataset import Collection
 from zoo.core.contracts.model import Model
 from zoo.core.csv_text import csv_line
@@ -61,7 +62,10 @@ def write_labelling(
         "file": table.name,
         "header": csv_line(header).decode(),
         "rows": entries,
-        "classes": [{"name": name, "aliases": aliases[name]} for name in model.classes["class"]],
+        "classes": [
+            {"name": name, "title": title, "aliases": aliases[name]}
+            for name, title in titles(model.classes["class"]).items()
+        ],
     }
     page = render(
         "labelling",

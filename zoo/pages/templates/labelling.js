@@ -36,13 +36,14 @@ const labels = () => rows.map((_, place) => labelOf(place));
 
 const folded = (text) =>
   text.normalize("NFD").replace(/\p{Mn}/gu, "").toLowerCase().replace(/[_\s]+/g, " ").trim();
-const asClass = ({ name, aliases = [] }) => ({ name, spellings: [name, ...aliases].map(folded) });
+const asClass = ({ name, title = name, aliases = [] }) => ({ name, spellings: [title, name, ...aliases].map(folded) });
+const titles = new Map(task.classes.map(({ name, title }) => [name, title]));
+const titleOf = (name) => titles.get(name) ?? (name || "no label");
 const inOrder = new Intl.Collator(undefined, { numeric: true }).compare;
-const known = task.classes.map(asClass).sort((a, b) => inOrder(a.name, b.name));
-const knownNames = new Set(known.map(({ name }) => name));
+const known = task.classes.map(asClass).sort((a, b) => inOrder(titleOf(a.name), titleOf(b.name)));
 
 function classes() {
-  const added = [...new Set(labels())].filter((name) => name && !knownNames.has(name));
+  const added = [...new Set(labels())].filter((name) => name && !titles.has(name));
   return [...known, ...added.map((name) => asClass({ name }))];
 }
 
@@ -81,7 +82,7 @@ function matching(text) {
   return all
     .map((one) => ({ name: one.name, order: order(one) }))
     .filter((one) => one.order < Infinity)
-    .sort((a, b) => a.order - b.order || a.name.length - b.name.length)
+    .sort((a, b) => a.order - b.order || titleOf(a.name).length - titleOf(b.name).length)
     .map(({ name }) => name);
 }
 
@@ -104,7 +105,7 @@ function showChoices() {
   const items = choices.map((name, place) => {
     const item = Object.assign(make("li", ""), { id: `choice-${place}`, role: "option" });
     if (keys.has(name)) item.append(make("kbd", keys.get(name)));
-    item.append(make("span", name));
+    item.append(make("span", titleOf(name)));
     if (place === found.length) item.append(make("span", "new class", "note"));
     else if (name === labelOf(position)) item.append(make("span", "✓ its label", "note"));
     item.onclick = () => assign(name);
@@ -142,7 +143,7 @@ function show() {
   element("save").classList.toggle("primary", done === rows.length);
   element("undo").disabled = !recall(`${task.key}:undo`, []).length;
   tiles.forEach((tile, place) => {
-    const caption = all[place] || "no label";
+    const caption = titleOf(all[place]);
     if (tile.lastElementChild.textContent !== caption) tile.lastElementChild.textContent = caption;
     tile.classList.toggle("labelled", Boolean(all[place]));
     tile.ariaCurrent = place === position ? "true" : null;
@@ -174,7 +175,7 @@ function assign(name) {
   remember(`${task.key}:used`, [...new Set([...recall(`${task.key}:used`, []), name])]);
   const all = labels();
   const next = [all.indexOf("", position), all.indexOf("")].find((place) => place >= 0);
-  const message = `Image ${position + 1}: ${name}.`;
+  const message = `Image ${position + 1}: ${titleOf(name)}.`;
   if (next === undefined) {
     goTo(position, `${message} All are labelled: save the table.`);
     element("save").focus({ preventScroll: true });
@@ -190,7 +191,7 @@ function undo() {
   remember(`${task.key}:undo`, steps.slice(0, -1));
   remember(rows[place].key, label);
   isSaved = false;
-  goTo(place, `Undone. Image ${place + 1}: ${label || "no label"}.`);
+  goTo(place, `Undone. Image ${place + 1}: ${titleOf(label)}.`);
 }
 
 function skip() {
