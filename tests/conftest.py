@@ -79,6 +79,17 @@ def _isolated(shared_cache, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def charts():
+    """Has reports draw their charts. Others skip that, as it takes most of a tiny run's time."""
+
+
+@pytest.fixture(autouse=True)
+def _without_charts(request, monkeypatch):
+    if "charts" not in request.fixturenames:
+        monkeypatch.setattr("zoo.bench.report.page.figures", lambda contents: {})
+
+
+@pytest.fixture
 def own_cache(_isolated, tmp_path, monkeypatch):
     monkeypatch.setenv("ZOO_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"

@@ -17,9 +17,9 @@ def stored():
     shutil.copytree(STORED, "run")
 
 
-def test_its_report_has_the_maps_of_its_methods(zoo):
+def test_its_report_has_the_maps_of_its_methods(zoo, charts):
     assert zoo("report", "run").status == 0
-    maps = re.findall(r"<figcaption>Surprise map[^(]*\((\w+)", Path("run/report.html").read_text())
+    maps = re.findall(r"<h3>Surprise map[^(]*\((\w+)", Path("run/report.html").read_text())
     assert maps == ["shift_test", "adabn", "adabn"]
 
 

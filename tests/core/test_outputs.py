@@ -126,8 +126,7 @@ def test_a_write_that_finds_no_room_names_the_cause_and_the_file():
     assert Path("m.pt").read_text() == "earlier" and not list(Path().glob(".*"))
 
 
-def test_a_runs_edited_files_stay_until_forced(run, zoo, tiny, own_cache, monkeypatch):
-    monkeypatch.setattr("zoo.bench.report.page.figures", lambda *_: [])
+def test_a_runs_edited_files_stay_until_forced(run, zoo, tiny, own_cache):
     run()
     shutil.copytree("out", "copy", copy_function=shutil.copyfile)
     shutil.rmtree(own_cache)
@@ -144,8 +143,7 @@ def test_a_runs_edited_files_stay_until_forced(run, zoo, tiny, own_cache, monkey
     assert set(run("methods=bn", "--force")["method"]) == {"bn"}
 
 
-def test_the_report_of_a_run_without_receipts_is_copied_before_it_is_renewed(zoo, monkeypatch):
-    monkeypatch.setattr("zoo.bench.report.page.figures", lambda *_: [])
+def test_the_report_of_a_run_without_receipts_is_copied_before_it_is_renewed(zoo):
     shutil.copytree(Path(__file__).parents[1] / "stored" / "run-1", "old")
     Path("old/results.csv").write_text("mine")
     assert zoo("report", "old").status == zoo("report", "old").status == 0

@@ -164,7 +164,7 @@ class RunFolder:
     def _adopt(self) -> None:
         """Nothing tells whether a person edited its files, so copy them before they are renewed."""
         files = [self.path / name for name in ("recipe.yaml", *REPORT)]
-        files = [file for file in (*files, *self.path.glob("figures/*.png")) if file.is_file()]
+        files = [file for file in (*files, *self.path.glob("figures/*")) if file.is_file()]
         earlier = unused(self.path / "earlier")
         for file in files:
             copy = earlier / file.relative_to(self.path)

@@ -32,6 +32,11 @@ def plugin_name(component: Method | Monitor) -> str:
     return next((names[home] for home in homes if home in names), "your own component")
 
 
+def reads_source(kind: type[Method]) -> bool:
+    """Whether it is given source images: to calibrate on, or to train its model in its own way."""
+    return kind.calibrate is not Method.calibrate or kind.training is not Method.training
+
+
 def adapts_online(method: Method) -> bool:
     """Whether the stream alone is enough for it, with no labels and no look ahead."""
     return not (method.support == "required" or method.oracle or method.offline(0))

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO, StringIO
+from math import ceil
 from threading import RLock
 from typing import Any
 from warnings import catch_warnings, filterwarnings
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -68,6 +70,26 @@ def plugin_charts(figures: Iterable[tuple[str, Figure]]) -> list[Chart]:
     """Captioned figures, each at its own size. A generator's are built in the pages' style."""
     with _styled():
         return [Chart(caption, _svg(one, caption), _pdf(one)) for caption, one in figures]
+
+
+def panels(figure: Figure, count: int, across: int, height: float) -> list[Axes]:
+    """Fill the figure with panels that share their scales, each `height` inches high."""
+    across = min(across, count)
+    down = ceil(count / across)
+    figure.set_figheight(down * height + 0.6)
+    grid = list(figure.subplots(down, across, squeeze=False, sharex=True, sharey=True).flat)
+    for place, axes in enumerate(grid):  # Ticks take most of the time, so only outer ones are kept.
+        axes.set_visible(place < count)
+        axes.xaxis.set(visible=place + across >= count)
+        axes.yaxis.set(visible=place % across == 0)
+        axes.xaxis.set_tick_params(labelbottom=True)
+    return grid[:count]
+
+
+def label_panels(figure: Figure, x: str, y: str) -> None:
+    """Name the two axes that all panels share."""
+    figure.supxlabel(x, color=MUTED, fontsize="medium")
+    figure.supylabel(y, color=MUTED, fontsize="medium")
 
 
 def short(text: str, most: int = 24) -> str:

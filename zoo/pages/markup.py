@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from zoo.core.csv_text import csv_line
 from zoo.core.terminal import printable
@@ -26,9 +26,26 @@ LATEX_WIDTH = 86
 """How many characters of \\footnotesize fill a line of the article class."""
 GAP = 2
 """Between columns, in characters."""
+INTERVAL_WIDTH = 3
+LATEX_PREAMBLE = r"""% Needs \usepackage{booktabs}.
+% To leave the intervals out, first say \newcommand{\zoointerval}[2]{}.
+\providecommand{\zoointerval}[2]{$_{#1}^{#2}$}"""
 
 
-class Bold(str):
+class Entry(str):
+    """A figure as text. Pages and LaTeX also show its 95% interval, and pages its seeds."""
+
+    interval: Sequence[str]
+    """Its two ends, or nothing."""
+    seeds: Sequence[str]
+
+    def __new__(cls, text: str, interval: Sequence[str] = (), seeds: Sequence[str] = ()) -> Self:
+        entry = super().__new__(cls, text)
+        entry.interval, entry.seeds = interval, seeds
+        return entry
+
+
+class Bold(Entry):
     """An entry that is set in bold."""
 
 
@@ -50,6 +67,10 @@ class Sheet(NamedTuple):
         """The table with a heading before its title."""
         return self._replace(title=f"{heading}: {self.title}")
 
+    def has(self, detail: str) -> bool:
+        """Whether any entry has an `interval`, or `seeds`."""
+        return any(getattr(entry, detail, ()) for row in self.rows for entry in row)
+
     def widths(self) -> list[int]:
         """Each column's, in characters, if its header is broken between words."""
         return [
@@ -64,7 +85,7 @@ class Sheet(NamedTuple):
         header, *body = self.rows
         return self._replace(rows=[[name.replace("_", " ") for name in header], *body])
 
-    def blocks(self, room: int) -> Iterator["Sheet"]:
+    def blocks(self, room: int, gap: int = GAP) -> Iterator["Sheet"]:
         """The table, cut between columns into pieces that take this many characters each.
 
         Every piece also has the labels, which are not counted, but of no row that it leaves empty.
@@ -72,14 +93,15 @@ class Sheet(NamedTuple):
         pieces: list[list[int]] = []
         left = 0
         for place, width in list(enumerate(self.widths()))[1:]:
-            if width + GAP > left:
+            if width + gap > left:
                 pieces.append([0])
                 left = room
             pieces[-1].append(place)
-            left -= width + GAP
+            left -= width + gap
         for piece in pieces:
             header, *body = ([row[place] for place in piece] for row in self.rows)
-            yield self._replace(rows=[header, *(row for row in body if any(row[1:]))])
+            kept = (row for row in body if any(row[1:]) or isinstance(row[0], Heading))
+            yield self._replace(rows=[header, *kept])
 
 
 def markdown(sheets: Iterable[Sheet]) -> str:
@@ -87,6 +109,8 @@ def markdown(sheets: Iterable[Sheet]) -> str:
 
     def text(cell: str) -> str:
         escaped = re.sub(r"[\\`*\[\]<>|&~$!]|\b_|_\b", r"\\\g<0>", _one_line(cell))
+        if isinstance(cell, Heading):
+            return f"*{escaped}*"
         return f"**{escaped}**" if isinstance(cell, Bold) else escaped
 
     lines = []
@@ -99,10 +123,14 @@ def markdown(sheets: Iterable[Sheet]) -> str:
 
 def latex(sheets: Iterable[Sheet]) -> str:
     """Each table as a float, or as several if it is wider than a page. They need booktabs."""
-    lines = ["% Needs \\usepackage{booktabs}."]
+    lines = [LATEX_PREAMBLE]
     for sheet in (whole.narrowed(LATEX_WIDTH) for whole in sheets):
-        caption = f"{sheet.title}. {sentence(sheet.notes)}" if sheet.notes else sheet.title
-        for block in sheet.blocks(LATEX_WIDTH - sheet.widths()[0]):
+        notes, gap = list(sheet.notes), GAP
+        if sheet.has("interval"):
+            notes.insert(0, "the small figures are the ends of the 95% interval")
+            gap += INTERVAL_WIDTH
+        caption = f"{sheet.title}. {sentence(notes)}" if notes else sheet.title
+        for block in sheet.blocks(LATEX_WIDTH - sheet.widths()[0], gap):
             lines += _latex_float(caption, block)
             caption = f"{sheet.title} (continued)"
     return "\n".join(lines)
@@ -112,7 +140,11 @@ def _latex_float(caption: str, sheet: Sheet) -> list[str]:
     def text(cell: str) -> str:
         escaped = _one_line(cell).translate(str.maketrans(LATEX))
         escaped = re.sub(r"(?<![\w-])-(?=\d)", "$-$", escaped)  # A minus sign, not a hyphen.
-        return f"\\textbf{{{escaped}}}" if isinstance(cell, Bold) else escaped
+        if isinstance(cell, Bold | Heading):
+            escaped = f"\\text{'bf' if isinstance(cell, Bold) else 'it'}{{{escaped}}}"
+        if isinstance(cell, Entry) and cell.interval:
+            escaped += "\\zoointerval{{{}}}{{{}}}".format(*cell.interval)
+        return escaped
 
     def stacked(header: str, width: int) -> str:
         words = "\\\\".join(map(text, header.split()))

@@ -16,7 +16,7 @@ def stored_run(monkeypatch):
     shutil.copytree(STORED, "run")
 
 
-def test_cells_and_figures_are_logged_once(zoo, tmp_path):
+def test_cells_and_figures_are_logged_once(zoo, tmp_path, charts):
     mlflow, uri = pytest.importorskip("mlflow"), f"sqlite:///{tmp_path}/mlflow.db"
     assert "2 new cells" in zoo("report", "run", "--mlflow", uri).out
     assert "0 new cells" in zoo("report", "run", "--mlflow", uri).out
@@ -29,7 +29,7 @@ def test_cells_and_figures_are_logged_once(zoo, tmp_path):
     assert len(runs) == 3 and {cell.params["selection"] for cell in cells} == {"none"}
     assert logged == pytest.approx(dict(zip(table["method"], table["accuracy"], strict=True)))
     figures = {file.path for file in client.list_artifacts(parent, "figures")}
-    assert figures == {f"figures/{path.name}" for path in Path("run/figures").iterdir()}
+    assert figures and figures == {f"figures/{path.name}" for path in Path("run/figures").iterdir()}
 
     refused = zoo("report", "run", "--mlflow", "nonsense://store")
     assert refused.status == 2 and "sqlite:///mlflow.db" in refused.err

@@ -21,7 +21,7 @@ def old():
     return RunFolder(shutil.copytree(STORED / "run-1-few-shot", Path("old")))
 
 
-def test_its_figures_stay_and_are_grouped_and_marked_as_a_new_runs(old, zoo, no_figures):
+def test_its_figures_stay_and_are_grouped_and_marked_as_a_new_runs(old, zoo):
     before, record = pd.read_csv("old/results.csv"), Path("old/run.json").read_bytes()
     assert zoo("report", "old").status == 0 and Path("old/run.json").read_bytes() == record
     after = pd.read_csv("old/results.csv")
@@ -36,10 +36,11 @@ def test_its_figures_stay_and_are_grouped_and_marked_as_a_new_runs(old, zoo, no_
         f"{shots}, {own}" for shots in ("no labels", "1 shot") for own in settings
     ]
     assert tables["1 shot, reset"] == ["static", "finetune"]
+    assert set(after.query("reads_source")["method"]) == {"bufr"}
     assert "bufr (offline)" in tables["no labels, reset"]
 
 
-def test_it_reports_without_its_recipe(old, zoo, no_figures):
+def test_it_reports_without_its_recipe(old, zoo):
     Path("old/recipe.yaml").unlink()
     assert zoo("report", "old").status == 0
 
@@ -53,7 +54,7 @@ def test_its_folder_takes_its_recipe_though_a_method_has_gained_an_option(old):
         refuse_others(old, planned(old.path / "recipe.yaml", ["methods.bufr.lr=9"], smoke=False))
 
 
-def test_it_exports_and_runs_again(zoo, no_figures):
+def test_it_exports_and_runs_again(zoo):
     shutil.copytree(STORED / "run-1", "old")
     assert zoo("export", "old", "--out", "model.safetensors").status == 0
     finished = zoo("run", "old/recipe.yaml", "--out", "old", "--device", "cpu")

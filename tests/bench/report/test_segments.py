@@ -24,7 +24,7 @@ def tables():
     return {table.title.split(", ", 3)[3]: table for table in found}
 
 
-def test_each_setting_has_a_table_with_a_column_for_each_corruption(run, learns, no_figures):
+def test_each_setting_has_a_table_with_a_column_for_each_corruption(run, learns):
     results = run(SETTINGS, "methods=[static, bn]").query("head == 'class' and method == 'static'")
     found = tables()
     assert list(found) == [
@@ -57,7 +57,7 @@ def test_each_setting_has_a_table_with_a_column_for_each_corruption(run, learns,
         np.testing.assert_array_equal(own, answers[name][own.index])
 
 
-def test_error_is_shown_everywhere_but_in_the_results(zoo, run, learns, no_figures):
+def test_error_is_shown_everywhere_but_in_the_results(zoo, run, learns):
     results = run(f"shifts={{use: sequence, {BOTH}}}", "metric=error").iloc[0]
     error = 100 - 100 * results["accuracy:stripe"]
     for name in ("report.html", "tables.md", "tables.tex"):
@@ -68,7 +68,7 @@ def test_error_is_shown_everywhere_but_in_the_results(zoo, run, learns, no_figur
     assert re.search(rf"Class accuracy.*static +\S+ +{100 - error:.1f}", shown, re.DOTALL)
 
 
-def test_a_failed_method_keeps_its_row(run, learns, no_figures):
+def test_a_failed_method_keeps_its_row(run, learns):
     run(f"shifts={{use: mixed, {BOTH}}}", "methods=[static, bn]")
     folder = RunFolder(Path("out"))
     key = folder.manifest()["cells"][1]["key"]
@@ -77,7 +77,7 @@ def test_a_failed_method_keeps_its_row(run, learns, no_figures):
     assert list(map(str, tables()["mixed"].rows["bn"])) == ["failed"] * 3
 
 
-def test_a_published_figure_stands_only_beside_the_cells_that_it_covers(zoo, run, no_figures):
+def test_a_published_figure_stands_only_beside_the_cells_that_it_covers(zoo, run):
     run(SETTINGS, "methods=[static, bn]")
     manifest = json.loads(Path("out/run.json").read_text())
     figures = {

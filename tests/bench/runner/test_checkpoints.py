@@ -221,7 +221,7 @@ main(sys.argv[1:])
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
 def test_a_cell_outlasts_a_kill_in_its_stream_and_a_stop_among_its_monitors(
-    zoo, run, tiny, learns, no_figures, monkeypatch
+    zoo, run, tiny, learns, monkeypatch
 ):
     monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN", 1e9)
     run(*CELL, out="unbroken")

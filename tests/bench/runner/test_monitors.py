@@ -65,7 +65,7 @@ def plugin(monkeypatch):
     return "mine.py"
 
 
-def test_a_monitor_sees_each_cells_logits_and_changes_nothing(zoo, tiny, plugin):
+def test_a_monitor_sees_each_cells_logits_and_changes_nothing(zoo, tiny, plugin, charts):
     methods = "methods=[static, noisy, bn]"
     table = library.run(tiny, [methods, "monitors=vandal"], out="watched", plugins=[plugin])
     assert zoo("run", tiny, methods, "--plugin", plugin, "--out", "plain").status == 0
@@ -91,12 +91,14 @@ def test_a_monitor_sees_each_cells_logits_and_changes_nothing(zoo, tiny, plugin)
     assert "&lt;4 batches&gt;" in Path("watched/report.html").read_text()
 
 
-def test_a_monitor_that_fails_is_named(run, plugin, no_figures):
+def test_a_monitor_that_fails_is_named(run, plugin):
     table = run("monitors=broken", "--plugin", plugin, status=1)
     assert table["error"].str.contains("in the monitor 'broken'").all()
 
 
-def test_estimates_stand_beside_the_truth_in_a_column_a_table_and_a_figure(zoo, tiny, learns):
+def test_estimates_stand_beside_the_truth_in_a_column_a_table_and_a_figure(
+    zoo, tiny, learns, charts
+):
     monitors = "monitors=[accuracy_estimate, atc, doc, cott, unfamiliar]"
     finished = zoo("run", tiny, "methods=[static, bn]", monitors, "--out", "out")
     table = pd.read_csv("out/results.csv").query("head == 'class'")
@@ -104,4 +106,4 @@ def test_estimates_stand_beside_the_truth_in_a_column_a_table_and_a_figure(zoo, 
     assert names == ["accuracy_estimate", "atc", "doc", "cott"]
     error = 100 * (table["estimate:atc"] - table["accuracy"]).abs().mean()
     assert re.search(rf"atc +{len(table)} +{error:.1f} ", finished.out)
-    assert Path("out/figures/estimated-against-true-class-accuracy.png").exists()
+    assert Path("out/figures/estimated-against-true-class-accuracy.svg").exists()

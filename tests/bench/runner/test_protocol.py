@@ -50,7 +50,7 @@ UPDATES = {
 }
 
 
-def test_each_method_that_learns_from_the_stream_predicts_when_it_says(run, no_figures):
+def test_each_method_that_learns_from_the_stream_predicts_when_it_says(run):
     """A batch's own update can move its confidences only if the method predicts after it."""
     entries = [
         f"{{use: {name}, {fixed} {option}: {{sweep: {values}}}}}"

@@ -48,7 +48,7 @@ SOURCE = "tuning={rule: source, shifts: [iid]}"
 
 
 @pytest.fixture(autouse=True)
-def probes(install, no_figures):
+def probes(install):
     install("tuned_probes", PROBES, methods={"scale": "Scale", "spy": "Spy"})
 
 

@@ -86,7 +86,7 @@ def test_each_ranked_gate_passes_its_own_share(plain, stepped):
     assert len({tuple(units.tolist()) for units in chosen}) == 3
 
 
-def test_a_few_shot_run_records_forgetting_and_draws_the_papers_figures(run):
+def test_a_few_shot_run_records_forgetting_and_draws_the_papers_figures(run, charts):
     brief = (f"{{use: {name}, epochs: 2}}" for name in ("finetune", "flextune", "surprise"))
     methods = f"methods=[static, adabn_map, {', '.join(brief)}]"
     shifts = "shifts=[stripe, {use: new_classes, classes: [40, 41]}]"
@@ -101,5 +101,5 @@ def test_a_few_shot_run_records_forgetting_and_draws_the_papers_figures(run):
         "Class accuracy against shots": 1,
         "Samples": 1,
     }.items():
-        assert page.count(f"<figcaption>{caption}") == count
+        assert page.count(f"<h3>{caption}") == count
     assert "<figcaption>Distance moved" in page and "clean source classes" in page

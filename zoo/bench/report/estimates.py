@@ -6,8 +6,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from zoo.bench.report.results import ESTIMATE, Results
-from zoo.bench.report.streams import colour
+from zoo.pages.charts import Chart, chart, label_panels, panels, short
 from zoo.pages.markup import Sheet
+from zoo.pages.palette import BLUE, MUTED
 
 
 def _by_monitor(results: Results) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -40,17 +41,19 @@ def estimate_sheets(results: Results) -> list[Sheet]:
     return [Sheet("over all methods and shifts", rows, notes)] if rows[1:] else []
 
 
-def estimate_figures(results: Results) -> Iterator[tuple[str, Figure]]:
+def estimate_charts(results: Results) -> Iterator[Chart]:
     """A panel for each estimator, with a point for each cell."""
-    if not (monitors := list(_by_monitor(results))):
-        return
-    figure = Figure((2.7 * len(monitors) + 0.4, 3), layout="constrained")
-    panels = figure.subplots(1, len(monitors), squeeze=False, sharey=True)[0]
-    for place, (axes, (name, cells)) in enumerate(zip(panels, monitors, strict=True)):
-        points = 100 * cells
-        axes.axline((0, 0), slope=1, color="grey", linewidth=0.8)
-        axes.vlines(points["accuracy"], points["low"], points["high"], colour(place), alpha=0.3)
-        axes.plot(points["accuracy"], points["estimate"], ".", color=colour(place))
-        axes.set(title=name, xlabel="accuracy (%)", xlim=(0, 100), ylim=(0, 100), aspect=1)
-    panels[0].set_ylabel("estimate (%)")
-    yield "Estimated against true class accuracy", figure
+
+    def draw(figure: Figure, narrow: bool) -> None:
+        grid = panels(figure, len(monitors), across=1 if narrow else 3, height=2.6)
+        for axes, (name, cells) in zip(grid, monitors, strict=True):
+            points = 100 * cells
+            axes.axline((0, 0), slope=1, color=MUTED, linewidth=0.8)
+            axes.vlines(points["accuracy"], points["low"], points["high"], BLUE, alpha=0.35)
+            axes.plot(points["accuracy"], points["estimate"], ".", color=BLUE)
+            axes.set(title=short(name), xlim=(0, 100), ylim=(0, 100))
+        label_panels(figure, "accuracy (%)", "estimate (%)")
+
+    if monitors := list(_by_monitor(results)):
+        note = "Each point is a cell, with its 90% interval. A right estimate lies on the diagonal."
+        yield chart("Estimated against true class accuracy", draw, note)

@@ -7,6 +7,7 @@ from zoo.bench.report.results import Results
 from zoo.bench.report.settings import STREAM, group_rows, like_with_like, row_label, without
 from zoo.bench.report.tables import stream_names
 from zoo.core.contracts.monitor import Report
+from zoo.pages.markup import Sheet
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,14 @@ def observations(results: Results) -> Iterator[Observation]:
                 )
 
 
-def findings(observed: list[Observation]) -> list[tuple[str, str, str, str]]:
-    """Monitor, stream, methods and explanation. Methods with one explanation share a row."""
+def monitor_sheet(observed: list[Observation]) -> Sheet:
+    """What each monitor found on each stream. Methods with one explanation share a row."""
     has_settings = len({one.setting for one in observed}) > 1
     methods: dict[tuple[str, str, str], list[str]] = {}
     for one in observed:
         stream = f"{one.shift} ({one.setting})" if has_settings else one.shift
         methods.setdefault((one.monitor, stream, one.report.explanation), []).append(one.method)
-    return [
-        (monitor, stream, ", ".join(names), explanation)
-        for (monitor, stream, explanation), names in methods.items()
-    ]
+    rows = [["monitor", "shift", "on the logits of", "finding"]]
+    for (monitor, stream, explanation), names in methods.items():
+        rows.append([monitor, stream, ", ".join(names), explanation])
+    return Sheet("In the first seed and repeat", rows)

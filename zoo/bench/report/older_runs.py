@@ -1,11 +1,13 @@
-"""Complete a run.json that was written before it described tuning, labels and settings."""
+"""Complete a run.json that was written before it described all that a report says."""
 
 from contextlib import suppress
 from typing import Any
 
 from zoo.bench.recipe.load import load
 from zoo.bench.store import RunFolder
+from zoo.core import registry
 from zoo.core.errors import ZooError
+from zoo.engine.steps import reads_source
 
 
 def current_manifest(folder: RunFolder) -> dict[str, Any]:
@@ -18,7 +20,20 @@ def current_manifest(folder: RunFolder) -> dict[str, Any]:
         if "setting" not in shift:
             others = "mixed" if shift["use"].rpartition(":")[2] == "mixed" else "reset"
             shift["setting"] = "continual" if shift["continual"] else others
+    if any("reads_source" not in cell for cell in manifest["cells"]):
+        _describe_source(manifest)
     return manifest
+
+
+def _describe_source(manifest: dict[str, Any]) -> None:
+    """By today's methods of those names. One that is gone may have read the source."""
+    reads = dict.fromkeys(manifest["methods"], True)
+    for label, method in manifest["methods"].items():
+        with suppress(ZooError):
+            reads[label] = reads_source(registry.find("method", method["use"]).load())
+    for cell in manifest["cells"]:
+        labels = [f"{cell['method']} {options}".strip() for options in cell.get("candidates", [""])]
+        cell["reads_source"] = any(reads.get(label, True) for label in labels)
 
 
 def _describe_tuning_and_labels(manifest: dict[str, Any], folder: RunFolder) -> None:

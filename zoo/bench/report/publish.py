@@ -1,5 +1,6 @@
 """Everything that a report puts out."""
 
+import shlex
 from pathlib import Path
 
 from zoo.bench.report.contents import Contents
@@ -29,6 +30,15 @@ def publish(
         note(f"Warning: {warning}")
     with folder.output.drafting() as draft:
         written += [out / file.relative_to(draft) for file in write_page(contents, draft)]
+    _remove_stale_figures(folder, written)
     if summary:
         print(printable(f"Results: {out / 'results.csv'}\nReport:  {out / 'report.html'}"))
+        print(printable(f"Next:    {shlex.join(contents.next_step.command)}"))
     return written
+
+
+def _remove_stale_figures(folder: RunFolder, written: list[Path]) -> None:
+    """An earlier report's would pass for this one's. Any that a person has edited stays."""
+    for file in set(folder.path.glob("figures/*")) - set(written):
+        if file.is_file() and folder.output.receipts.cover(file):
+            file.unlink()

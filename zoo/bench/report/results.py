@@ -1,10 +1,11 @@
 """Stored runs as one long table."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha1
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,10 @@ import pandas as pd
 from zoo.bench.report.older_runs import current_manifest
 from zoo.bench.selection import Ranking, rank
 from zoo.bench.store import Published, Result, RunFolder
+from zoo.core import registry
+from zoo.core.contracts.method import Method
 from zoo.core.csv_text import csv_line
+from zoo.core.errors import ZooError
 from zoo.core.files import write
 
 CELL = ["data", "holdout", "backbone", "shift", "shots", "batch_size", "method", "seed", "repeat"]
@@ -21,15 +25,13 @@ COLUMNS = [
     *CELL,
     *("head", "accuracy", "n", "seconds", "oracle", "offline", "source_accuracy"),
     *("memory_mb", "explanation", "split", "smoke", "status", "error"),
-    *("labelled", "selection", "selected", "setting"),
+    *("labelled", "selection", "selected", "setting", "reads_source"),
 ]
 ESTIMATE = "estimate:"
 """With a monitor's label, the column of its estimates of class accuracy."""
 SEGMENT = "accuracy:"
 """With a segment's name, the column of the accuracy on its images."""
 PUBLISHED = ["published", "published_source"]
-CACHED_CELLS = 24
-"""A table's columns each read the predictions of the same few cells, one for each method."""
 
 Row = Mapping[Any, Any]
 """One of a table's, by column."""
@@ -48,6 +50,15 @@ class StoredRun:
         return [rank(self.folder, one["trials"]) for one in self.manifest["selections"]]
 
 
+class Stream(NamedTuple):
+    """The images that a cell met, in order."""
+
+    images: pd.Index
+    segments: np.ndarray
+    """For each image, its place in `names`."""
+    names: list[str]
+
+
 @dataclass(frozen=True)
 class Results:
     """One row for each planned cell and head, finished or not."""
@@ -55,6 +66,10 @@ class Results:
     runs: list[StoredRun]
     table: pd.DataFrame
     """`COLUMNS`, and what only the report needs: see `_rows`."""
+    _bits: dict[tuple[int, str, str], np.ndarray] = field(default_factory=dict)
+    _streams: dict[tuple[int, str], Stream] = field(default_factory=dict)
+    _distinct_streams: dict[bytes, Stream] = field(default_factory=dict)
+    """Each cell is read once. It keeps a bit for each answer, and shares its stream with others."""
 
     @classmethod
     def read(cls, folders: Sequence[RunFolder]) -> Self:
@@ -102,28 +117,47 @@ class Results:
         """Write results.csv."""
         write_csv(self.public(), path)
 
+    def method_use(self, row: Row) -> str:
+        """The name in the registry of a finished row's method."""
+        methods = self.runs[row["run"]].manifest["methods"]
+        return str(methods[f"{row['method']} {row['selected']}".strip()]["use"])
+
+    def method_class(self, row: Row) -> type[Method] | None:
+        """That of a finished row's method, unless its plugin is gone."""
+        try:
+            return registry.find("method", self.method_use(row)).load()
+        except ZooError:
+            return None
+
     def hits(self, row: Row) -> pd.Series:
-        """Whether each prediction of a finished row was right, in order, by image number.
+        """1 for each right answer of a finished row and else 0, in order, by image number.
 
         Of a row that names a `segment`, only those on its images.
         """
-        hits, segments = self._hits(row["run"], row["key"], row["head"])
-        if "segment" in row:
-            return hits[segments[""] == segments["_names"].tolist().index(row["segment"])]
-        return hits
-
-    @cached_property
-    def _hits(self) -> Callable[[int, str, str], tuple[pd.Series, dict[str, np.ndarray]]]:
-        @lru_cache(CACHED_CELLS)
-        def read(run: int, key: str, head: str) -> tuple[pd.Series, dict[str, np.ndarray]]:
-            folder = runs[run].folder
-            predicted, labels = (folder.arrays(key, kind) for kind in ("prediction/", "label/"))
-            heads = list(labels) if head == "pair" else [head]
+        stream, place = self.stream(row), (row["run"], row["key"], row["head"])
+        if place not in self._bits:
+            folder = self.runs[row["run"]].folder
+            predicted, labels = (folder.arrays(row["key"], k) for k in ("prediction/", "label/"))
+            heads = list(labels) if row["head"] == "pair" else [row["head"]]
             right = np.logical_and.reduce([predicted[own] == labels[own] for own in heads])
-            return pd.Series(right, folder.images(key)), folder.arrays(key, "segment")
+            self._bits[place] = np.packbits(right)
+        hits = np.unpackbits(self._bits[place], count=len(stream.images)).view(np.int8)
+        if "segment" not in row:
+            return pd.Series(hits, stream.images)
+        is_own = stream.segments == stream.names.index(row["segment"])
+        return pd.Series(hits[is_own], stream.images[is_own])
 
-        runs = self.runs
-        return read
+    def stream(self, row: Row) -> Stream:
+        """That of a finished row."""
+        if (place := (row["run"], row["key"])) not in self._streams:
+            folder = self.runs[row["run"]].folder
+            images, stored = folder.images(row["key"]), folder.arrays(row["key"], "segment")
+            segments = stored.get("", np.zeros(len(images), np.int8))
+            names = stored["_names"].tolist() if stored else [""]
+            content = sha1(images.tobytes() + segments.tobytes() + repr(names).encode()).digest()
+            stream = Stream(pd.Index(images), segments, names)
+            self._streams[place] = self._distinct_streams.setdefault(content, stream)
+        return self._streams[place]
 
 
 def by_shots_used(table: pd.DataFrame) -> pd.DataFrame:
@@ -149,7 +183,7 @@ def _data_names(runs: Sequence[StoredRun]) -> list[str]:
 def _rows(run: StoredRun) -> Iterator[dict[str, Any]]:
     manifest = run.manifest
     shared = {name: manifest[name] for name in ("split", "smoke", "baseline")}
-    for planned in manifest["cells"]:
+    for place, planned in enumerate(manifest["cells"]):
         cell, failure = _with_winner(planned, run)
         result = run.folder.result(cell["key"]) if cell["key"] else None
         if cell["key"] and not result:
@@ -157,6 +191,7 @@ def _rows(run: StoredRun) -> Iterator[dict[str, Any]]:
         shift = manifest["shifts"][cell["shift"]]
         row = cell | shared | _protocol(cell["holdout"], manifest)
         row |= {
+            "planned": place,
             "level": shift["level"],
             "setting": shift["setting"],
             "shift_use": shift["use"].rpartition(":")[2],

@@ -1,17 +1,18 @@
 """Which cells may be pooled and ranked together, and how a method's row is marked."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from enum import IntEnum
 
 import pandas as pd
 
 from zoo.bench.report.results import PLACE, by_shots_used
+from zoo.pages.markup import Heading
 
 SETTING = ["data", "protocol", "backbone", "shots", "usual_batch", "split", "setting"]
 """Cells that differ in any of these are never pooled."""
 
 STREAM = ["holdout", "shift"]
-DRAW = [*STREAM, "seed", "repeat"]
-"""Within a setting, cells that agree on these met the same images in the same order."""
+"""Within a setting, seed and repeat, cells that agree on these met the same images in order."""
 
 MARKS = {
     "(source-tuned)": "options selected on the source's validation images",
@@ -21,6 +22,41 @@ MARKS = {
     "(oracle)": "rests on labels of the target's validation or test images, so is not ranked",
     "(offline)": "sees the whole target before it predicts",
 }
+
+
+class Access(IntEnum):
+    """What a method may see besides the model and the unlabelled stream."""
+
+    NO_SOURCE = 0
+    SOURCE_IMAGES = 1
+    LABELS = 2
+
+    @property
+    def heading(self) -> str:
+        """Of its group of rows."""
+        return self.name.replace("_", " ").capitalize()
+
+
+ACCESS_LEGEND = "methods are grouped by what they may see besides the unlabelled stream"
+
+
+def access_of(rows: pd.DataFrame) -> dict[str, Access]:
+    """That of each method. An oracle has seen labels."""
+    by_method = rows.groupby("method", sort=False)[["reads_source", "labelled", "oracle"]].any()
+    return {
+        str(method): Access.LABELS if labelled or oracle else Access(int(source))
+        for method, source, labelled, oracle in by_method.itertuples()
+    }
+
+
+def grouped(rows: Sequence[list[str]], access: Mapping[str, Access]) -> list[list[str]]:
+    """A table's rows under a heading for each kind of access, if their labels have several."""
+    kinds = sorted({access[row[0]] for row in rows})
+    lines = []
+    for kind in kinds:
+        lines += [[Heading(kind.heading), *[""] * (len(rows[0]) - 1)]] if len(kinds) > 1 else []
+        lines += [row for row in rows if access[row[0]] == kind]
+    return lines
 
 
 def like_with_like(table: pd.DataFrame) -> pd.DataFrame:

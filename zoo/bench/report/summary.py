@@ -8,11 +8,12 @@ from rich.text import Text
 
 from zoo.bench.report.contents import Contents
 from zoo.bench.report.results import CELL
-from zoo.bench.report.scores import BEST_LEGEND
+from zoo.bench.report.score_table import BEST_LEGEND
 from zoo.core.terminal import console, printable
-from zoo.pages.markup import GAP, Bold, Sheet
+from zoo.pages.markup import GAP, Bold, Heading, Sheet
 
 MAX_COLUMN_WIDTH = 28
+STYLES: dict[type, str] = {Bold: "bold", Heading: "dim italic"}
 
 
 def print_summary(contents: Contents) -> None:
@@ -36,11 +37,9 @@ def print_summary(contents: Contents) -> None:
         out.print()
     for method in contents.tuned:
         out.print(printable(method.finding()))
-    for comparison in contents.comparisons:
-        where = f"{comparison.title}: " if len(contents.comparisons) > 1 else ""
-        out.print(printable(where + comparison.finding()))
-    if table["smoke"].any():
-        out.print("Smoke run: it shows that the recipe works. The figures mean nothing.")
+    for title, finding in contents.setting_findings():
+        out.print(printable(f"{title}: {finding}"))
+    out.print(printable(str(contents.finding())))
     for status, rows in table.drop_duplicates(CELL).groupby("status"):
         if status != "ok":
             out.print(f"Cells {status}: {len(rows)}. Running the recipe again retries them.")
@@ -63,5 +62,5 @@ def _grids(sheet: Sheet, width: int) -> Iterator[Grid]:
             size = min(own, MAX_COLUMN_WIDTH)
             grid.add_column(printable(header), justify="right", width=size, overflow="fold")
         for row in body:
-            grid.add_row(*(Text(printable(c), "bold" if isinstance(c, Bold) else "") for c in row))
+            grid.add_row(*(Text(printable(cell), STYLES.get(type(cell), "")) for cell in row))
         yield grid

@@ -1,24 +1,25 @@
 """Average cells into tables of methods, for the terminal and the page alike."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import pandas as pd
 
-from zoo.bench.report.intervals import LEAST_HARM, estimate, hits_by_draw, subtract
 from zoo.bench.report.results import Results
-from zoo.bench.report.scores import Score, Table
+from zoo.bench.report.score_table import Table
+from zoo.bench.report.scores import Score, scores, unit_of
 from zoo.bench.report.settings import (
     SETTING,
     STREAM,
-    baseline_of,
-    contenders,
+    Access,
+    access_of,
     group_rows,
     like_with_like,
     per_holdout,
     row_label,
     without,
 )
+
+LEVELS = {"low": "how the images look", "high": "what the images show"}
 
 
 def by_shift(results: Results, head: str, value: str = "accuracy") -> Iterator[Table]:
@@ -38,10 +39,11 @@ def by_shift(results: Results, head: str, value: str = "accuracy") -> Iterator[T
         headers, notes = _short_headers(results, labels)
         columns = {headers[label]: rows[rows["shift"] == label] for label in labels}
         if rows["level"].notna().any() and len(labels) > 1:
-            for level in ("low", "high"):
+            for level, changed in LEVELS.items():
                 part = rows[rows["level"] == level]
                 if 1 < part["shift"].nunique() < len(labels):
-                    columns[_unused(f"{level} mean", columns)] = part
+                    columns[header := _unused(f"{level}-level mean", columns)] = part
+                    notes.append(f"{header} is over the shifts that change {changed}")
             columns[_unused("mean", columns)] = rows
         yield _table(results, title, columns, notes, value)
 
@@ -49,23 +51,23 @@ def by_shift(results: Results, head: str, value: str = "accuracy") -> Iterator[T
 def _by_segment(results: Results, title: str, setting: pd.DataFrame) -> Iterator[Table]:
     """For each stream of several shifts, methods against those shifts, and their mean."""
     for label, rows in setting.groupby("shift", sort=False):
-        scores, published = (
+        accuracies, published = (
             pd.DataFrame(list(rows[kind]), rows.index, dtype=float)
             for kind in ("segments", "published_segments")
         )
-        if scores.empty:
+        if accuracies.empty:
             continue
         published, rows = (
-            published.reindex(columns=scores.columns),
+            published.reindex(columns=accuracies.columns),
             rows.assign(published_mean=None),
         )
         columns = {
-            name: rows.assign(accuracy=scores[name], published=published[name], segment=name)
-            for name in scores.columns
+            name: rows.assign(accuracy=accuracies[name], published=published[name], segment=name)
+            for name in accuracies.columns
         }
         means = rows["published"].fillna(published.mean(axis=1, skipna=False))
-        columns[_unused("mean", columns)] = rows.assign(
-            accuracy=scores.mean(axis=1, skipna=False), published=means
+        columns[_unused("mean", columns)] = pd.concat(
+            part.assign(published=means) for part in columns.values()
         )
         notes = ["a column for the images of each shift in the one stream"]
         if rows["is_uneven"].any():
@@ -150,13 +152,15 @@ def _table(
     value: str = "accuracy",
 ) -> Table:
     rows = pd.concat(columns.values()).sort_index(kind="stable")
-    unit = "seed" if rows["seed"].nunique() > 1 else "repeat"
-    ranked = contenders(rows)
-    scored = [_with_best(_scores(results, part, value, unit), ranked) for part in columns.values()]
+    scored = [scores(results, part, value) for part in columns.values()]
+    by_method = access_of(rows)
+    access: dict[str, Access] = {}
     body: dict[str, list[Score | None]] = {}
     sources: dict[str, list[str]] = {}
     for method, own in rows.groupby("method", sort=False):
-        body[row_label(own)] = [column.get(str(method)) for column in scored]
+        label = row_label(own)
+        body[label] = [column.get(str(method)) for column in scored]
+        access[label] = access[f"{method} (published)"] = by_method[str(method)]
         if value == "accuracy" and own["published_source"].any():
             figures = [_published(part[part["method"] == method]) for part in columns.values()]
             if any(figures):
@@ -164,7 +168,7 @@ def _table(
                 for source in filter(None, own["published_source"].unique()):
                     sources.setdefault(source, []).append(str(method))
     cited = [f"published for {', '.join(names)}: {source}" for source, names in sources.items()]
-    return Table(title, list(columns), body, f"{unit}s", [*notes, *cited])
+    return Table(title, list(columns), body, access, f"{unit_of(rows)}s", [*notes, *cited])
 
 
 def _published(rows: pd.DataFrame) -> Score | None:
@@ -172,55 +176,3 @@ def _published(rows: pd.DataFrame) -> Score | None:
     is_a_mean = rows["shift"].nunique() > 1 and rows["published_mean"].notna().all()
     figures = rows["published_mean" if is_a_mean else "published"]
     return Score(float(figures.mean())) if len(figures) and figures.notna().all() else None
-
-
-def _scores(results: Results, rows: pd.DataFrame, value: str, unit: str) -> dict[str, Score]:
-    """Each method's mean, and its spread over `unit`. A draw counts if all its streams finished."""
-    cells = rows.set_index(["method", "seed", "repeat", *STREAM])[value].unstack(STREAM)
-    draws = cells.mean(axis=1, skipna=False).unstack("method")
-    spreads = draws.groupby(level=unit).mean().std().to_dict()
-    planned = cells.groupby(level="method").size().to_dict()
-    failed = set(rows["method"][rows["status"] == "failed"])
-    harmful = _harmful(results, rows, draws) if value == "accuracy" else set()
-    return {
-        str(method): Score(
-            mean=float(own.mean()) if own.count() else None,
-            spread=float(spreads[method]) if pd.notna(spreads[method]) else None,
-            finished=int(own.count()),
-            planned=int(planned[method]),
-            failed=method in failed,
-            harm=method in harmful,
-        )
-        for method, own in draws.items()
-    }
-
-
-def _harmful(results: Results, rows: pd.DataFrame, draws: pd.DataFrame) -> set[str]:
-    """The methods that are worse than the baseline. Only those below it need an interval."""
-    baseline = baseline_of(rows)
-    if baseline not in draws:
-        return set()
-    gains = draws.sub(draws[baseline], axis=0).mean()
-    below = list(gains.index[gains <= -LEAST_HARM])
-    if not below:
-        return set()
-    records = rows[rows["accuracy"].notna()].to_dict("records")
-    reference, *others = (
-        hits_by_draw(results, (row for row in records if row["method"] == method))
-        for method in (baseline, *below)
-    )
-    differences = {m: subtract(own, reference) for m, own in zip(below, others, strict=True)}
-    return {method for method, own in differences.items() if own and estimate(own).is_worse}
-
-
-def _with_best(scores: dict[str, Score], ranked: set[str]) -> dict[str, Score]:
-    """Mark the highest of the ranked methods that finished, as rounded for the table."""
-    shown = {
-        method: round(100 * score.mean, 1)
-        for method, score in scores.items()
-        if method in ranked and score.mean is not None and score.finished == score.planned
-    }
-    best = [method for method, mean in shown.items() if mean == max(shown.values())]
-    if len(shown) < 2:
-        return scores
-    return scores | {method: replace(scores[method], best=True) for method in best}

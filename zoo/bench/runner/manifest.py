@@ -1,7 +1,7 @@
 """The record of a run: everything that a report needs besides the cells' results."""
 
 import platform
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
@@ -15,6 +15,7 @@ from zoo.core.contracts.shift import Shift
 from zoo.core.identity import digest, identity
 from zoo.core.options import Choice
 from zoo.data.decode import Decoded
+from zoo.engine.steps import reads_source
 
 
 def samples_key(shift: Choice[Shift]) -> str:
@@ -32,8 +33,10 @@ def versions() -> dict[str, str]:
     return found
 
 
-def manifest(plan: Plan, data: Decoded, device: str) -> dict[str, Any]:
-    """The content of run.json."""
+def manifest(
+    plan: Plan, data: Decoded, device: str, with_source: Container[object]
+) -> dict[str, Any]:
+    """The content of run.json. `with_source` has the holdouts that leave images to train on."""
     recipe, heads = plan.recipe, list(data.collection.classes)
     places = {selection: place for place, selection in enumerate(plan.selections)}
     return {
@@ -71,7 +74,7 @@ def manifest(plan: Plan, data: Decoded, device: str) -> dict[str, Any]:
         },
         "monitors": [{"label": monitor.label, "use": monitor.use} for monitor in recipe.monitors],
         "selections": [_selection(selection, recipe) for selection in plan.selections],
-        "cells": [_cell(cell, recipe, places, data) for cell in plan.cells],
+        "cells": [_cell(cell, recipe, places, data, with_source) for cell in plan.cells],
     }
 
 
@@ -98,25 +101,32 @@ def _selection(selection: Selection, recipe: Recipe) -> dict[str, Any]:
 
 
 def _cell(
-    cell: Cell, recipe: Recipe, places: Mapping[Selection, int], data: Decoded
+    cell: Cell,
+    recipe: Recipe,
+    places: Mapping[Selection, int],
+    data: Decoded,
+    with_source: Container[object],
 ) -> dict[str, Any]:
     """A tuned cell has no key. Its winner's entry among `candidates` completes it."""
-    record = cell.coordinates | _computation(cell, recipe)
+    record = cell.coordinates | _computation(cell, recipe, with_source)
     record |= {"usual_batch": cell.usual_batch, "selection": recipe.selection_rule(cell.method)}
     if figure := published(recipe, cell, data.collection):
         record["published"] = asdict(figure)
     if cell.selection:
-        candidates = {name: _computation(one, recipe) for name, one in cell.candidates.items()}
+        candidates = {
+            name: _computation(one, recipe, with_source) for name, one in cell.candidates.items()
+        }
         record |= {"key": None, "selected_by": places[cell.selection], "candidates": candidates}
     return record
 
 
-def _computation(cell: Cell, recipe: Recipe) -> dict[str, Any]:
+def _computation(cell: Cell, recipe: Recipe, with_source: Container[object]) -> dict[str, Any]:
     method = cell.method.component
     return {
         "oracle": method.oracle or recipe.selects_with_target_labels(cell.method, cell.shift),
         "offline": method.offline(cell.shots),
         "labelled": cell.has_support,
+        "reads_source": cell.model.holdout in with_source and reads_source(type(method)),
         "key": cell.key,
         "request": cell.request,
     }

@@ -115,7 +115,8 @@ class Run:
             if stale := sum(folder.result(key) is not None for key in keys - set(self.distinct)):
                 note(f"Running {stale} finished cells again: their code or monitors have changed")
         device = workers or describe(self.device)
-        folder.begin(manifest(self.plan, self.data, device), self.plan.recipe.text)
+        with_source = [holdout for holdout, parts in self.parts.items() if len(parts.train)]
+        folder.begin(manifest(self.plan, self.data, device, with_source), self.plan.recipe.text)
 
     def rounds(self, folder: RunFolder) -> Iterator[list[Cell]]:
         """The cells that the folder lacks: first tuning's validation cells, then the tests.

@@ -24,3 +24,11 @@ document.addEventListener("click", ({ target }) => {
   if (target.matches("[data-copy]")) copyCommand(target);
   if (target.matches("[data-save-svg]")) saveSvg(target);
 });
+
+// Many browsers hide their scroll bars, so a card says when it holds more than it shows.
+const frames = new ResizeObserver((entries) => {
+  for (const { target } of entries) {
+    target.classList.toggle("overflows", target.scrollWidth > target.clientWidth + 1);
+  }
+});
+document.querySelectorAll(".scroll").forEach((frame) => frames.observe(frame));
