@@ -17,7 +17,7 @@ ROWS = "rows => rows.map(row => [...row.cells].map(cell => cell.innerText.split(
 
 def test_the_page_the_terminal_and_the_files_agree(zoo, tiny, learns, charts, open_page):
     methods = f'methods=[static, {{use: bn, name: "{METHOD}"}}, prior_filter]'
-    shifts = f'shifts={{use: sequence, shifts: [{{use: inverse, name: "{SHIFT}"}}, stripe]}}'
+    shifts = f'shifts={{use: sequence, shifts: [{{use: contrast, name: "{SHIFT}"}}, iid]}}'
     finished = zoo("run", tiny, methods, shifts, "repeats=2", "--out", "out")
     page, said = open_page("out/report.html"), " ".join(finished.out.split())
     assert f"{page.inner_text('#finding')} {page.inner_text('#sure')}" in said

@@ -193,7 +193,7 @@ def test_each_reports_next_command_runs_and_leads_to_a_model(zoo, tiny, learns):
         assert finished.status == 0, finished.err
         return shlex.split(finished.out.partition("Next:")[2])[1:]
 
-    given = ["methods=[static, adabn]", "shifts=[inverse, stripe]", "--out", "my run's"]
+    given = ["methods=[static, adabn]", "shifts=[iid, contrast]", "--out", "my run's"]
     more_seeds = follow(zoo("run", tiny, *given))
     assert "seeds=[0, 1, 2]" in more_seeds
     export = follow(zoo(*more_seeds))

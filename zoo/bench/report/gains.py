@@ -186,8 +186,7 @@ def _compare(
 
 def _best_cell(rows: pd.DataFrame, reference: pd.DataFrame) -> Row:
     own, baseline = (one.groupby(STREAM)["accuracy"].mean() for one in (rows, reference))
-    is_on_it = (rows[STREAM] == (own - baseline).idxmax()).all(axis=1)
-    return rows[is_on_it].iloc[0].to_dict()
+    return rows.groupby(STREAM).get_group((own - baseline).idxmax()).iloc[0].to_dict()
 
 
 def _leader(gains: Sequence[Gain]) -> Gain | None:
