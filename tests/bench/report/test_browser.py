@@ -33,7 +33,8 @@ def test_the_page_the_terminal_and_the_files_agree(zoo, tiny, learns, charts, op
     with page.expect_download() as saved:
         card.get_by_text("CSV").click()
     table = pd.read_csv(io.BytesIO(Path(saved.value.path()).read_bytes()), index_col="method")
-    pd.testing.assert_frame_equal(table, pd.read_csv("out/tables.csv", index_col="method"))
+    all_heads = pd.read_csv("out/tables.csv", index_col="method")
+    pd.testing.assert_frame_equal(table, all_heads.query("head == 'class'"))
     cells = pd.read_csv("out/results.csv").query("head == 'class'").set_index("method")
     for (method,), *entries in (row for row in rows if row[1:]):
         for (name,), (figure, interval, repeats) in zip(header[1:], entries, strict=True):

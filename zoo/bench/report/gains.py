@@ -148,7 +148,8 @@ def _compare(
     against = hits_by_draw(results, reference.to_dict("records"))
     against_by_shift = _by_shift(results, reference, names)
     one_pass = pass_milliseconds(results, rows)
-    gains, unfinished, answers = [], [], {}
+    answers: dict[str, ByDraw] = {}
+    gains, unfinished = [], []
     for method, own in rows.groupby("method", sort=False):
         hits = answers[row_label(own)] = hits_by_draw(results, own.to_dict("records"))
         differences = subtract(hits, against)

@@ -78,7 +78,8 @@ def scores(results: Results, rows: pd.DataFrame, value: str = "accuracy") -> dic
     for row in rows.filter([*needed, "segment", value]).to_dict("records"):
         draws.setdefault(row["method"], {}).setdefault((row["seed"], row["repeat"]), []).append(row)
     streams = len(rows.filter(["holdout", "shift", "segment"]).drop_duplicates())
-    found, hits, unit = {}, {}, unit_of(rows)
+    hits: dict[str, ByDraw] = {}
+    found, unit = {}, unit_of(rows)
     for method, own in draws.items():
         whole = [d for d in own.values() if sum(pd.notna(row[value]) for row in d) == streams]
         cells = [row for draw in whole for row in draw]
