@@ -22,6 +22,7 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "↑": r"$\uparrow$",
     "→": r"$\rightarrow$",
 }
+NO_FIGURE = "\N{EN DASH}"
 LATEX_WIDTH = 86
 """How many characters of \\footnotesize fill a line of the article class."""
 GAP = 2
