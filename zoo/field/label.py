@@ -1,4 +1,4 @@
-"""Pick the images that are most worth labelling, and a random share that checks the result."""
+"""Pick images for a person to label: at random, where two models differ, or typical ones."""
 
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,19 @@ from zoo.core.files import is_stream, write
 from zoo.core.outputs import Output
 from zoo.core.progress import note
 from zoo.data.decode import only
+from zoo.field.draws import Round
+from zoo.field.grading import Contest
 from zoo.field.inspection import Inspection
 from zoo.field.labelling_page import write_labelling
 from zoo.field.source import SourceFolder
-from zoo.field.target import MOST_IMAGES, TargetFolder
+from zoo.field.target import FEWEST_IMAGES, MOST_IMAGES, TargetFolder, TargetSample
 
-CHECK_SHARE = 0.25
+CHECKED = 4
+"""One label in this many is marked for `zoo adapt` to check its result on."""
 DIRECTIONS = 32
 """Images are clustered in this many principal directions of their features."""
 ITERATIONS = 25
-HEADER = ["path", "class", "purpose"]
+HEADER = ["path", "class", "purpose", "draw"]
 
 
 @torch.inference_mode(False)
@@ -35,65 +38,109 @@ def label(
     *,
     budget: int,
     out: str | Path | None = None,
+    labels: str | Path | None = None,
+    against: Model | None = None,
+    teach: bool = False,
     device: str | None = None,
     skip_unreadable: bool = False,
     class_from: str | None = None,
     force: bool = False,
     command: str | None = None,
 ) -> dict[str, str]:
-    """`budget` absolute paths, each with its purpose: `teach`, or `check` if drawn at random.
+    """`budget` absolute paths, drawn at random, each with its purpose in `adapt`: teach or check.
 
-    `out` names a CSV to write for a person to fill in, which gets a contact sheet beside it.
-    `source` helps to tell near-duplicates from images that are merely alike. Without `force`,
-    neither replaces a file that `label` did not write, or that has changed since. The page shows
-    `command` as the one to run next.
+    `out` names a CSV to write for a person to fill in, which gets a page beside it. It begins with
+    the rows of `labels`, an earlier table. With `against`, only images on which the two models
+    differ are drawn, which may be fewer than `budget`. With `teach`, those to teach from are not
+    drawn but typical. Without `force`, no file is replaced that `label` did not write, or that has
+    changed since. The page shows `command` as the one to run next.
     """
-    table, sheet = (None, None) if out is None else outputs(out, source, target, force=force)
+    if teach and against is not None:
+        raise ZooError("Give --teach or --against, not both: typical images cannot judge a model.")
+    table, page = (None, None) if out is None else outputs(out, source, target, labels, force=force)
     reading: dict[str, Any] = {"skip_unreadable": skip_unreadable, "class_from": class_from}
     origin = None if source is None else SourceFolder(source, model, device, **reading)
-    folder = TargetFolder(target, model, False, origin, device, **reading)
-    model = folder.model
+    folder = TargetFolder(target, model, labels or False, origin, device, **reading)
     most = min(len(folder.collection), MOST_IMAGES)
     if not 1 <= budget <= most:
         raise ZooError(f"The budget lies between 1 and {most:,} images here, not at {budget:,}.")
-    seen = Inspection.of(model, origin, folder, device, many=budget > 100)
-    sample = seen.target
-    if budget > len(sample.scenes):
-        raise ZooError(f"Only {len(sample.scenes):,} images can be read, fewer than the budget.")
-    pool = sample.distinct
-    if budget > len(pool):
-        note(f"Warning: there are only {len(pool):,} distinct scenes, so some picks are alike.")
-        pool = np.concatenate([pool, np.setdiff1d(np.arange(len(sample.scenes)), pool)])
-    checks = int(CHECK_SHARE * budget)  # The sample is in random order, so its first will do.
-    picks = pool[_representatives(sample.batch[pool].features, budget, checks)]
-    purposes = {
-        str(Path(sample.files[place]).absolute()): "check" if rank < checks else "teach"
-        for rank, place in enumerate(picks)
-    }
+    many = against is not None or bool(labels) or budget > FEWEST_IMAGES / 10
+    seen = Inspection.of(folder.model, origin, folder, device, many=many)
+    sample, is_open = seen.target, (seen.target.labels == "") & ~seen.is_taught
+    if against is not None:
+        contest = Contest.of(seen, against, target, labels or False, device, **reading)
+        is_open &= contest.is_changed & ~contest.is_taught
+    order = np.flatnonzero(is_open)[sample.ranks[is_open].argsort()]
+    if not len(order):
+        which = "" if against is None else " on which the models differ"
+        raise ZooError(f"There is no image{which} left to label. `zoo evaluate` has its answer.")
+    if len(order) < budget:
+        note(f"Only {len(order):,} images are left to label.")
+        budget = len(order)
+
+    picks = drawn = order[: budget // CHECKED if teach else budget]
+    purposes = ["teach" if (place + 1) % CHECKED else "check" for place in range(budget)]
+    if teach:
+        picks = np.concatenate([drawn, _typical(sample, drawn, order, budget - len(drawn))])
+        purposes = ["check"] * len(drawn) + ["teach"] * (budget - len(drawn))
     if table:
-        path_cell = PathCells(table.path)
-        rows = [HEADER, *([path_cell(path), "", own] for path, own in purposes.items())]
+        number = max((own.number for own in sample.rounds), default=0) + 1
+        own = Round(number, against is None, int(sample.ranks[drawn].max(initial=0)) + 1)
+        cells = [str(own)] * len(drawn) + [""] * (budget - len(drawn))
+        places, rows = _rows(sample, picks, purposes, cells, PathCells(table.path))
         with table.drafting() as draft:
             write(draft, b"".join(map(csv_line, rows)))
-    if table and sheet:
-        images = only(sample.sample.collection, picks)
-        with sheet.drafting() as draft:
+    if table and page:
+        images = only(sample.sample.collection, places)
+        with page.drafting() as draft:
             write_labelling(
-                draft, table=table.path, rows=rows, images=images, model=model, command=command
+                draft, table=table.path, rows=rows, images=images, model=seen.model, command=command
             )
-    return purposes
+    files = np.array(sample.files, object)[picks]
+    return {str(Path(file).absolute()): own for file, own in zip(files, purposes, strict=True)}
+
+
+def _rows(
+    sample: TargetSample,
+    picks: np.ndarray,
+    purposes: list[str],
+    draws: list[str],
+    path_cell: PathCells,
+) -> tuple[np.ndarray, list[list[str]]]:
+    """The table, with the earlier labels before the picks, and the position of each row's image."""
+    earlier, files = np.flatnonzero(sample.labels != ""), sample.files
+    earlier = earlier[sample.ranks[earlier].argsort()]
+    places = np.concatenate([earlier, picks])
+    columns = (
+        [path_cell(str(Path(files[place]).absolute())) for place in places],
+        sample.labels[places].tolist(),
+        sample.purposes[earlier].tolist() + purposes,
+        sample.draw_cells[earlier].tolist() + draws,
+    )
+    return places, [HEADER, *map(list, zip(*columns, strict=True))]
 
 
 def outputs(
     out: str | Path, *inputs: str | Path | None, force: bool
 ) -> tuple[Output, Output | None]:
-    """The table, and the contact sheet beside it, unless the table goes into a pipe."""
+    """The table, and the page beside it, unless the table goes into a pipe."""
     if Path(out).suffix.lower() == ".html":
-        raise ZooError("--out names the CSV. The contact sheet is written beside it.")
+        raise ZooError("--out names the CSV. The page is written beside it.")
     table = Output(out, "label", *inputs, force=force)
     if is_stream(table.path):
         return table, None
     return table, Output(table.path.with_suffix(".html"), "label", *inputs, force=force)
+
+
+def _typical(sample: TargetSample, drawn: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:
+    """So many of the `others`, that stand for what the labelled and the drawn images do not."""
+    fixed = np.concatenate([np.flatnonzero(sample.labels != ""), drawn])
+    free = others[~np.isin(others, drawn)]
+    if len(distinct := free[np.isin(free, sample.distinct)]) >= count:
+        free = distinct
+    pool = np.concatenate([fixed, free])
+    picks = _representatives(sample.batch[pool].features, len(fixed) + count, len(fixed))
+    return np.asarray(pool[picks[len(fixed) :]])
 
 
 def _representatives(features: Tensor, count: int, fixed: int) -> np.ndarray:

@@ -62,8 +62,10 @@ class TargetFolder:
             self._rename(self._match(source, device))
 
     def _match(self, source: SourceFolder | None, device: str | None) -> list[str]:
-        """A labelled source has settled the order. A shift may then confuse any classes."""
-        is_settled = source is not None and source.has_labels
+        """A labelled source or reference settled the order. A shift may confuse any classes."""
+        known = self.model.reference
+        is_settled = bool(known and known.parts and not known.labels_are_answers)
+        is_settled |= source is not None and source.has_labels
         names = [source.names.get(name, name) if source else name for name in self.classes]
         if is_settled and None not in self.model.outputs_for(names):
             return names

@@ -20,6 +20,8 @@ SHARES = np.array([0.15, 0.45, 0.2, 0.1, 0.06, 0.04])[:, None]
 """Patient wealth is split among steady bets, each the best for one number of labels."""
 ROUND_STAKE = 0.8
 """The share of the wealth that is bet on ruling a claim out by the end of a planned round."""
+BOLDNESS = 1.2
+"""Outcomes come in jumps, which the hedge's formula ignores. Larger bets make up for some of it."""
 MOST_LOST = 0.99
 """Of its wealth, by one bet on one outcome."""
 PRIOR_OUTCOMES = 10
@@ -68,7 +70,7 @@ def bound_in_rounds(
         if step < end:
             goal = np.maximum(1 - patient.sum(0), 1e-9)
             density = np.exp(-(ndtri(np.minimum(staked / goal, 1)) ** 2) / 2) / np.sqrt(2 * np.pi)
-            amount = goal * density / np.sqrt(variance * (end - step))
+            amount = BOLDNESS * goal * density / np.sqrt(variance * (end - step))
             staked += np.minimum(amount, MOST_LOST * staked / np.maximum(worst, 1e-9)) * surprise
         patient = np.minimum(patient * (1 + _steady_bets(variance, worst) * surprise), 1)
         is_out |= patient.sum(0) + staked >= 1

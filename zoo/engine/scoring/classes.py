@@ -9,10 +9,10 @@ from zoo.engine.scoring.intervals import Interval, measured
 CONFIDENCE_BINS = 10
 
 
-def recalls(labels: np.ndarray, answers: np.ndarray, scenes: np.ndarray) -> dict[str, Interval]:
+def recalls(labels: np.ndarray, hits: np.ndarray, scenes: np.ndarray) -> dict[str, Interval]:
     """For each class among the labels, the share of its images that are answered rightly."""
     members = {str(name): labels == name for name in np.unique(labels)}
-    return {name: measured(answers[own] == name, scenes[own]) for name, own in members.items()}
+    return {name: measured(hits[own], scenes[own]) for name, own in members.items()}
 
 
 def confusions(labels: np.ndarray, answers: np.ndarray) -> list[tuple[str, str, int]]:

@@ -186,7 +186,9 @@ def looks_random(is_labelled: np.ndarray, *columns: np.ndarray) -> bool:
         return True
     for column in columns:
         if column.dtype.kind == "f":
-            chances.append(ks_2samp(column[is_labelled], column[~is_labelled]).pvalue)
+            chances.append(
+                ks_2samp(column[is_labelled], column[~is_labelled], method="asymp").pvalue
+            )
             continue
         _, codes, sizes = np.unique(column, return_inverse=True, return_counts=True)
         drawn = np.bincount(codes[is_labelled], minlength=len(sizes))
