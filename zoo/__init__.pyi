@@ -32,6 +32,7 @@ from .core.files import cache_folder as cache_folder
 from .core.files import read_text as read_text
 from .core.progress import Task as Task
 from .data.metadata import open_image as open_image
+from .data.scenes import duplicate_limit as duplicate_limit
 from .data.scenes import find_scenes as find_scenes
 from .engine.gradients import has_gradients as has_gradients
 from .engine.gradients import require_gradients as require_gradients

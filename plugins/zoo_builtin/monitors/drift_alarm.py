@@ -7,6 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from zoo import Batch, Logits, Model, Monitor, Report, Source
+from zoo_builtin.stats.changes import in_a_sentence
 from zoo_builtin.stats.detector import MEAN_RUN, PART, Detector, calibrate_detector
 
 
@@ -43,7 +44,7 @@ class DriftAlarm(Monitor):
     def report(self) -> Report:
         changes = list(self.detector.changes)
         if self.detector.shifted:
-            how = ", ".join(changes) or "different"
+            how = in_a_sentence(changes)
             explanation = f"Since image {self.since:,} the images have looked {how}."
             return Report(explanation=explanation, level="low", changes=changes)
         since = f" since image {self.since:,}" if self.since else ""
@@ -58,5 +59,5 @@ class DriftAlarm(Monitor):
         """The inverse of `state_dict`."""
         if "bets" in state:  # Format 2 had other statistics, so only its findings carry over.
             findings = {name: state[name] for name in ("images", "since", "changes")}
-            state = self.detector.state_dict() | findings | {"shifted": state["is_shifted"]}
+            state = self.detector.state_dict() | findings | {"evidence": int(state["is_shifted"])}
         self.detector.load_state_dict(state)

@@ -4,7 +4,7 @@ from math import log
 
 import numpy as np
 
-from zoo_builtin.stats.pixel_reference import PixelReference
+from zoo_builtin.stats.pixel_reference import PixelReference, appearance
 from zoo_builtin.stats.pixel_statistics import NAMES
 
 LOOKS = (
@@ -24,7 +24,7 @@ IMPLIED = {"noisier": "sharper", "blurrier": "smoother", "lower in contrast": "s
 
 def changes_in_words(statistics: np.ndarray, reference: PixelReference) -> list[str]:
     """How the images with these `pixel_statistics` differ. The clearest change comes first."""
-    moves = WEIGHTS @ (statistics.mean(0) - reference.usual)
+    moves = WEIGHTS @ (appearance(statistics).mean(0) - reference.usual)
     deviations = np.sqrt(((WEIGHTS @ reference.covariance) * WEIGHTS).sum(1))
     errors = deviations * np.sqrt(1 / len(statistics) + 1 / reference.images)
     sizes = {
@@ -34,3 +34,9 @@ def changes_in_words(statistics: np.ndarray, reference: PixelReference) -> list[
     }
     implied = {IMPLIED.get(word) for word in sizes}
     return sorted(sizes.keys() - implied, key=lambda word: -sizes[word])
+
+
+def in_a_sentence(changes: list[str]) -> str:
+    """As in "darker, bluer and noisier"."""
+    *others, last = changes or ["different"]
+    return f"{', '.join(others)} and {last}" if others else last

@@ -1,43 +1,52 @@
 """Whether the images have changed, and since when: for `auto`, `zoo diagnose` and the alarm alike.
 
 Each image is a point: its whitened pixel statistics. Another mix of classes moves the mean point
-only as far as the source's classes reach. After each image, the means of the latest 4 to 256 are
+only as far as the source's classes reach. After each image, the means of the latest 3 to 256 are
 tested for lying further out than that by more than chance. A run that does, and that also differs
 from a shifted segment before it, begins a new segment. A video's repeated frames count once.
 
 It reads pixels alone, so it takes no pass through the model, and adapting cannot hide a shift.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import chdtri, ndtri
+from scipy.spatial.distance import cdist
 from torch import Tensor
 
-from zoo import Batch, Source
+from zoo import Batch, Source, duplicate_limit, find_scenes
+from zoo_builtin.nn.portable import average_pool
+from zoo_builtin.stats.change_points import MEMORY, first_change
 from zoo_builtin.stats.changes import changes_in_words
-from zoo_builtin.stats.pixel_reference import CHUNK, PixelReference
-from zoo_builtin.stats.pixel_statistics import NAMES, pixel_statistics
+from zoo_builtin.stats.pixel_reference import PixelReference, with_frames
+from zoo_builtin.stats.pixel_statistics import COLUMNS, NAMES, pixel_statistics
 
 PART = "detector/1"
 MEAN_RUN = 100_000
 """The tests' level: on average this many unchanged scenes come before a false alarm."""
-WINDOWS = np.array([4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256])
-"""The numbers of latest scenes that are tested. Older scenes are forgotten."""
 RECENT_SCENES = 8
-"""A frame may repeat any of this many. As many must look like the source to end a shift."""
-OUTLANDISH = 1.5
-"""A frame this many times as far out as any source image always counts, as a black one does."""
+"""A frame may repeat any of this many."""
+CHUNK = 64
 SOURCE_IMAGES = 2000
 FOLDER_IMAGES = 5000
+THUMBNAIL = 32
+"""The side at which `find_scenes` compares images."""
+DUPLICATE_LIMIT = "detector/duplicate_limit"
 
 
-def calibrate_detector(source: Source) -> dict[str, Tensor]:
-    """The detector's part of the reference."""
-    return PixelReference.of(source.train[:SOURCE_IMAGES]).stored()
+def calibrate_detector(source: Source, images: int = SOURCE_IMAGES) -> dict[str, Tensor]:
+    """The detector's part of the reference, from at most this many images."""
+    sample, generator = source.train[:images], torch.Generator().manual_seed(0)
+    statistics, small = [], []
+    for part in sample.batch.split(CHUNK):
+        statistics.append(with_frames(part.images, generator))
+        small.append(_thumbnails(part.images))
+    labels = sample.labels["class"].cpu().numpy()
+    stored = PixelReference.of(np.concatenate(statistics, 1), labels).stored()
+    return stored | {DUPLICATE_LIMIT: torch.tensor(duplicate_limit(torch.cat(small) / 255))}
 
 
 class Seen(NamedTuple):
@@ -61,120 +70,84 @@ class Detector:
     """Follows one stream. What it finds does not depend on how the stream is cut into batches."""
 
     def __init__(self, calibration: Mapping[str, Tensor], mean_run: float = MEAN_RUN) -> None:
-        self.reference = reference = PixelReference.restore(calibration)
-        self.level = 1 / (mean_run * len(WINDOWS))
-        """Of each single test."""
-        errors = reference.variance * (1 / WINDOWS + 1 / reference.images)
-        chance = np.sqrt(errors * chdtri(reference.freedom, self.level))
-        self._least_lengths = chance + reference.radius / WINDOWS
-        """No shorter mean of each window passes the test, so most need none."""
-        self.images, self.since, self.shifted = 0, 0, False
-        """How many have come, how many before the current segment, and whether that is shifted."""
+        self.reference, self.mean_run = PixelReference.restore(calibration), mean_run
+        self.images, self.since = 0, 0
+        """How many have come, and how many before the current segment."""
         self.changes: list[str] = []
         """How it differs from the source, in words."""
+        self._evidence = 0
+        """How many scenes showed that it is shifted, if it is."""
         self._scenes = 0
         """How many the segment has had. The next three hold its latest."""
-        self._statistics = self._points = self._recent = np.empty((0, len(NAMES)))
+        self._statistics, self._points = np.empty((0, COLUMNS)), np.empty((0, len(NAMES)))
         self._places = np.empty(0, int)
+        self._recent = np.empty((0, COLUMNS))
+        """The stream's latest scenes, whitened so that their frames lie within distance 1."""
+
+    @property
+    def shifted(self) -> bool:
+        """Whether the current segment looks unlike the source."""
+        return self._evidence > 0
 
     def observe(self, batch: Batch) -> Seen:
         """Take in the stream's next images."""
-        return self.take(statistics_of(batch))
+        return self.take(np.concatenate([pixel_statistics(part.images) for part in _parts(batch)]))
 
     def take(self, statistics: np.ndarray) -> Seen:
         """Likewise, given their `pixel_statistics`."""
-        reference, before, count = self.reference, self.images, len(statistics)
-        seen = Seen(np.full(count, self.shifted), np.zeros(count, bool), np.full(count, self.since))
-        points, frames = reference.points(statistics), statistics @ reference.frame_whitening
-        distances = np.linalg.norm(reference.whitened(statistics), axis=1)
-        for place, is_outlandish in enumerate(distances > OUTLANDISH * reference.farthest):
-            if is_outlandish or np.square(self._recent - frames[place]).sum(1).min(initial=2) > 1:
-                seen.new_scene[place] = True
-                self._recent = _with(self._recent, frames[place], RECENT_SCENES)
-                if self._take_scene(statistics[place], points[place], before + place):
-                    first = max(self.since - before, 0)
-                    seen.shifted[first:], seen.segment[first:] = self.shifted, self.since
+        count, is_new = len(statistics), self._new_scenes(statistics)
+        seen = Seen(np.full(count, self.shifted), is_new, np.full(count, self.since))
+        waiting = np.flatnonzero(is_new)
+        while len(waiting):
+            # The words are renewed whenever the segment's scenes have doubled.
+            doubled = 2 ** self._scenes.bit_length()
+            block = waiting[: min(doubled - self._scenes, CHUNK) if self.shifted else CHUNK]
+            taken, is_cut = self._extend(statistics[block], self.images + block)
+            waiting = waiting[taken:]
+            if is_cut:
+                first = max(self.since - self.images, 0)
+                seen.shifted[first:], seen.segment[first:] = self.shifted, self.since
+            if is_cut or self._scenes == doubled:
+                self._describe()
         self.images += count
         return seen
 
-    def _take_scene(self, statistics: np.ndarray, point: np.ndarray, place: int) -> bool:
-        """Whether it showed that a new segment has begun."""
-        self._statistics = _with(self._statistics, statistics, WINDOWS[-1])
-        self._points = _with(self._points, point, WINDOWS[-1])
-        self._places = _with(self._places, np.array(place), WINDOWS[-1])
-        self._scenes += 1
-        sizes = WINDOWS[: WINDOWS.searchsorted(len(self._points), "right")]
-        means = self._points[::-1].cumsum(0)[sizes - 1] / sizes[:, None]
-        is_cut = self._find_shift(means, sizes) or (
-            self.shifted and self._find_return(means, sizes)
-        )
-        # The words are renewed as the evidence doubles, so that they seldom change.
-        if self.shifted and (is_cut or self._scenes.bit_count() == 1):
-            self.changes = changes_in_words(self._statistics, self.reference)
-        return is_cut
+    def _new_scenes(self, statistics: np.ndarray) -> np.ndarray:
+        """Whether each image lies far from the recent scenes, as no repeated frame does."""
+        frames = np.concatenate([self._recent, statistics @ self.reference.frame_whitening])
+        is_new, known = self.reference.are_outlandish(statistics), len(self._recent)
+        recent = list(range(known))
+        for first in range(known, len(frames), CHUNK):
+            places = range(first, min(first + CHUNK, len(frames)))
+            columns = [*recent, *places]
+            for place, is_near in zip(
+                places, cdist(frames[places], frames[columns]) < 1, strict=True
+            ):
+                near = {columns[column] for column in is_near.nonzero()[0].tolist()}
+                if is_new[place - known] or near.isdisjoint(recent):
+                    is_new[place - known], recent = True, [*recent, place][-RECENT_SCENES:]
+        self._recent = frames[recent]
+        return is_new
 
-    def _find_shift(self, means: np.ndarray, sizes: np.ndarray) -> bool:
-        """Begin a segment if a window differs from the source, and from a shifted segment too."""
-        reference = self.reference
-        if (np.square(means).sum(1) <= self._least_lengths[: len(sizes)] ** 2).all():
-            return False
-        p_values = reference.p_values(means, sizes, reference.images, reference.variance)
-        olds = np.zeros_like(means)
-        if self.shifted:
-            earlier = len(self._points) - sizes
-            counts = earlier.clip(1)
-            olds = (self._points.sum(0) - means * sizes[:, None]) / counts[:, None]
-            variances = self._variances(means - olds, earlier)
-            to_segment = reference.p_values(means - olds, sizes, counts, variances)
-            p_values = np.where(earlier < WINDOWS[0], 1, np.maximum(p_values, to_segment))
-        if p_values[best := p_values.argmin()] >= self.level:
-            return False
-        self._cut(self._likeliest_start(olds[best], means[best]), shifted=True)
-        return True
+    def _extend(self, statistics: np.ndarray, places: np.ndarray) -> tuple[int, bool]:
+        """Add scenes until one shows a change. How many that took, and whether one did."""
+        known = len(self._points)
+        points = np.concatenate([self._points, self.reference.points(statistics)])
+        places = np.concatenate([self._places, places])
+        change = first_change(self.reference, points, known, self._evidence, self.mean_run)
+        end = change.end if change else len(points)
+        kept = slice(change.start if change else max(end - MEMORY, 0), end)
+        self._statistics = np.concatenate([self._statistics, statistics])[kept]
+        self._points, self._places = points[kept], places[kept]
+        self._scenes = len(self._points) if change else self._scenes + end - known
+        if change:
+            self.since, self._evidence = int(self._places[0]), change.evidence
+        return end - known, change is not None
 
-    def _find_return(self, means: np.ndarray, sizes: np.ndarray) -> bool:
-        """Begin a segment if a window is ordinary for the source, and nearer it than before."""
-        reference, earlier = self.reference, len(self._points) - sizes
-        counts = earlier.clip(1)
-        olds = (self._points.sum(0) - means * sizes[:, None]) / counts[:, None]
-        lengths = np.linalg.norm(olds, axis=1).clip(1e-9)
-        errors = np.sqrt(self._variances(olds, earlier) * (1 / sizes + 1 / counts))
-        falls = (lengths - (means * olds).sum(1) / lengths) / errors
-        is_back = (sizes >= RECENT_SCENES) & ((earlier == 0) | (falls > -ndtri(self.level)))
-        if is_back.any():
-            is_back &= reference.p_values(means, sizes, reference.images, reference.variance) > 0.5
-        if not is_back.any():
-            return False
-        # The end of one shift and the start of an opposite one also have an ordinary mean.
-        first = self._likeliest_start(olds[is_back.argmax()], np.zeros(len(NAMES)))
-        if len(self._points) - first < RECENT_SCENES or self._p_value(self._points[first:]) < 0.5:
-            return False
-        self._cut(first, shifted=False)
-        return True
-
-    def _p_value(self, points: np.ndarray) -> float:
-        reference, count = self.reference, np.array([len(points)])
-        return reference.p_values(
-            points.mean(0)[None], count, reference.images, reference.variance
-        )[0]
-
-    def _variances(self, moves: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """Along each move, of so many of the segment's first points. At least the source's."""
-        units = moves / np.linalg.norm(moves, axis=1, keepdims=True).clip(1e-9)
-        along = units @ self._points.T * (np.arange(len(self._points)) < counts[:, None])
-        counts = counts.clip(1)
-        found = np.square(along).sum(1) / counts - np.square(along.sum(1) / counts)
-        return np.maximum(found, self.reference.variance)
-
-    def _likeliest_start(self, old: np.ndarray, new: np.ndarray) -> int:
-        """Where in the segment the mean point most likely moved from `old` to `new`."""
-        gains = (self._points - (old + new) / 2) @ (new - old)
-        return int(gains[::-1].cumsum()[::-1].argmax())
-
-    def _cut(self, first: int, *, shifted: bool) -> None:
-        self._statistics, self._points = self._statistics[first:], self._points[first:]
-        self._places, self._scenes = self._places[first:], len(self._points)
-        self.since, self.shifted, self.changes = int(self._places[0]), shifted, []
+    def _describe(self) -> None:
+        """The same words keep their order."""
+        found = changes_in_words(self._statistics, self.reference) if self.shifted else []
+        self.changes = self.changes if set(found) == set(self.changes) else found
 
     @property
     def drift(self) -> float:
@@ -192,7 +165,7 @@ class Detector:
         return {
             "images": self.images,
             "since": self.since,
-            "shifted": self.shifted,
+            "evidence": self._evidence,
             "changes": list(self.changes),
             "scenes": self._scenes,
             "statistics": torch.tensor(self._statistics).float(),
@@ -202,7 +175,7 @@ class Detector:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The inverse of `state_dict`."""
-        self.images, self.since, self.shifted = state["images"], state["since"], state["shifted"]
+        self.images, self.since, self._evidence = state["images"], state["since"], state["evidence"]
         self.changes, self._scenes = list(state["changes"]), state["scenes"]
         self._statistics = state["statistics"].cpu().double().numpy()
         self._recent = state["recent"].cpu().double().numpy()
@@ -215,62 +188,67 @@ class Verdict(NamedTuple):
 
     shifted: bool
     p_value: float
-    """The chance of such images, if only the mix of classes had changed."""
+    """The chance of so distant a mean point, if only the mix of classes had changed."""
+    effect: float
+    """That point's squared distance from the source's, for each statistic."""
     changes: list[str]
     scenes: np.ndarray
-    """The positions of the images that counted, in random order."""
-    distances: np.ndarray
-    """For each of those, how unlike the source it looks. The source's are mostly below 1."""
+    """The positions of the images that counted, one of each scene, in random order."""
 
 
 def judge_folder(
     calibration: Mapping[str, Tensor], images: Batch, mean_run: float = MEAN_RUN
 ) -> Verdict:
     """What a detector says of most of these images, as a stream in random order."""
-    drawn = np.random.default_rng(0).permutation(len(images))[:FOLDER_IMAGES]
-    verdict = judge_statistics(calibration, statistics_of(images[drawn]), mean_run)
+    drawn = np.sort(np.random.default_rng(0).permutation(len(images))[:FOLDER_IMAGES])
+    folder = Folder(calibration)
+    folder.add(images[drawn])
+    verdict = folder.verdict(mean_run)
     return verdict._replace(scenes=drawn[verdict.scenes])
 
 
-def judge_statistics(
-    calibration: Mapping[str, Tensor], statistics: np.ndarray, mean_run: float = MEAN_RUN
-) -> Verdict:
-    """Likewise, given the images' `pixel_statistics`."""
-    detector = Detector(calibration, mean_run)
-    reference = detector.reference
-    order = np.random.default_rng(0).permutation(len(statistics))[:FOLDER_IMAGES]
-    scenes = order[_distinct(statistics[order], reference)]
-    own = statistics[scenes]
-    shifted = bool(detector.take(own).shifted.mean() > 0.5)
-    latest = reference.points(own[-WINDOWS[-1] :])
-    [p_value] = reference.p_values(
-        latest.mean(0)[None], np.array([len(latest)]), reference.images, reference.variance
-    )
-    changes = changes_in_words(own, reference) if shifted else []
-    distances = np.linalg.norm(reference.whitened(own), axis=1) / reference.radius
-    return Verdict(shifted, float(p_value), changes, scenes, distances)
+class Folder:
+    """Images in no order, for one verdict. A scene's frames may lie anywhere among them."""
+
+    def __init__(self, calibration: Mapping[str, Tensor]) -> None:
+        self.calibration, self.reference = calibration, PixelReference.restore(calibration)
+        self._statistics: list[np.ndarray] = []
+        self._thumbnails: list[Tensor] = []
+
+    def add(self, batch: Batch) -> None:
+        """Measure more images."""
+        for part in _parts(batch):
+            self._statistics.append(pixel_statistics(part.images))
+            self._thumbnails.append(_thumbnails(part.images))
+
+    @property
+    def distances(self) -> np.ndarray:
+        """How unlike the source each image looks."""
+        return self.reference.distances(np.concatenate(self._statistics))
+
+    def verdict(self, mean_run: float = MEAN_RUN) -> Verdict:
+        """On the images so far."""
+        reference, statistics = self.reference, np.concatenate(self._statistics)
+        drawn = np.random.default_rng(0).permutation(len(statistics))[:FOLDER_IMAGES]
+        limit = self.calibration[DUPLICATE_LIMIT].item()
+        firsts = find_scenes(torch.cat(self._thumbnails)[drawn] / 255, limit)
+        counts = (firsts == np.arange(len(drawn))) | reference.are_outlandish(statistics[drawn])
+        own = statistics[drawn[counts]]
+        shifted = bool(Detector(self.calibration, mean_run).take(own).shifted.mean() > 0.5)
+        latest = reference.points(own[-MEMORY:])
+        return Verdict(
+            shifted=shifted,
+            p_value=reference.p_value(latest),
+            effect=float(np.square(latest.mean(0)).mean()),
+            changes=changes_in_words(own, reference) if shifted else [],
+            scenes=drawn[firsts == np.arange(len(drawn))],
+        )
 
 
-def statistics_of(batch: Batch) -> np.ndarray:
-    """Its `pixel_statistics`, which whoever else reads this batch shares."""
-    parts = [batch] if len(batch) <= 4 * CHUNK else batch.split(CHUNK)
-    return np.concatenate([pixel_statistics(part.images) for part in parts])
+def _parts(batch: Batch) -> Iterable[Batch]:
+    """A batch of a usual size stays whole, so that its readers share its measurements."""
+    return [batch] if len(batch) <= 4 * CHUNK else batch.split(CHUNK)
 
 
-def _distinct(statistics: np.ndarray, reference: PixelReference) -> np.ndarray:
-    """The positions of the images that repeat no earlier scene, however long ago it came."""
-    frames, kept = statistics @ reference.frame_whitening, []
-    distances = np.linalg.norm(reference.whitened(statistics), axis=1)
-    scenes = np.empty_like(frames)
-    for place, is_outlandish in enumerate(distances > OUTLANDISH * reference.farthest):
-        if (
-            is_outlandish
-            or np.square(scenes[: len(kept)] - frames[place]).sum(1).min(initial=2) > 1
-        ):
-            scenes[len(kept)] = frames[place]
-            kept.append(place)
-    return np.array(kept)
-
-
-def _with(rows: np.ndarray, row: np.ndarray, most: int) -> np.ndarray:
-    return np.concatenate([rows[1 - most :], row[None]])
+def _thumbnails(images: Tensor) -> Tensor:
+    return (255 * average_pool(images.float(), THUMBNAIL).cpu()).round().clamp(0, 255).byte()

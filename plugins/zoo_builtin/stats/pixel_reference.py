@@ -9,15 +9,13 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy.special import chndtr
+from scipy.special import chdtri, chndtr
 from torch import Tensor
 from torch.nn.functional import pad
 
-from zoo import Labelled
-from zoo_builtin.stats.pixel_statistics import pixel_statistics
+from zoo_builtin.stats.pixel_statistics import NAMES, pixel_statistics
 from zoo_builtin.stats.stored import flattened, group_of
 
-CHUNK = 64
 SENSOR_NOISE = (0.01, 0.02)
 """Noise of these standard deviations is no change."""
 SHAKE = 0.06
@@ -26,7 +24,9 @@ RESOLUTION = 0.02
 """A statistic that moves by less is the same. For an amplitude, that is 2%."""
 OUTLIERS = 0.01
 """This share of the source's images are pulled in, so that none moves a mean far."""
-FOLDS = 10
+OUTLANDISH = 1.5
+"""A frame this many times as far out as any source image is evidence even when it repeats."""
+FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -54,26 +54,23 @@ class PixelReference:
     """The mean and the covariance of the source's statistics."""
 
     @classmethod
-    def of(cls, source: Labelled) -> Self:
-        """Measure labelled images, which are in random order."""
-        generator = torch.Generator().manual_seed(0)
-        parts = [_with_frames(part.images, generator) for part in source.batch.split(CHUNK)]
-        return cls.fitted(np.concatenate(parts, 1), source.labels["class"].cpu().numpy())
-
-    @classmethod
-    def fitted(cls, statistics: np.ndarray, labels: np.ndarray) -> Self:
-        """From (3, N, D) statistics: of the images, and of a frame of each at each noise level."""
+    def of(cls, measured: np.ndarray, labels: np.ndarray) -> Self:
+        """From the statistics that `with_frames` gives, of images in random order."""
+        statistics = appearance(measured)
         centre = statistics.mean((0, 1))
         whitened = _whitened_by_others(statistics - centre)
         distances = np.linalg.norm(whitened, axis=2)
-        radius = np.maximum(np.quantile(distances, 1 - OUTLIERS), 1)
+        # Few images understate the tail.
+        doubt = np.sqrt(1 + statistics.shape[2] / len(labels))
+        radius = np.maximum(np.quantile(distances, 1 - OUTLIERS), 1) * doubt
         points = _clipped(whitened, radius)
         cameras = points.mean(1)
         centred = points - cameras[:, None]
         variance, freedom = _as_chi_square(centred)
         return cls(
             centre=centre,
-            whitening=_whitening(statistics),
+            # One image does not show how images vary, so nothing can be said to differ from it.
+            whitening=_whitening(statistics) * (len(labels) > 1),
             radius=radius,
             farthest=np.maximum(distances.max(), radius),
             variance=variance,
@@ -81,18 +78,30 @@ class PixelReference:
             images=np.array(len(labels)),
             cameras=cameras,
             classes=np.stack([_class_ellipsoid(own, labels, variance) for own in centred]),
-            frame_whitening=_frame_whitening(statistics, labels),
+            frame_whitening=_frame_whitening(measured, labels),
             usual=statistics[0].mean(0),
             covariance=np.cov(statistics[0].T, ddof=0),
         )
 
-    def whitened(self, statistics: np.ndarray) -> np.ndarray:
-        """Points before clipping. The length of one says how unlike the source its image looks."""
-        return (statistics - self.centre) @ self.whitening
-
     def points(self, statistics: np.ndarray) -> np.ndarray:
         """Each image's point."""
-        return _clipped(self.whitened(statistics), self.radius)
+        return _clipped((appearance(statistics) - self.centre) @ self.whitening, self.radius)
+
+    def distances(self, statistics: np.ndarray) -> np.ndarray:
+        """How far each image lies from the centre, before clipping."""
+        return np.linalg.norm((appearance(statistics) - self.centre) @ self.whitening, axis=1)
+
+    def are_outlandish(self, statistics: np.ndarray) -> np.ndarray:
+        """Whether each image lies far beyond all of the source's, as a black frame does."""
+        return self.distances(statistics) > OUTLANDISH * self.farthest
+
+    def are_ordinary(self, points: np.ndarray) -> bool:
+        """Whether the points could well be the source's.
+
+        Opposite shifts that alternate may have an ordinary mean, but they lie far out one by one.
+        """
+        usual = self.variance * self.freedom + np.square(self.cameras).sum(1).max()
+        return bool(self.p_value(points) > 0.5 and np.square(points).sum(1).mean() < 2 * usual)
 
     def reach(self, moves: np.ndarray) -> np.ndarray:
         """For each row, how far that way a mix of classes and sensor noise can move a mean."""
@@ -101,17 +110,34 @@ class PixelReference:
         return (self.cameras @ units.T + np.sqrt(squares.clip(0))).max(0)
 
     def p_values(
-        self, moves: np.ndarray, counts: np.ndarray, others: np.ndarray, variance: np.ndarray
+        self,
+        moves: np.ndarray,
+        counts: np.ndarray,
+        others: np.ndarray | None = None,
+        variance: np.ndarray | None = None,
+        *,
+        below: float = 1,
     ) -> np.ndarray:
         """For each row, the chance of such a move if only the mix of classes has changed.
 
-        A move m is the mean of `counts` points less that of `others` points. With s^2 = variance *
-        (1 / counts + 1 / others), |m|^2 / s^2 is at most noncentral chi-square, with noncentrality
-        reach(m)^2 / s^2. Real tails are heavier, so |m| first loses what one outlier can add.
+        A move m is the mean of `counts` points less that of `others`, by default the source's.
+        With s^2 = variance (1 / counts + 1 / others), |m|^2 / s^2 is taken as chi-square with
+        noncentrality reach(m)^2 / s^2. Real tails are heavier, so |m| loses what one outlier adds.
+        A chance that cannot be `below` that level is not computed, and given as 1.
         """
+        others = self.images if others is None else others
+        variance = self.variance if variance is None else variance
         lengths = (np.linalg.norm(moves, axis=1) - self.radius / counts).clip(0)
         errors = variance * (1 / counts + 1 / others)
-        return 1 - chndtr(lengths**2 / errors, self.freedom, self.reach(moves) ** 2 / errors)
+        squares, found = lengths**2 / errors, np.ones(len(moves))
+        rows = np.flatnonzero(squares > chdtri(self.freedom, below))
+        centrality = self.reach(moves[rows]) ** 2 / errors[rows]
+        found[rows] = 1 - chndtr(squares[rows], self.freedom, centrality)
+        return found
+
+    def p_value(self, points: np.ndarray) -> float:
+        """The same, for the mean of these points against the source's."""
+        return float(self.p_values(points.mean(0)[None], np.array([len(points)]))[0])
 
     def stored(self) -> dict[str, Tensor]:
         """As tensors, for a calibration."""
@@ -124,8 +150,13 @@ class PixelReference:
         return cls(**{name: own[name].cpu().double().numpy() for name in cls.__annotations__})
 
 
-def _with_frames(images: Tensor, generator: torch.Generator) -> np.ndarray:
-    """The statistics of the images, and of a shaken and noisy frame of each at each noise level."""
+def appearance(statistics: np.ndarray) -> np.ndarray:
+    """Without the columns that only tell scenes apart."""
+    return statistics[..., : len(NAMES)]
+
+
+def with_frames(images: Tensor, generator: torch.Generator) -> np.ndarray:
+    """(3, N, COLUMNS) statistics: of the images, and of a shaken frame at each level of noise."""
     found, (height, width) = [pixel_statistics(images)], images.shape[2:]
     most = max(round(SHAKE * min(height, width)), 1)
     padded = pad(images, (most,) * 4, "replicate")
@@ -146,9 +177,14 @@ def _whitening(statistics: np.ndarray) -> np.ndarray:
     return vectors / np.sqrt(values + prior + RESOLUTION**2) @ vectors.T
 
 
+def _folds(count: int) -> np.ndarray:
+    """Each image's. A fold has two images or more, if there are four."""
+    return np.arange(count) % np.clip(count // 2, 2, FOLDS)
+
+
 def _whitened_by_others(centred: np.ndarray) -> np.ndarray:
     """A whitening flatters the images that made it. This is how new images would come out."""
-    whitened, folds = np.empty_like(centred), np.arange(centred.shape[1]) % FOLDS
+    whitened, folds = np.empty_like(centred), _folds(centred.shape[1])
     for fold in np.unique(folds):
         others = centred[:, folds != fold] if len(folds) > 1 else centred
         whitened[:, folds == fold] = centred[:, folds == fold] @ _whitening(others)
@@ -161,12 +197,13 @@ def _clipped(points: np.ndarray, radius: np.ndarray) -> np.ndarray:
 
 def _as_chi_square(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Satterthwaite's tr(S^2) / tr(S) and tr(S)^2 / tr(S^2), for the points' covariance S."""
-    cameras, count, _ = centred.shape
-    squares = np.square(centred).sum(2)
-    # The mean of (p . q)^2 over distinct images has no bias, however few they are.
-    products = np.square(centred.swapaxes(1, 2) @ centred).sum() - np.square(squares).sum()
-    trace = np.maximum(squares.mean(), 1)
-    variance = np.maximum(products / (cameras * max(count * (count - 1), 1)) / trace, 1 / trace)
+    trace, total, pairs = np.maximum(np.square(centred).sum(2).mean(), 1), 0.0, 0
+    # tr(S^2) is the mean of (p . q)^2 over pairs of images. Two of one fold made no whitening.
+    folds = _folds(centred.shape[1])
+    for own in (camera[folds == fold] for camera in centred for fold in np.unique(folds)):
+        total += np.square(own.T @ own).sum() - np.square(np.square(own).sum(1)).sum()
+        pairs += len(own) * (len(own) - 1)
+    variance = np.clip(total / pairs / trace, 1 / trace, trace) if pairs else trace
     return variance, trace / variance
 
 
@@ -190,13 +227,14 @@ def _class_ellipsoid(centred: np.ndarray, labels: np.ndarray, variance: np.ndarr
 
 
 def _frame_whitening(statistics: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Whitens what shake and noise change. Few distinct images of a class come within its limit."""
+    """Whitens what shake and noise change, and scales that so that distance 1 parts two scenes.
+
+    That is three times the usual distance of two frames, and at most half that of two images of
+    one class.
+    """
     changes = np.stack([statistics[1] - statistics[2], statistics[2] - statistics[1]])
     whitening = _whitening(changes)
-    frames = np.linalg.norm(_whitened_by_others(changes)[0], axis=1)
-    neighbours = np.diff(statistics[1][labels.argsort(kind="stable")], axis=0)
-    distinct = np.linalg.norm(neighbours @ whitening, axis=1)
-    limit = 3 * np.median(frames)
-    if len(distinct):
-        limit = min(limit, np.quantile(distinct, 5 * OUTLIERS))
+    limit = 3 * np.median(np.linalg.norm(_whitened_by_others(changes)[0], axis=1))
+    if len(neighbours := np.diff(statistics[0][labels.argsort(kind="stable")], axis=0)):
+        limit = min(limit, np.median(np.linalg.norm(neighbours @ whitening, axis=1)) / 2)
     return whitening / max(limit, 1)

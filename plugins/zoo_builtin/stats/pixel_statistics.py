@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.linalg import vector_norm
 from torch.nn.functional import interpolate
 
+from zoo_builtin.nn.portable import average_pool
 from zoo_builtin.stats.shared import once_a_batch
 
 SCALES = 4
@@ -26,11 +27,14 @@ AMPLITUDES = (
 )
 """These are logarithms, so that the ratio of two amplitudes is a direction among them."""
 NAMES = (*LEVELS, *AMPLITUDES, "blocks", "stripes")
+GRID = 4
+COLUMNS = len(NAMES) + GRID**2
+"""After those of appearance comes the light in each cell of a grid, which tells scenes apart."""
 
 
 @once_a_batch
 def pixel_statistics(images: Tensor) -> np.ndarray:
-    """(N, len(NAMES)), for (N, 3, H, W) images in [0, 1]. It computes on their device."""
+    """(N, COLUMNS), for (N, 3, H, W) images in [0, 1]. It computes on their device."""
     images = images.detach().float()
     if min(images.shape[2:]) < LEAST_SIDE:
         images = interpolate(images, [max(side, LEAST_SIDE) for side in images.shape[2:]])
@@ -58,7 +62,7 @@ def _measure(images: Tensor) -> Tensor:
             found[f"colour detail {scale}"] = _size(colour.diff(dim=2)) + _size(colour.diff(dim=3))
             colour = _halved(colour)
         if scale == 1:
-            found |= _layout(down, across, corner)
+            found |= _lens(down, across, corner)
         rows, columns = down.abs_().mean(2), across.abs_().mean(1)
         if scale == 0:
             found |= {name: own(rows) + own(columns) for name, own in PERIODS.items()}
@@ -72,12 +76,13 @@ def _measure(images: Tensor) -> Tensor:
             "grain": corner.sqrt_().mean((1, 2)).square(),
         }
         found |= {f"{name} {scale}": amplitude for name, amplitude in details.items()}
-        grey = _halved(grey)
+        grey = _halved(grey) if scale < SCALES - 1 else average_pool(grey[:, None], GRID).flatten(1)
+    cells = (grey - grey.mean(1, keepdim=True)) / (grey.std(1, keepdim=True) + GREY_LEVEL)
     found["noise"] = found["colour detail 0"] + found["grain 0"]
     levels, amplitudes, periods = (
         torch.stack([found[name] for name in names], 1) for names in (LEVELS, AMPLITUDES, PERIODS)
     )
-    return torch.cat([3 * levels, (amplitudes + GREY_LEVEL / 2).log(), periods / 2], 1)
+    return torch.cat([3 * levels, (amplitudes + GREY_LEVEL / 2).log(), periods / 2, cells], 1)
 
 
 def _exposure(grey: Tensor, value: Tensor, colour: Tensor) -> dict[str, Tensor]:
@@ -96,7 +101,7 @@ def _exposure(grey: Tensor, value: Tensor, colour: Tensor) -> dict[str, Tensor]:
     }
 
 
-def _layout(down: Tensor, across: Tensor, corner: Tensor) -> dict[str, Tensor]:
+def _lens(down: Tensor, across: Tensor, corner: Tensor) -> dict[str, Tensor]:
     """A lens blurs the rim, or along the radius."""
     down, across = down[:, :, 1:] + down[:, :, :-1], across[:, 1:] + across[:, :-1]
     height, width = corner.shape[1:]
