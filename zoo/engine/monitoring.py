@@ -1,6 +1,7 @@
 """A monitor's report on a whole folder, cached so that a second command makes no second pass."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 from torch import Tensor
@@ -9,10 +10,10 @@ from zoo.core.contracts.batch import Batch
 from zoo.core.contracts.model import Logits, Model
 from zoo.core.contracts.monitor import Monitor, Report
 from zoo.core.device import seeded
-from zoo.core.files import cache_folder, is_whole_zip, locked, replacing
+from zoo.core.files import is_whole_zip, locked, replacing
 from zoo.core.identity import digest, identity
 from zoo.data.tensor_files import tensors_checksum
-from zoo.engine.calibration import Calibrations, model_key
+from zoo.engine.calibration import Calibrations
 from zoo.engine.stored_reports import report_arrays, report_from
 from zoo.models.reference import facts_of
 
@@ -32,12 +33,14 @@ def report_on(
 
 
 def cached_report(
-    monitor: Monitor, calibrations: Calibrations, images: Batch, fingerprint: str
+    monitor: Monitor, calibrations: Calibrations, images: Batch, folder: Path, fingerprint: str
 ) -> Report:
-    """The same, with the monitor's calibration. `fingerprint` stands for the images."""
+    """The same, with the monitor's calibration. `fingerprint` stands for the images.
+
+    `folder` is the model's in the cache.
+    """
     model, calibration = calibrations.model, calibrations.of(monitor)
     known = tensors_checksum(calibration), model.reference and facts_of(model.reference)
-    folder = cache_folder("models", model_key(model, images))
     key = digest(identity(monitor), known, fingerprint, model.device.type)
     if not is_whole_zip(path := folder / f"report-{key}.npz"):
         arrays = report_arrays(report_on(monitor, model, calibration, images))

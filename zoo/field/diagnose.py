@@ -1,6 +1,7 @@
-"""Find out whether a folder differs from a model's source, and how."""
+"""Find out whether a folder differs from the images on which a model is right, and how."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -8,149 +9,212 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from zoo.core.contracts.batch import Batch
+from zoo.core import defaults
 from zoo.core.contracts.model import Model
-from zoo.core.defaults import SHIFT_TEST
+from zoo.core.contracts.monitor import Monitor
 from zoo.core.errors import ZooError
-from zoo.data.images import to_bytes
-from zoo.field.inspection import UNRELATED_SHARE, Inspection
+from zoo.core.outputs import unused
+from zoo.engine.preparation import parse_component, refuse_uncalibrated
+from zoo.field.exhibits import Exhibits
+from zoo.field.finding import Kind, answer_shares, clear_loss, estimate_of, in_words, what_changed
+from zoo.field.inspection import Inspection
 from zoo.field.source import SourceFolder
 from zoo.field.target import TargetFolder
 
-SHOWN_IMAGES = 10
-COMPARED_CLASSES = 6
-COMPARED_IMAGES = 4
-"""The page compares this many source and target images of each of those classes."""
-NOTABLE_SHARE = 0.2
-"""From this share on, images that resemble no class are more than the test's false alarms."""
-ADVICE = {
-    "none": "Keep the model as it is.",
-    "low": "Run `zoo adapt`, which needs no labels.",
-    "high": "Run `zoo adapt`, with a few labelled images of any new class.",
-    "unrelated": "Do not adapt to images of other things: every answer would still be wrong. "
-    "Look at them (--out). If they show new classes, or known ones in another style, "
-    "begin with `zoo label`.",
+Level = Literal["none", "low", "high"]
+
+LEVELS: dict[Kind, Level] = {
+    "none": "none",
+    "appearance": "low",
+    "mix": "high",
+    "unfamiliar": "high",
+    "accuracy": "high",
 }
+NEED_LABELS = ("unfamiliar", "accuracy")
+SHOWN_IMAGES = 10
+FIRST_LABELS = 50
+TELLING_GAP = 0.25
+"""The map tells where a change acts if the first and last layers' shares differ by this much."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Diagnosis:
-    """How a target differs from the source."""
+    """How a target differs from the source, or from the images that the model was adapted to."""
 
-    shifted: bool
-    level: Literal["none", "low", "high"]
-    """`low` is a change of appearance, and `high` one of content."""
-    p_value: float
-    images: int
-    """How many of the target's were read."""
+    finding: Kind
+    """What changed: `appearance`, the `mix` of classes, `unfamiliar` things, `accuracy` alone."""
     explanation: str
+    """The finding, in a sentence."""
+    certainty: str
+    """How sure it is, in a sentence."""
+    advice: str
+    command: str
+    """What to run next."""
     recommended: str
     """A method's name."""
-    surprise: dict[str, float]
-    """For each layer from the input on, the share of its units that are surprised."""
-    most_surprising: list[str]
-    """The paths of the images that are least like the source."""
-    _arrays: Mapping[str, np.ndarray] = field(repr=False, compare=False)
-    _shown: np.ndarray = field(repr=False, compare=False)
-    advice: str = ""
-    scenes: int = 0
-    """How many of the images are distinct. Near-duplicates count once."""
-    changes: list[str] = field(default_factory=list)
+    shifted: bool
+    level: Level
+    """`low` is a change of appearance, and `high` one of content."""
+    p_value: float
+    """Of the hypothesis that the images' appearance is unchanged."""
+    images: int
+    """How many of the target's were read."""
+    scenes: int
+    """How many of them are distinct. Near-duplicates count once."""
+    changes: list[str]
     """How their appearance changed, in words such as "darker"."""
-    unfamiliar: float = 0.0
-    """The share of them that resembles no class of the source."""
-    class_mix: dict[str, dict[str, float]] = field(default_factory=dict)
-    """For each class, its share of the `source`, and its estimated share of the `target`."""
-    source_accuracy: dict[str, float] | None = None
-    """On held-out source images, if they have labels: `value`, and `low` and `high` at 90%."""
-    estimated_accuracy: dict[str, float] | None = None
-    """Likewise on the target. None if most of its images are unfamiliar."""
-    _compared: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(
-        default_factory=dict, repr=False, compare=False
-    )
+    unfamiliar: float | None
+    """The share of them that resembles no class that the model knows."""
+    unfamiliar_images: list[str]
+    """The paths of the least familiar of those."""
+    most_surprising: list[str]
+    """The paths of the images that are least like the source's."""
+    class_mix: dict[str, dict[str, float]]
+    """Each class's share of the `source`, and of the model's answers on the `target`."""
+    source_accuracy: dict[str, float] | None
+    """On held-out source images, if that was measured: `value`, and `low` and `high` at 90%."""
+    estimated_accuracy: dict[str, float] | None
+    """Likewise on the target, without labels."""
+    cannot_tell: str | None
+    """Why there is no estimate."""
+    loss: dict[str, float] | None
+    """The first less the second, if a loss shows and is not just that of another mix."""
+    surprise: dict[str, float]
+    """For each layer from the input on, the share of surprised units. It takes source images."""
+    surprise_reading: str
+    """What that map says. It is empty where the map tells nothing."""
+    exhibits: Exhibits = field(repr=False, compare=False)
+    """Images for a page."""
+
+    def facts(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {name: value for name, value in vars(self).items() if name != "exhibits"}
 
 
 @torch.inference_mode(False)
 def diagnose(
     model: Model,
-    source: str | Path,
-    target: str | Path,
+    source: str | Path | None = None,
+    target: str | Path | None = None,
     *,
     device: str | None = None,
     skip_unreadable: bool = False,
     class_from: str | None = None,
+    spell: Callable[..., str] | None = None,
 ) -> Diagnosis:
-    """Test at the 1% level whether the target's images differ from the source's."""
+    """Say what has changed in the target's images, if anything, and what to do next.
+
+    `source` holds the images that the model was trained on. A model with a reference needs none.
+    `spell` turns a command's name and arguments into a line for a shell that names the model.
+    """
+    if target is None:
+        raise ZooError("Name the images to diagnose: zoo.diagnose(model, target=folder).")
+    test = parse_component(Monitor, defaults.SHIFT_TEST, "")
+    refuse_uncalibrated(test, model, has_source=source is not None)
     reading: dict[str, Any] = {"skip_unreadable": skip_unreadable, "class_from": class_from}
-    origin = SourceFolder(source, model, device, **reading)
+    origin = None if source is None else SourceFolder(source, model, device, **reading)
     folder = TargetFolder(target, model, False, origin, device, **reading)
     if len(folder.collection) < 2:
         raise ZooError(f"{target} has one image. A test needs more: 50 are enough.")
     seen = Inspection.of(folder.model, origin, folder, device)
-    report, sample = seen.report(SHIFT_TEST), seen.target
-    assert report.level and report.p_value and report.recommended
-    assert report.image_scores is not None and report.unfamiliar is not None
-    worst = sample.distinct[np.argsort(-report.image_scores)[:SHOWN_IMAGES]]
-    unfamiliar, explanation = float(report.unfamiliar.mean()), report.explanation
-    is_unrelated = unfamiliar > UNRELATED_SHARE and report.level != "none"
-    if report.changes:
-        explanation += f" They are {_in_a_sentence(list(report.changes))}."
-    if unfamiliar >= NOTABLE_SHARE and report.level != "none":
-        explanation += f" {unfamiliar:.0%} of them resemble no class of the source."
-    on_source, mix = seen.source_accuracy, _class_mix(seen)
+    kind, looks, sample = what_changed(seen), seen.report(defaults.SHIFT_TEST), seen.target
+    assert looks.p_value is not None and looks.image_scores is not None
+    strangest, odd = _least_familiar(seen)
+    if kind == "appearance" or not len(strangest):
+        strangest = sample.distinct[np.argsort(-looks.image_scores)]
+    surprise, files = _surprise(seen), sample.files
+    before, (now, cannot_tell) = seen.source_accuracy, estimate_of(seen)
+    loss = None if kind == "mix" else clear_loss(seen)
+    is_unrelated = kind == "unfamiliar" and seen.is_unrelated
     return Diagnosis(
-        shifted=report.level != "none",
-        level=report.level,
-        p_value=report.p_value,
+        finding=kind,
+        **vars(in_words(kind, seen)),
+        command=(spell or _spelled)(*_next_step(kind, source, target, len(sample.distinct))),
+        recommended=_method_for(kind, is_unrelated=is_unrelated),
+        shifted=kind != "none",
+        level=LEVELS[kind],
+        p_value=looks.p_value,
         images=len(sample.batch),
-        explanation=explanation,
-        recommended=report.recommended,
-        surprise=dict(report.surprise or {}),
-        most_surprising=[sample.files[place] for place in worst],
-        _arrays=report.arrays,
-        _shown=_pixels(sample.batch[worst]),
-        advice=ADVICE["unrelated" if is_unrelated else report.level],
         scenes=len(sample.distinct),
-        changes=list(report.changes or ()),
-        unfamiliar=unfamiliar,
-        class_mix=mix,
-        source_accuracy=vars(on_source) if on_source else None,
-        estimated_accuracy=None if is_unrelated else vars(seen.score(worst[:0]).accuracy),
-        _compared=_side_by_side(seen),
+        changes=list(looks.changes or ()),
+        unfamiliar=seen.unfamiliar,
+        unfamiliar_images=[files[place] for place in odd[:SHOWN_IMAGES]],
+        most_surprising=[files[place] for place in strangest[:SHOWN_IMAGES]],
+        class_mix=_class_mix(seen),
+        source_accuracy=vars(before) if before else None,
+        estimated_accuracy=vars(now) if now else None,
+        cannot_tell=cannot_tell,
+        loss=vars(loss) if loss else None,
+        surprise=surprise,
+        surprise_reading="" if kind == "none" else _read_map(surprise),
+        exhibits=Exhibits.of(seen, odd),
     )
 
 
-def _in_a_sentence(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+def _least_familiar(seen: Inspection) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the scenes, least familiar first: all, and those that resemble no class."""
+    distinct = seen.target.distinct
+    if seen.unfamiliar is None:
+        return distinct[:0], distinct[:0]
+    report = seen.report(defaults.UNFAMILIAR)
+    assert report.image_scores is not None and report.unfamiliar is not None
+    order = np.argsort(-report.image_scores)
+    return distinct[order], distinct[order[report.unfamiliar[order]]]
 
 
-def _source_labels(seen: Inspection) -> np.ndarray:
-    assert seen.source is not None
-    return seen.source.samples[0].labelled(seen.model).labels["class"].cpu().numpy()
+def _method_for(kind: Kind, *, is_unrelated: bool) -> str:
+    if kind == "none" or is_unrelated:
+        return "static"
+    method = defaults.FEW_SHOT_METHOD if kind in NEED_LABELS else defaults.STREAM_METHOD
+    return method.rpartition(":")[2]
+
+
+def _next_step(
+    kind: Kind, source: str | Path | None, target: str | Path, scenes: int
+) -> list[str | Path | int]:
+    """A command's name and arguments."""
+    given = [] if source is None else ["--source", source]
+    if kind == "none":
+        return ["predict", target, *given, "--out", unused(Path("predictions.csv"))]
+    if kind in NEED_LABELS:
+        budget = min(FIRST_LABELS, scenes)
+        return ["label", target, *given, "--budget", budget, "--out", unused(Path("labels.csv"))]
+    # No folder's name was read as a class here, so none may become one there.
+    out = unused(Path("adapted.safetensors"))
+    return ["adapt", *given, "--target", target, "--no-labels", "--out", out]
+
+
+def _spelled(command: str, *arguments: str | Path | int) -> str:
+    return shlex.join(["zoo", command, "MODEL", *map(str, arguments)])
 
 
 def _class_mix(seen: Inspection) -> dict[str, dict[str, float]]:
     """Of the classes that the source has or the model answers."""
-    names, labels = seen.model.classes["class"], _source_labels(seen)
-    source, target = np.bincount(labels, minlength=len(names)), seen.estimate.class_mix or ()
+    names, before, now = seen.model.classes["class"], seen.source_mix, answer_shares(seen)
+    if before is None:
+        return {}
     return {
-        names[k]: {"source": float(source[k] / len(labels)), "target": target[k]}
-        for k in np.union1d(labels, seen.answers)
+        names[k]: {"source": float(before[k]), "target": float(now[k])}
+        for k in np.flatnonzero(before + now)
     }
 
 
-def _side_by_side(seen: Inspection) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """For the commonest answers: source images of that class, and target images so answered."""
-    assert seen.source is not None
-    labels, distinct = _source_labels(seen), seen.target.distinct
-    answers, counts = np.unique(seen.answers[distinct], return_counts=True)
-    compared = {}
-    for k in [k for k in answers[np.argsort(-counts)] if k in labels][:COMPARED_CLASSES]:
-        source = seen.source.samples[0].batch[np.flatnonzero(labels == k)[:COMPARED_IMAGES]]
-        target = seen.target.batch[distinct[seen.answers[distinct] == k][:COMPARED_IMAGES]]
-        compared[seen.model.classes["class"][k]] = (_pixels(source), _pixels(target))
-    return compared
+def _surprise(seen: Inspection) -> dict[str, float]:
+    """An adapted model's units no longer expect the source, so it gets no map."""
+    if seen.source is None or (seen.reference and seen.reference.written_by == "adapt"):
+        return {}
+    return dict(seen.report(defaults.SURPRISE_MAP).surprise or {})
 
 
-def _pixels(images: Batch) -> np.ndarray:
-    return to_bytes(images.images).cpu().numpy()
+def _read_map(surprise: Mapping[str, float]) -> str:
+    shares = np.array(list(surprise.values()) or [0])
+    third = max(len(shares) // 3, 1)
+    early, late = shares[:third].mean(), shares[-third:].mean()
+    if abs(early - late) < TELLING_GAP:
+        return ""
+    where = "fades on its way to the answer" if early > late else "grows on its way to the answer"
+    return (
+        "A unit is surprised if it responds to these images otherwise than to the source's. "
+        f"{early:.0%} of the first layers' units are, and {late:.0%} of the last layers', "
+        f"so the change {where}."
+    )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
@@ -11,10 +12,11 @@ from zoo.core.contracts.model import Model
 from zoo.core.contracts.monitor import Monitor, Report
 from zoo.core.contracts.reference import Reference
 from zoo.core.defaults import ESTIMATOR, UNFAMILIAR
+from zoo.core.files import cache_folder
 from zoo.core.identity import digest
 from zoo.core.progress import note
 from zoo.data.activations import Activations
-from zoo.engine.calibration import Calibrations
+from zoo.engine.calibration import Calibrations, model_key
 from zoo.engine.describing import accuracy_on, checksums, scene_limit
 from zoo.engine.monitoring import cached_report
 from zoo.engine.preparation import frozen_copy, parse_component, refuse_uncalibrated
@@ -124,13 +126,18 @@ class Inspection:
         monitor = parse_component(Monitor, name, "")
         return not monitor.needs_source or self.calibrations.has(monitor)
 
-    def report(self, name: str) -> Report:
-        """What a monitor finds in one image of each scene."""
-        monitor, distinct = parse_component(Monitor, name, ""), self.target.distinct
+    def report(self, name: str, among: np.ndarray | slice = slice(None)) -> Report:
+        """What a monitor finds in one image of each scene, or of the scenes that `among` marks."""
+        monitor, distinct = parse_component(Monitor, name, ""), self.target.distinct[among]
         if monitor.needs_source:
             refuse_uncalibrated(monitor, self.model, has_source=self.source is not None)
         key = digest(self.target.sample.fingerprint, distinct.tolist())
-        return cached_report(monitor, self.calibrations, self.target.batch[distinct], key)
+        images = self.target.batch[distinct]
+        return cached_report(monitor, self.calibrations, images, self._cache, key)
+
+    @cached_property
+    def _cache(self) -> Path:
+        return cache_folder("models", model_key(self.model, self.target.batch))
 
     @cached_property
     def estimate(self) -> Report:
