@@ -48,8 +48,8 @@ from .engine.online import OnlineMethod as OnlineMethod
 from .engine.optimizers import descend as descend
 from .engine.optimizers import load_optimizer as load_optimizer
 from .engine.optimizers import new_optimizer as new_optimizer
-from .field.adapt import Adaptation as Adaptation
 from .field.adapt import adapt as adapt
+from .field.adaptation import Adaptation as Adaptation
 from .field.adapter import Adapter as Adapter
 from .field.diagnose import Diagnosis as Diagnosis
 from .field.diagnose import diagnose as diagnose

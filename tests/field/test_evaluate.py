@@ -210,6 +210,6 @@ def test_tables_that_label_nothing_here_are_refused(zoo, own, filled):
 def test_adapt_learns_from_the_table_and_the_rest(zoo, own, filled, accuracy):
     options = ["--source", own.source, "--labels", "l.csv", "--out", "a.safetensors", "--json"]
     found = json.loads(zoo("adapt", own.model, "--target", own.fog, *options).out)
-    assert found["verdict"] == "adapted" and found["held_out"] == 4
-    assert "16 labelled images and the clusters of 64 others" in found["explanation"]
+    assert found["verdict"] == "adapted" and found["basis"] == "labels"
+    assert "without labels helps" in found["reason"] and "from the labels" in found["reason"]
     assert accuracy("a.safetensors", own.more_fog) > 0.8

@@ -47,7 +47,6 @@ def test_the_verdict_has_true_figures_for_target_and_source(zoo, own, accuracy):
         p.confidences["class"] for p in library.predict(library.load("a.safetensors"), own.fog)
     ]
     assert np.mean(confidences) == pytest.approx(found["confidence"], abs=1e-3)
-    assert found["confidence"] == pytest.approx(found["after"], abs=0.031)
 
 
 def test_the_default_keeps_a_model_that_it_would_harm(model, own, harmful_auto):
@@ -61,7 +60,7 @@ def test_a_named_method_is_obeyed_with_a_warning(model, own, harmful_auto):
     found = library.adapt(model, own.source, own.clean, labels=False, method="auto")
     assert found.verdict == "adapted" and found.after < 0.6 < found.before
     assert "probably did harm" in found.warnings[0] and "On source images" in found.warnings[1]
-    assert found.confidence == pytest.approx(found.after, abs=0.25)
+    assert "asked for" in found.reason and found.confidence == 1  # It is never rescaled.
 
 
 def test_teaching_one_class_keeps_the_others_unless_asked(model, own, accuracy):

@@ -13,7 +13,7 @@ from zoo.cli.model_out import Destination, Native
 from zoo.core.terminal import printable, say
 
 if TYPE_CHECKING:
-    from zoo.field.adapt import Adaptation
+    from zoo.field.adaptation import Adaptation
 
 
 @given.takes_model
@@ -52,35 +52,36 @@ def adapt(
     found = job(
         loaded, source, target, method=method, labels=chosen, forget=forget, **model.reading
     )
-    facts = {name: value for name, value in vars(found).items() if name != "model"}
-    print(json.dumps(facts, indent=2) if as_json else printable(_described(found)))
+    print(json.dumps(found.facts(), indent=2) if as_json else printable(_described(found)))
     for warning in found.warnings:
         say(f"Warning: {warning}", style="yellow")
     destination.write(found.model, quiet=as_json)
 
 
 def _described(found: Adaptation) -> str:
-    def figures(before: str, after: str) -> str:
-        (a, b), (c, d) = found.intervals[before], found.intervals[after]
-        return (
-            f"{getattr(found, before):.1%} before, {getattr(found, after):.1%} after "
-            f"(90% intervals {a:.0%} to {b:.0%}, and {c:.0%} to {d:.0%})."
-        )
+    def figures(**names: str) -> str:
+        """Of the accuracies with these names, each followed by its keyword."""
+        known = {word: name for word, name in names.items() if name in found.intervals}
+        if found.verdict == "kept":
+            known = {"": names["before"]}
+        values = (f"{getattr(found, name):.1%} {word}".strip() for word, name in known.items())
+        ends = ("{:.0%} to {:.0%}".format(*found.intervals[name]) for name in known.values())
+        return f"{', '.join(values)} (90% interval{'s' * (len(known) > 1)} {', '.join(ends)})."
 
-    title = {
-        "labels": f"Accuracy on {found.held_out:,} held-out images",
-        "labels and estimate": f"Accuracy, estimated with {found.held_out:,} held-out labels",
-        "estimate": "Accuracy, estimated and not measured",
-    }[found.basis]
     lines = [found.explanation] if found.explanation else []
-    if found.verdict == "kept":
-        lines.append(f"Verdict: kept. The model is written unchanged, as {found.reason}.")
-    else:
-        lines.append("Verdict: adapted.")
-    lines.append(f"{title}: {figures('before', 'after')}")
-    if found.source_before is None:
-        lines.append("What it does to source images is unknown: that needs --source.")
-    else:
-        lines.append(f"On held-out source images: {figures('source_before', 'source_after')}")
+    outcome = "kept. The weights are unchanged" if found.verdict == "kept" else "adapted"
+    lines.append(f"Verdict: {outcome}. {found.reason[0].upper()}{found.reason[1:]}.")
+    if found.cannot_tell and found.cannot_tell.rstrip(".") not in found.reason:
+        lines.append(f"zoo cannot tell the accuracy. {found.cannot_tell}")
+    if found.before is not None or found.after is not None:
+        title = "Accuracy, estimated and not measured"
+        if found.basis == "labels":
+            title = f"Accuracy on {found.held_out:,} held-out images"
+        lines.append(f"{title}: {figures(before='before', after='after')}")
+    if found.source_before is not None:
+        seen = "held-out source images"
+        if not found.source_is_held_out:
+            seen = "source images that may have trained it"
+        lines.append(f"On {seen}: {figures(before='source_before', after='source_after')}")
     lines.append(f"Mean confidence on the target: {found.confidence:.1%}.")
     return "\n".join(lines)

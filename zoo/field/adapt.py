@@ -1,64 +1,52 @@
-"""Adapt a model to a folder, and check that it helped."""
+"""Adapt a model to a folder, and check that it helped.
+
+The default takes two steps. It adapts without labels, which must show a gain. Any labels then move
+whichever model won, so they start from all that the unlabelled images gave.
+"""
 
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
 
 from zoo.core import defaults
-from zoo.core.contracts.batch import Labelled
 from zoo.core.contracts.method import Method
 from zoo.core.contracts.model import Model
+from zoo.core.contracts.monitor import Monitor, Report
 from zoo.core.errors import ZooError
 from zoo.core.progress import note
-from zoo.engine.describing import accuracy_on, describe_target
+from zoo.engine.calibration import can_calibrate
+from zoo.engine.monitoring import report_on
 from zoo.engine.preparation import parse_component, refuse_unfit
-from zoo.engine.scoring.intervals import Interval
-from zoo.engine.steps import implements
-from zoo.field.fitting import fit, held_out
-from zoo.field.head_edits import recalibrate, widened
-from zoo.field.inspection import Basis, Inspection
+from zoo.engine.scoring.gain import estimated_gain
+from zoo.engine.steps import implements, part_name
+from zoo.field.adaptation import Adaptation, Comparison
+from zoo.field.fitting import Fitted, fit_labelled, fit_unlabelled, has_purposes, held_out
+from zoo.field.head_edits import widened
+from zoo.field.inspection import FEWEST_SCENES, Inspection
+from zoo.field.next_reference import after_adapting, after_keeping, after_lesson
 from zoo.field.source import SourceFolder
 from zoo.field.target import TargetFolder
-from zoo.field.verdict import Comparison, source_warnings
+from zoo.field.verdict import Verdict, judge_taught, judge_unlabelled
 
 AUTO_IMAGES = 1200
 AUTO_IMAGES_A_CLASS = 10
 """Without labels the default reads the larger of these."""
-CALIBRATION_GAP = 0.03
-"""A mean confidence this near the accuracy is left alone."""
 
 
 @dataclass(frozen=True)
-class Adaptation:
-    """A model for the target, and the evidence for it. Shares run from 0 to 1."""
+class _Outcome:
+    """A candidate, and the verdict on it."""
 
-    model: Model
-    explanation: str
-    """What the method decided, if it says."""
-    new_classes: list[str]
-    held_out: int
-    """How many labelled images checked the result."""
-    before: float | None
-    after: float | None
-    """The accuracy on the target of the original, and of `model`."""
-    verdict: Literal["adapted", "kept"] = "adapted"
-    """`kept` if the default showed no gain, so that `model` is a copy of the original."""
-    reason: str = ""
-    """Why it was kept."""
-    basis: Basis = "labels"
-    """What `before` and `after` rest on."""
-    source_before: float | None = None
-    source_after: float | None = None
-    """Likewise on held-out source images, if a source was given."""
-    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
-    """At 90%, for those four by their names."""
-    confidence: float | None = None
-    """The mean confidence of `model` on the target."""
-    warnings: list[str] = field(default_factory=list)
+    found: Comparison
+    verdict: Verdict
+    final: Fitted
+    """The candidate itself, unless it was fitted again on the labels that checked it."""
+    is_lesson: bool = False
+    """Whether the target only shows what new classes look like."""
 
 
 @torch.inference_mode(False)
@@ -76,9 +64,10 @@ def adapt(
 ) -> Adaptation:
     """Adapt a copy of the model to the target. By default it stays as it is unless a gain shows.
 
-    `source` holds the images that the model was trained on. Many methods need none. A `method`
-    that is named is obeyed, whatever it does. `labels` is True for the folder's own, False for
-    none, or a CSV that labels some images. `forget` lets classes go that the labels leave out.
+    `source` holds the images that the model was trained on. The default needs none if the model
+    has a reference. A `method` that is named is obeyed, whatever it does. `labels` is True for the
+    folder's own, False for none, or a CSV that labels some images. `forget` lets classes go that
+    the labels leave out.
     """
     if target is None:
         raise ZooError("Name the images to adapt to: zoo.adapt(model, target=folder).")
@@ -96,140 +85,161 @@ def adapt(
     reading: dict[str, Any] = {"skip_unreadable": skip_unreadable, "class_from": class_from}
     origin = None if source is None else SourceFolder(source, model, device, **reading)
     folder = TargetFolder(target, model, labels, origin, device, **reading)
-    model = folder.model
+    model, new = folder.model, folder.new_classes
     if not folder.classes and (named.support == "required" or named.oracle):
         raise ZooError(
             f"This method needs labels. Sort {target} into a folder for each class, "
             "or give --labels."
         )
-    new = folder.new_classes
-    if is_automatic and folder.classes and (origin or new):
-        named = parse_component(Method, defaults.FEW_SHOT_METHOD, "")
+    teacher = _method_for_labels(forget=forget) if is_automatic else named
     if new:
-        _announce_new_classes(new, named, has_source=origin is not None)
+        _announce_new_classes(new, teacher, model, has_source=origin is not None)
+    teaches = bool(folder.classes) and (teacher.support != "unused" or teacher.oracle)
+    if teaches and is_automatic:
+        refuse_unfit(teacher, model, source)
 
     many = method is not None or bool(folder.classes)
-    original = Inspection.of(widened(model, new), origin, folder, device, many=many)
-    if origin and new and len(folder.classes) == 1 and labels is True and not class_from:
+    original = Inspection.of(model, origin, folder, device, many=many)
+    if new and len(folder.classes) == 1 and labels is True and not class_from:
         _refuse_familiar_images(new[0], original)
-    methods, most = [named], None
-    if method is None and folder.classes:
-        methods = _methods_for_labels(original, named, forget=forget)
-    elif method is None:
+    outcome = None
+    if is_automatic or not teaches:
         most = max(AUTO_IMAGES, AUTO_IMAGES_A_CLASS * len(model.classes["class"]))
-
-    held = held_out(original.target)
-    trials = [fit(one, original, held, most) for one in methods]
-    note("Checking the result")
-    compared = [Comparison.of(original, one, held) for one in trials]
-    fitted, found = max(zip(trials, compared, strict=True), key=lambda pair: pair[1].gain.value)
-    if method is None and not new and not found.shows_gain:
-        return _kept(model, found, fitted.explanation)
-    final = found.adapted
-    if len(held) and (method is None or named.support == "required"):
-        note("Fitting again, on all the labels")
-        fitted = fit(fitted.method, original, held[:0])
-        final = original.with_model(fitted.model)
-    figures = _figures(found, found.after, final)
-    warnings = (
-        found.warnings()
-        + original.sample_warnings(held)
-        + source_warnings(original, final, forget=forget)
-    )
-    adapted, confidence = deepcopy(final.model), float(final.confidences.mean())
-    for part in ("size", "normalisation"):  # It has now been fitted under these.
-        adapted.unverified.pop(part, None)
-    # Where zoo cannot tell, adapting must not make the model any surer of its answers.
-    aim = min(found.after.value, float(original.confidences.mean()) if found.doubt else 0.99)
-    if found.doubt or _is_miscalibrated(confidence, found):
-        confidence = recalibrate(adapted, final.logits, aim)
-    own = original.with_model(adapted).target
-    adapted.reference = describe_target(
-        adapted,
-        own.labelled(adapted)[own.distinct],
-        labels_are_answers=not (own.labels != "").all(),
-    )
-    return Adaptation(
-        adapted.cpu(), fitted.explanation, new, **figures, confidence=confidence, warnings=warnings
-    )
+        outcome = _without_labels(named, original, most if is_automatic else None, new)
+    is_obeyed = method is not None or bool(new) or (forget and teaches)
+    if teaches:
+        outcome = _with_labels(teacher, original, outcome, new, is_obeyed=is_obeyed)
+    assert outcome is not None
+    if is_obeyed and not outcome.verdict.is_better:
+        reason = f"that was asked for, though {outcome.verdict.reason}"
+        outcome = replace(outcome, verdict=replace(outcome.verdict, reason=reason))
+    if is_obeyed or outcome.verdict.is_better:
+        return _adapted(outcome, new, forget=forget)
+    return _kept(outcome)
 
 
-def _methods_for_labels(seen: Inspection, other: Method, *, forget: bool) -> list[Method]:
-    """`refit` uses unlabelled images and keeps classes that have no labels. `other` does neither.
-
-    Where that does not matter, both are tried, but for a transformer, which `other` would harm.
-    """
+def _method_for_labels(*, forget: bool) -> Method:
     entry = f"{{use: '{defaults.SEMI_SUPERVISED_METHOD}', forget: {str(forget).lower()}}}"
-    refit = parse_component(Method, entry, "")
-    is_transformer = any(isinstance(part, nn.LayerNorm) for part in seen.model.modules())
-    if not (seen.target.labels != "").all() or (is_transformer and seen.source):
-        return [refit]
-    expected = set(range(len(seen.model.classes["class"])))
-    if seen.source:
-        expected = set(seen.source.samples[0].labelled(seen.model).labels["class"].tolist())
-    if forget or expected <= set(seen.target.outputs(seen.model).tolist()):
-        return [other, refit]
-    return [refit] if seen.source else [other]
+    return parse_component(Method, entry, "")
 
 
-def _kept(model: Model, found: Comparison, explanation: str) -> Adaptation:
-    changed = (found.adapted.answers != found.original.answers).any()
-    reason = f"adapting showed no clear gain: {found.gain}" if changed else "no answer would change"
+def _without_labels(
+    method: Method, original: Inspection, most: int | None, new: list[str]
+) -> _Outcome:
+    fitted = fit_unlabelled(method, original, most)
+    note("Checking the result")
+    estimate = None if new else _estimate(original, fitted.seen)
+    verdict = judge_unlabelled(original, fitted.seen, estimate)
+    return _Outcome(Comparison(original, fitted.seen, estimate), verdict, fitted)
+
+
+def _with_labels(
+    method: Method, original: Inspection, first: _Outcome | None, new: list[str], *, is_obeyed: bool
+) -> _Outcome:
+    """Teach the winner of the `first` step. If that does not help, the first step stands."""
+    won = first if first and first.verdict.is_better else None
+    base = won.final.seen if won else original
+    pupil = base.with_model(widened(base.model, new)) if new else base
+    # A part describes the model that it was made for. Any other calibration is made on demand.
+    calibration = (original if part_name(method) else pupil).calibrations.of(method)
+    is_held = held_out(original)
+    fitted = fit_labelled(method, pupil, calibration, is_held)
+    verdict = judge_taught(base, fitted.seen)
+    if first:
+        is_better = verdict.is_better or is_obeyed or first.verdict.is_better
+        both = Verdict(is_better, f"{first.verdict.reason}; and {verdict.reason}")
+        if not (verdict.is_better or is_obeyed):
+            return replace(first, verdict=replace(both, is_informed=first.verdict.is_informed))
+        verdict = both
+    found = Comparison(original, fitted.seen, None if new else _estimate(original, fitted.seen))
+    # The checks of `zoo label` never teach, so that they can judge later models too.
+    if is_held.any() and method.support == "required" and not has_purposes(original):
+        note("Fitting again, on all the labels")
+        fitted = fit_labelled(method, pupil, calibration, np.zeros_like(is_held))
+    if won:
+        fitted = replace(
+            fitted, explanation=f"{won.final.explanation} {fitted.explanation}".strip()
+        )
+    outputs = original.target.outputs(pupil.model)
+    leaves_classes_out = len(np.unique(outputs)) < len(pupil.model.classes["class"])
+    is_lesson = bool(new) and not won and bool((outputs >= 0).all()) and leaves_classes_out
+    return _Outcome(found, verdict, fitted, is_lesson)
+
+
+def _estimate(original: Inspection, candidate: Inspection) -> Report:
+    """Of the candidate's answers, by the original's view of the images. It has not fitted that."""
+    estimator, distinct = parse_component(Monitor, defaults.ESTIMATOR, ""), original.target.distinct
+    calibration, answers = original.calibrations.of(estimator), candidate.target.batch[distinct]
+    images = original.target.batch[distinct]
+    report = report_on(estimator, original.model, calibration, images, answers.logits)
+    if report.gain is not None or report.accuracy is None or original.estimate.accuracy is None:
+        return report
+    if original.is_unrelated or len(distinct) < FEWEST_SCENES:
+        doubt = "The images are too few, or resemble no class of the source."
+        return Report(explanation="", cannot_tell=doubt)
+    changed = (original.answers != candidate.answers)[distinct].mean()
+    gain = estimated_gain(report.accuracy - original.estimate.accuracy, changed, np.zeros(0))
+    return replace(report, gain=gain.value, gain_low=gain.low, gain_high=gain.high)
+
+
+def _adapted(outcome: _Outcome, new: list[str], *, forget: bool) -> Adaptation:
+    found, final, explanation = outcome.found, outcome.final.seen, outcome.final.explanation
+    warnings = found.target_warnings(was_judged=outcome.verdict.is_better)
+    warnings += found.source_warnings(final, forget=forget)
+    figures, model = found.figures(final, is_kept=False), deepcopy(final.model)
+    if outcome.is_lesson and not forget:
+        model.reference = after_lesson(final, found.original)
+    else:
+        model.reference = after_adapting(final, found)
+    for part in ("size", "normalisation"):  # It has now been fitted under these.
+        model.unverified.pop(part, None)
+    confidence = float(final.confidences.mean())
     return Adaptation(
-        deepcopy(model).cpu(),
-        explanation,
-        [],
-        **_figures(found, found.before.accuracy, found.original),
-        verdict="kept",
-        reason=found.doubt or reason,
-        confidence=float(found.original.confidences.mean()),
+        model=model.cpu(),
+        verdict="adapted",
+        reason=outcome.verdict.reason,
+        explanation=explanation.strip(),
+        new_classes=new,
+        confidence=confidence,
+        warnings=warnings,
+        **figures,
     )
 
 
-def _figures(found: Comparison, after: Interval, final: Inspection) -> dict[str, Any]:
-    figures = {
-        "before": found.before.accuracy,
-        "after": after,
-        "source_before": _on_source(found.original, found.original),
-        "source_after": _on_source(final, found.original),
-    }
-    known = {name: own for name, own in figures.items() if own}
-    return {name: own.value for name, own in known.items()} | {
-        "intervals": {name: (own.low, own.high) for name, own in known.items()},
-        "held_out": found.checks,
-        "basis": found.before.basis,
-    }
+def _kept(outcome: _Outcome) -> Adaptation:
+    found, kept = outcome.found, deepcopy(outcome.found.original.model).cpu()
+    kept.reference = after_keeping(found, is_informed=outcome.verdict.is_informed)
+    return Adaptation(
+        model=kept,
+        verdict="kept",
+        reason=outcome.verdict.reason,
+        explanation=outcome.final.explanation,
+        new_classes=[],
+        confidence=float(found.original.confidences.mean()),
+        warnings=[],
+        **found.figures(found.original, is_kept=True),
+    )
 
 
-def _on_source(seen: Inspection, original: Inspection) -> Interval | None:
-    if not (seen.source and original.source):
-        return None
-    labels = original.source.data.validation.labels
-    return accuracy_on(Labelled(seen.source.samples[1].batch, labels))
-
-
-def _is_miscalibrated(confidence: float, found: Comparison) -> bool:
-    """A few labels leave the accuracy too open to move a confidence that lies near it."""
-    accuracy = found.after
-    is_plausible = found.is_measured and accuracy.low <= confidence <= accuracy.high
-    return abs(confidence - accuracy.value) > CALIBRATION_GAP * (2 if is_plausible else 1)
-
-
-def _announce_new_classes(new: list[str], method: Method, *, has_source: bool) -> None:
+def _announce_new_classes(
+    new: list[str], method: Method, model: Model, *, has_source: bool
+) -> None:
     """Say that they will be learned, or raise if they cannot be."""
     otherwise = "If these folders are no classes, give --no-labels."
     if method.support == "unused":
         raise ZooError(
             f"This method cannot learn new classes, such as '{new[0]}'. Use auto. {otherwise}"
         )
-    if not has_source and implements(method, "calibrate"):
+    if implements(method, "calibrate") and not can_calibrate(model, method, has_source=has_source):
         raise ZooError(f"To learn new classes, such as '{new[0]}', give --source. {otherwise}")
     note(f"New classes: {', '.join(new)}. {otherwise}")
 
 
 def _refuse_familiar_images(name: str, seen: Inspection) -> None:
     """A target's only folder may be a new class, or just where the images were put."""
-    if len(seen.target.distinct) > 1 and seen.report(defaults.SHIFT_TEST).level == "none":
+    if len(seen.target.distinct) < 2 or not seen.can_report(defaults.SHIFT_TEST):
+        return
+    if seen.report(defaults.SHIFT_TEST).level == "none" and not seen.is_unrelated:
         raise ZooError(
             f"All images are in '{name}', and they do not differ from the source's. If that is no "
             "class, give --no-labels. If it is a new one, give --class-from outer."

@@ -182,23 +182,6 @@ class Inspection:
             return Score(both, "labels and estimate")
         return Score(labelled, "labels", contradicted=estimate)
 
-    def sample_warnings(self, checks: np.ndarray) -> list[str]:
-        """If labels that count as random leave out more of the target than chance would."""
-        target = self.target
-        is_labelled = target.labels != ""
-        if not len(checks) or is_labelled.all() or (target.purposes[checks] == "check").all():
-            return []
-        mix = np.array(self.estimate.class_mix)
-        covered = mix[np.isin(np.arange(len(mix)), target.outputs(self.model))].sum()
-        # The chance that so many random labels name only their classes, of which there are few.
-        is_few = len(set(target.labels[is_labelled])) <= is_labelled.sum() / 2
-        if not is_few or covered > 0.8 or covered ** is_labelled.sum() > 0.01:
-            return []
-        return [
-            f"About {1 - covered:.0%} of the images seem to be of classes with no label. If so, "
-            "the labels are no random sample, and the figures lean towards their classes."
-        ]
-
     @property
     def source_mix(self) -> np.ndarray | None:
         """Each output's share of the data that the reference describes, or else of the source."""

@@ -1,112 +1,141 @@
-"""Compare an adapted model with the original, and say what the user must know."""
+"""Decide whether a candidate is better than the model that it would replace."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
-from zoo.engine.scoring.gain import Gain, estimated_gain, measured_gain
-from zoo.engine.scoring.intervals import Interval, effective_count
-from zoo.field.fitting import Fitted
-from zoo.field.inspection import FEWEST_SCENES, Inspection, Score
+from zoo.core.contracts.monitor import Report
+from zoo.engine.scoring.gain import Gain
+from zoo.engine.scoring.intervals import Z
+from zoo.field.inspection import Inspection
 
-LEAST_ESTIMATED_GAIN = 0.01
-TRAINED_SHARE = 0.4
-"""A model that was trained on the target agrees with its clusters, right or wrong. So only about
-this share of the gain that the estimator then finds is real."""
-NOTABLE_LOSS = 0.02
-"""A loss of accuracy beyond this gets a warning."""
-LEFT_OUT_LOSS = 0.03
+LEAST_GAIN = 0.01
+"""A smaller gain is not worth another model."""
+TOLERATED_LOSS = 0.02
+"""The gain's interval must rule out a greater loss of accuracy."""
+TOLERATED_RECALL_LOSS = 0.025
+"""Of the mean recall on the target's classes: half of the 5 points that it must never lose."""
+RECALL_WORTH = 4
+"""A class's recall moves from its estimate to its labels once it has more than this many."""
+CONFLICT = 2.0
+"""Labels that lie this many deviations from the estimate overrule it."""
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """Of the two on the target, by labelled images that neither was fitted to, or by estimate."""
+class Verdict:
+    """On one candidate."""
 
-    original: Inspection
-    adapted: Inspection
-    before: Score
-    after: Interval
-    gain: Gain
-    is_measured: bool
-    checks: int
-    """How many labels took part."""
+    is_better: bool
+    reason: str
+    """What that rests on, as a clause."""
+    is_informed: bool = True
+    """False if there was no evidence either way."""
 
-    @classmethod
-    def of(cls, original: Inspection, fitted: Fitted, held: np.ndarray) -> Self:
-        """`held` has the positions of those images."""
-        adapted = original.with_model(fitted.model)
-        target, before = original.target, original.score(held)
-        differences = adapted.hits[held].astype(float) - original.hits[held]
-        if len(held) and (target.labels != "").all():
-            gain = measured_gain(differences, effective_count(target.scenes[held]))
-            return cls(
-                original, adapted, before, adapted.score(held).accuracy, gain, True, len(held)
-            )
-        is_changed = adapted.answers != original.answers
-        estimate = (adapted.estimate.accuracy or 0) - (original.estimate.accuracy or 0)
-        if fitted.is_trained and estimate > 0:
-            estimate *= TRAINED_SHARE
-        firsts = np.unique(target.scenes[held], return_index=True)[1]
-        known = differences[firsts][is_changed[held][firsts]]
-        gain = estimated_gain(estimate, is_changed[target.distinct].mean(), known)
-        after = (
-            gain.added_to(before.accuracy) if fitted.is_trained else adapted.score(held).accuracy
-        )
-        return cls(original, adapted, before, after, gain, False, len(held))
 
-    @property
-    def doubt(self) -> str | None:
-        """Why nothing that is estimated of this target can be believed, if so."""
-        if (self.original.target.labels != "").any():
-            return None
-        if self.original.is_unrelated:
-            return f"{self.original.unfamiliar:.0%} of the images resemble no class of the source"
-        if len(self.original.target.distinct) < FEWEST_SCENES:
-            return f"it takes {FEWEST_SCENES} distinct images, or labels, to show a gain"
+def judge_unlabelled(old: Inspection, new: Inspection, estimate: Report | None) -> Verdict:
+    """A candidate that has seen no label must show a gain. Every label may judge it.
+
+    `estimate` is the estimator's report on the new answers, as seen from the old model.
+    """
+    distinct = old.target.distinct
+    is_changed = old.answers != new.answers
+    if not (changed := float(is_changed[distinct].mean())):
+        return Verdict(False, "no answer would change")
+    checks = _checks(old, new)
+    outcomes = _outcomes(old, new)[checks[is_changed[checks]]]
+    guess = estimated_gain(estimate)
+    if guess is None and not len(outcomes):
+        why = estimate.cannot_tell if estimate and estimate.cannot_tell else "No label shows it."
+        return Verdict(False, f"zoo cannot tell whether adapting helps. {why.rstrip('.')}", False)
+
+    gain = pooled_gain(changed, guess, outcomes)
+    recall = _recall_gain(old, new, checks, estimate.recall_gains if estimate else None)
+    evidence = [f"the estimated gain is {guess}"] if guess else []
+    if len(checks):
+        evidence.append(f"it {_tally(outcomes)} of {_labels(len(checks))}")
+    told = ", and ".join(evidence)
+    if gain.value < LEAST_GAIN or gain.low < -TOLERATED_LOSS:
+        return Verdict(False, f"adapting showed no clear gain: {told}")
+    if recall < -TOLERATED_RECALL_LOSS:
+        loss = f"about {-100 * recall:.0f} points of mean recall"
+        return Verdict(False, f"adapting costs the rarer classes {loss}, though {told}")
+    return Verdict(True, f"adapting without labels helps: {told}")
+
+
+def judge_taught(old: Inspection, new: Inspection) -> Verdict:
+    """A candidate that has learned from labels is better, unless those held out show harm.
+
+    No estimate can overrule labels, since they are most needed where the estimator is misled.
+    """
+    outcomes, checks = _outcomes(old, new), _checks(old, new)
+    if outcomes.sum() <= 0:
+        return Verdict(False, "learning from the labels got no more of them right")
+    if not len(checks):
+        return Verdict(True, "it learned from the labels, of which none was left to check it")
+    won, lost = (outcomes[checks] > 0).sum(), (outcomes[checks] < 0).sum()
+    evidence = f"learning from the labels {_tally(outcomes[checks])} of {len(checks):,} held out"
+    if lost > won + 1:  # A single image decides nothing.
+        return Verdict(False, evidence)
+    if lost > 1 and _recall_gain(old, new, checks, None) < -TOLERATED_RECALL_LOSS:
+        return Verdict(False, f"{evidence}, at the cost of the rarer classes")
+    return Verdict(True, evidence)
+
+
+def estimated_gain(report: Report | None) -> Gain | None:
+    """The report's, if it gives one."""
+    if report is None or report.gain is None or report.gain_low is None or report.gain_high is None:
         return None
-
-    @property
-    def shows_gain(self) -> bool:
-        """Whether the evidence is for the adapted model."""
-        return not self.doubt and self.gain.value > (
-            0 if self.is_measured else LEAST_ESTIMATED_GAIN
-        )
-
-    def warnings(self) -> list[str]:
-        """About the target, for a user who gets the adapted model."""
-        if self.doubt:
-            return [f"zoo cannot tell whether adapting helped or did harm: {self.doubt}."]
-        if self.gain.value < 0:
-            verb = "did" if self.is_measured else "probably did"
-            return [f"Adapting {verb} harm on these images: {self.gain}. Keep the original."]
-        if self.gain.low < -NOTABLE_LOSS:
-            advice = "More labels" if self.checks else "A few labels, from `zoo label`,"
-            return [
-                f"The gain is not certain, and may be a loss: {self.gain}. {advice} would tell."
-            ]
-        return []
+    return Gain(report.gain, report.gain_low, report.gain_high)
 
 
-def source_warnings(original: Inspection, adapted: Inspection, *, forget: bool) -> list[str]:
-    """About held-out source images: all of them, and those of classes that the labels leave out."""
-    if not (original.source and adapted.source):
-        return []
-    labels = original.source.data.validation.labels["class"].cpu().numpy()
-    before, after = (
-        own.samples[1].batch.logits["class"].argmax(1).cpu().numpy() == labels
-        for own in (original.source, adapted.source)
-    )
-    found = []
-    if before.mean() - after.mean() > NOTABLE_LOSS:
-        found.append(
-            f"On source images accuracy fell from {before.mean():.0%} to {after.mean():.0%}. "
-            "Use the adapted model only on images like the target's."
-        )
-    taught = original.target.outputs(original.model)
-    is_left_out = ~np.isin(labels, taught)
-    if (taught >= 0).any() and is_left_out.any() and not forget:
-        old, new = before[is_left_out].mean(), after[is_left_out].mean()
-        if old - new > LEFT_OUT_LOSS:
-            found.append(f"The classes with no labels fell from {old:.0%} to {new:.0%} there.")
-    return found
+def pooled_gain(changed: float, estimate: Gain | None, outcomes: np.ndarray) -> Gain:
+    """The best guess from an estimate and labels, for deciding. It is no guarantee.
+
+    Only the share `changed` of the answers can be won or lost. Each labelled one has an outcome of
+    +1, -1 or 0, whose variance is at most 1, so an estimate of their mean with the variance v is
+    worth 1 / v labels.
+    """
+    if estimate and not len(outcomes):
+        return estimate
+    net, variance = 0.0, 1 / 3  # Those of a mean that could lie anywhere from -1 to 1.
+    if estimate:
+        guess = estimate.value / changed
+        spread = max((estimate.high - estimate.low) / (2 * Z * changed), 1e-3) ** 2
+        if abs(outcomes.mean() - guess) <= CONFLICT * np.sqrt(spread + 1 / len(outcomes)):
+            net, variance = guess, spread
+    worth = 1 / variance + len(outcomes)
+    mean, margin = (net / variance + outcomes.sum()) / worth, Z / np.sqrt(worth)
+    return Gain(*np.clip([mean, mean - margin, mean + margin], -1, 1).tolist()).scaled(changed)
+
+
+def _checks(old: Inspection, new: Inspection) -> np.ndarray:
+    """One labelled image of each scene, among those whose labels have trained neither model."""
+    free = np.flatnonzero((old.target.labels != "") & ~old.is_taught & ~new.is_taught)
+    return np.asarray(free[np.unique(old.target.scenes[free], return_index=True)[1]])
+
+
+def _outcomes(old: Inspection, new: Inspection) -> np.ndarray:
+    """For each image: +1 if only the new model gets its label, -1 if only the old one, else 0."""
+    return np.asarray(new.hits.astype(float) - old.hits)
+
+
+def _recall_gain(
+    old: Inspection, new: Inspection, checks: np.ndarray, estimated: np.ndarray | None
+) -> float:
+    """The change in mean recall, on the classes that are labelled or seem to be in the target."""
+    classes = len(new.model.classes["class"])
+    guesses = np.full(classes, np.nan) if estimated is None else estimated
+    labels = new.target.outputs(new.model)[checks]
+    labels, outcomes = labels[labels >= 0], _outcomes(old, new)[checks[labels >= 0]]
+    counts, nets = (np.bincount(labels, weights, classes) for weights in (None, outcomes))
+    gains = (RECALL_WORTH * np.nan_to_num(guesses) + nets) / (RECALL_WORTH + counts)
+    is_present = (counts > 0) | ~np.isnan(guesses)
+    return float(gains[is_present].mean()) if is_present.any() else 0.0
+
+
+def _tally(outcomes: np.ndarray) -> str:
+    return f"won {(outcomes > 0).sum():,} and lost {(outcomes < 0).sum():,}"
+
+
+def _labels(count: int) -> str:
+    return "1 label" if count == 1 else f"{count:,} labels"
