@@ -3,8 +3,8 @@
     python benchmarks/adapt.py DIR development|report [PATTERN]
 
 DIR is what `pairs.py` wrote. PATTERN is a regular expression that picks cases by their names. Each
-case's figures are kept in DIR, so it resumes. The folders' labels only score the results, but for
-the 20 that `zoo label` asks for.
+case's figures, and the model that `auto` made for it, are kept in DIR/results/adapt, so it resumes.
+The folders' labels only score the results, but for the 20 that `zoo label` asks for.
 """
 
 import json
@@ -14,6 +14,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,8 @@ from pairs import pairs
 from zoo.core.device import keep_freed_memory
 from zoo.core.progress import silence
 from zoo.engine.describing import describe_source
+from zoo.engine.preparation import frozen_copy
+from zoo.field.fitting import Fitted, fit_unlabelled
 from zoo.field.inspection import Inspection
 from zoo.field.source import SourceFolder
 from zoo.field.target import TargetFolder
@@ -51,14 +54,25 @@ def inspect(model, source, target):
     return Inspection.of(model, origin, TargetFolder(target, model, False, origin, None), None)
 
 
-def with_reference(pair):
+def with_reference(pair, path):
     """A published model has none. It gets that of its source, as from a first `zoo adapt`."""
-    model = zoo.load(pair.model)
+    model = zoo.load(path if path.exists() else pair.model)
     if not (model.reference and model.reference.parts):
-        model.reference = describe_source(
-            inspect(model, pair.source, pair.target).calibrations, "export"
-        )
+        seen = inspect(model, pair.source, pair.target)
+        model.reference = describe_source(seen.calibrations, "export")
+        zoo.save(model, path)
     return model
+
+
+def fitting_once(path):
+    """`zoo adapt` begins with the same fit with labels and without, and that takes the longest."""
+
+    def fit(method, seen, most):
+        if not path.exists():
+            zoo.save(fit_unlabelled(method, seen, most).seen.model, path)
+        return Fitted(seen.with_model(frozen_copy(zoo.load(path), None).model), "")
+
+    return patch("zoo.field.adapt.fit_unlabelled", fit)
 
 
 def scores(answers, labels):
@@ -158,19 +172,21 @@ def main(out, half, pattern=""):
     keep_freed_memory()
     silence()
     out, rows = Path(out).absolute(), []
+    kept = out / "results" / "adapt"
+    (kept / half).mkdir(parents=True, exist_ok=True)
     for pair in pairs(out, half):
         for mix in MIXES:
             if not re.search(pattern, case := f"{pair}, {mix}"):
                 continue
-            if not (stored := out / "results" / "adapt" / half / f"{case}.json").exists():
-                model = with_reference(pair)
-                with TemporaryDirectory() as scratch:
+            if not (stored := kept / half / f"{case}.json").exists():
+                model = with_reference(pair, kept / pair.model.name)
+                fitted = stored.with_suffix(".safetensors")
+                with TemporaryDirectory() as scratch, fitting_once(fitted):
                     folder = Path(scratch).resolve() / "target"
                     for path in thinned(pair.target, mix):
                         (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
                         shutil.copy(path, folder / path.parent.name)
                     row = measure(model, folder) | {"classes": len(model.classes["class"])}
-                stored.parent.mkdir(parents=True, exist_ok=True)
                 stored.write_text(json.dumps(row))
             groups = {"architecture": pair.architecture, "mix": mix, "shift": pair.shift}
             rows.append({"case": case, **groups, **json.loads(stored.read_text())})

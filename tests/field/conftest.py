@@ -57,6 +57,14 @@ def own(tmp_path_factory, shared_cache):
     )
 
 
+@pytest.fixture(scope="session")
+def lopsided(tmp_path_factory):
+    """Fogged images of two of the four classes, at 95:5."""
+    folder = tmp_path_factory.mktemp("lopsided")
+    write_images(folder, {"<script>": 3}, 190, 7, fog=True)
+    return write_images(folder, {"[red]": 6}, 10, 8, fog=True)
+
+
 @pytest.fixture
 def accuracy():
     def accuracy(model, folder):

@@ -1,5 +1,6 @@
 """The reference travels with the model, and never with another."""
 
+import shutil
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from safetensors import safe_open
 import zoo
 from zoo.core import defaults
 from zoo.engine.calibration import Calibrations
+from zoo.engine.describing import with_taught
 from zoo.engine.preparation import frozen_copy, parse_component
 from zoo.engine.steps import part_name
 from zoo.field.inspection import Inspection
@@ -122,10 +124,21 @@ def test_images_that_trained_a_model_do_not_pass_for_held_out_ones(model, own):
     assert inspect(foreign, "parts", own.clean).source_accuracy.low > 0.9
 
 
+def test_a_source_that_divides_anew_grades_only_by_images_that_training_left_out(model, own):
+    shutil.copytree(own.source, "grown/train")
+    shutil.copytree(own.source, "grown/val")
+    source = inspect(model, "grown", own.clean).source
+    assert source.is_held_out and len(source.data.validation) == 24
+    model.reference = with_taught(model.reference, source.validation.batch)
+    assert not inspect(model, "grown", own.clean).source.is_held_out
+
+
 def test_an_older_file_has_none_and_reads_its_source(own, noise):
     older = zoo.load(STORED / "model-1.safetensors")
     assert older.reference is None and zoo.Adapter(older).status().shifted is None
     assert zoo.Adapter(older, noise).status().shifted is False
+    with pytest.raises(zoo.ZooError, match="--source"):
+        zoo.diagnose(older, None, noise)
 
 
 def test_a_kept_model_gains_the_reference_of_its_source(model, own):

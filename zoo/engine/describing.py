@@ -141,6 +141,13 @@ def checksums(images: Batch) -> Tensor:
     return torch.tensor([crc32(pixels) for chunk in chunks for pixels in chunk], dtype=torch.long)
 
 
+def have_taught(reference: Reference | None, images: Batch) -> np.ndarray:
+    """For each image, whether the reference knows that its label has trained the model."""
+    if not (reference and len(reference.taught)):
+        return np.zeros(len(images), bool)
+    return np.isin(checksums(images).numpy(), reference.taught.numpy())
+
+
 def with_taught(reference: Reference, images: Batch) -> Reference:
     """The same, knowing that the labels of these images have trained the model too."""
     new, old = checksums(images[:MOST_TAUGHT]).unique(), reference.taught

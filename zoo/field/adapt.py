@@ -24,6 +24,7 @@ from zoo.engine.preparation import parse_component, refuse_unfit
 from zoo.engine.scoring.gain import estimated_gain
 from zoo.engine.steps import implements, part_name
 from zoo.field.adaptation import Adaptation, Comparison
+from zoo.field.finding import what_changed
 from zoo.field.fitting import Fitted, fit_labelled, fit_unlabelled, has_purposes, held_out
 from zoo.field.head_edits import widened
 from zoo.field.inspection import FEWEST_SCENES, Inspection
@@ -239,7 +240,7 @@ def _refuse_familiar_images(name: str, seen: Inspection) -> None:
     """A target's only folder may be a new class, or just where the images were put."""
     if len(seen.target.distinct) < 2 or not seen.can_report(defaults.SHIFT_TEST):
         return
-    if seen.report(defaults.SHIFT_TEST).level == "none" and not seen.is_unrelated:
+    if what_changed(seen) == "none":
         raise ZooError(
             f"All images are in '{name}', and they do not differ from the source's. If that is no "
             "class, give --no-labels. If it is a new one, give --class-from outer."

@@ -6,13 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from zoo.core.contracts.batch import Labelled
 from zoo.core.contracts.model import Model
 from zoo.core.contracts.monitor import Report
 from zoo.core.errors import first_few
-from zoo.engine.describing import accuracy_on
 from zoo.engine.scoring.gain import Gain
-from zoo.engine.scoring.intervals import Interval
+from zoo.engine.scoring.intervals import Interval, measured
 from zoo.field.changed_answers import ChangedAnswers
 from zoo.field.grading import Contest, Grade
 from zoo.field.inspection import Inspection
@@ -130,11 +128,15 @@ class Comparison:
 
     def figures(self, final: Inspection, *, is_kept: bool) -> dict[str, Any]:
         """Fields of `Adaptation`. `final` is of the model that the user gets."""
+        on_source = [
+            measured(hits, np.arange(len(hits))) if len(hits) else None
+            for hits in self._source_hits(final)[1:]
+        ]
         accuracies = {
             "before": self.before,
             "after": self.before if is_kept else self.after,
-            "source_before": self._on_source(self.original),
-            "source_after": self._on_source(final),
+            "source_before": on_source[0],
+            "source_after": on_source[1],
         }
         gain, source, labels = self.gain, final.source, self.labels_for(is_kept=is_kept)
         return {name: own.value if own else None for name, own in accuracies.items()} | {
@@ -148,7 +150,7 @@ class Comparison:
             "more_labels": self._contest.more_labels,
             "per_class": self.per_class,
             "changed_answers": self._contest.changed_answers,
-            "source_is_held_out": source is not None and source.folder.is_held_out,
+            "source_is_held_out": source is not None and source.is_held_out,
             "images": len(final.target.scenes),
         }
 
@@ -178,15 +180,17 @@ class Comparison:
             for k in np.flatnonzero((counts > 0) | ~np.isnan(guesses))
         }
 
-    def _on_source(self, seen: Inspection) -> Interval | None:
-        if not (seen.source and seen.source.folder.has_labels):
-            return None
-        return accuracy_on(self._source_images(seen))
-
-    @staticmethod
-    def _source_images(seen: Inspection) -> Labelled:
-        assert seen.source is not None
-        return seen.source.samples[1].labelled(seen.model)
+    def _source_hits(self, final: Inspection) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The labels of the source's validation images, and whether each model gets them."""
+        if not (self.original.source and final.source and final.source.folder.has_labels):
+            return np.zeros(0, int), np.zeros(0, bool), np.zeros(0, bool)
+        images = final.source.validation
+        labels, old = images.labels["class"].cpu().numpy(), self.original.source.samples[1].batch
+        before, after = (
+            own.logits["class"].argmax(1).cpu().numpy() == labels
+            for own in (old[final.source.validation_places], images.batch)
+        )
+        return labels, before, after
 
     def target_warnings(self, *, was_judged: bool) -> list[str]:
         """For a user who gets the candidate. Unless it `was_judged`, it may be the worse model."""
@@ -208,13 +212,9 @@ class Comparison:
 
     def source_warnings(self, final: Inspection, *, forget: bool) -> list[str]:
         """About source images: all of them, and those of classes that the labels leave out."""
-        if not (final.source and final.source.folder.has_labels):
-            return []
-        old, new = self._source_images(self.original), self._source_images(final)
-        labels, found = old.labels["class"].cpu().numpy(), []
-        before, after = (
-            own.batch.logits["class"].argmax(1).cpu().numpy() == labels for own in (old, new)
-        )
+        (labels, before, after), found = self._source_hits(final), list[str]()
+        if not len(labels):
+            return found
         if before.mean() - after.mean() > TOLERATED_LOSS:
             found.append(
                 f"On source images accuracy fell from {before.mean():.0%} to {after.mean():.0%}. "

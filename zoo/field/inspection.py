@@ -17,7 +17,7 @@ from zoo.core.identity import digest
 from zoo.core.progress import note
 from zoo.data.activations import Activations
 from zoo.engine.calibration import Calibrations, model_key
-from zoo.engine.describing import accuracy_on, checksums, scene_limit
+from zoo.engine.describing import accuracy_on, have_taught, scene_limit
 from zoo.engine.monitoring import cached_report
 from zoo.engine.preparation import frozen_copy, parse_component, refuse_uncalibrated
 from zoo.engine.scoring.intervals import Interval, measured, prediction_powered, together
@@ -117,9 +117,7 @@ class Inspection:
     @cached_property
     def is_taught(self) -> np.ndarray:
         """Whether each image's label has trained the model, so that it cannot grade it."""
-        if not (self.reference and len(self.reference.taught)):
-            return np.zeros(len(self.target.scenes), bool)
-        return np.isin(checksums(self.target.batch).numpy(), self.reference.taught.numpy())
+        return have_taught(self.reference, self.target.batch)
 
     def can_report(self, name: str) -> bool:
         """Whether the monitor has what it needs, from the reference or the source."""
@@ -201,6 +199,6 @@ class Inspection:
             return Interval(*known.accuracy)
         if known and known.written_by == "adapt":
             return None
-        if not (self.source and self.source.folder.has_labels and self.source.folder.is_held_out):
+        if not (self.source and self.source.folder.has_labels and self.source.is_held_out):
             return None
         return accuracy_on(self.source.data.validation)

@@ -17,6 +17,7 @@ from zoo.engine.preparation import parse_component
 from zoo.engine.scoring.intervals import Interval
 from zoo.engine.steps import part_name
 from zoo.field.adaptation import Comparison
+from zoo.field.finding import what_changed
 from zoo.field.inspection import Inspection
 from zoo.models.reference import model_checksum
 
@@ -37,12 +38,11 @@ def after_adapting(final: Inspection, found: Comparison) -> Reference:
 def after_keeping(found: Comparison, *, is_informed: bool) -> Reference | None:
     """A shift that adapting cannot mend is normal too, or a server would go on trying to.
 
-    A target that looks like the source, or that zoo could not judge, adds nothing.
+    A target in which nothing has changed, or that zoo could not judge, adds nothing.
     """
     seen = found.original
-    if is_informed and not (
-        seen.can_report(SHIFT_TEST) and seen.report(SHIFT_TEST).level == "none"
-    ):
+    change = what_changed(seen) if seen.can_report(SHIFT_TEST) else None
+    if is_informed and change != "none":
         is_measured = found.labels_for(is_kept=True) > 0
         return with_accuracy(_of_target(seen), found.before, is_measured=is_measured)
     if seen.reference is None and seen.source:

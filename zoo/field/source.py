@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from zoo.core.contracts.batch import Labelled
 from zoo.core.contracts.dataset import Collection
 from zoo.core.contracts.method import Source
 from zoo.core.contracts.model import Model
@@ -23,7 +24,7 @@ from zoo.data.folders import (
     train_and_validation,
 )
 from zoo.engine.calibration import Calibrations, model_key
-from zoo.engine.describing import source_sample
+from zoo.engine.describing import MOST_TAUGHT, have_taught, source_sample
 from zoo.engine.preparation import frozen_copy
 from zoo.models.classes.in_folders import examples_in
 from zoo.models.classes.matching import match
@@ -76,8 +77,8 @@ class SourceFolder:
             self.collection = only(self.collection, np.flatnonzero(is_known))
         self.train, self.validation = train_and_validation(self.collection)
         has_own_part = "validation" in self.collection.tags.get("part", ())
-        self.is_held_out = has_own_part or not has_foreign_head(self.model)
-        """Whether the model was not trained on `validation`. zoo's training leaves that same tenth
+        self.is_set_aside = has_own_part or not has_foreign_head(self.model)
+        """Whether training on this folder leaves `validation` out. zoo's leaves that same tenth
         out, but anybody else's has seen it."""
 
     def refuse_as_target(self, target: Collection) -> None:
@@ -108,17 +109,40 @@ class SourceSample:
         return train, validation
 
     @cached_property
+    def _is_taught(self) -> np.ndarray:
+        """For each validation image. A folder that has changed since training divides anew."""
+        return have_taught(self._activations.model.reference, self.samples[1].batch)
+
+    @property
+    def is_held_out(self) -> bool:
+        """Whether none of `validation` has trained the model."""
+        reference, is_taught = self._activations.model.reference, self._is_taught
+        may_be_more = reference is not None and len(reference.taught) >= MOST_TAUGHT
+        is_spoiled = is_taught.all() or (may_be_more and is_taught.any())
+        return self.folder.is_set_aside and not is_spoiled
+
+    @property
+    def validation_places(self) -> np.ndarray:
+        """Of the sample's validation images, those not known to have trained the model, if any."""
+        return np.flatnonzero(~self._is_taught | self._is_taught.all())
+
+    @cached_property
+    def validation(self) -> Labelled:
+        """Those images with their labels."""
+        return self.samples[1].labelled(self._activations.model)[self.validation_places]
+
+    @cached_property
     def data(self) -> Source:
-        """Those images with their labels, as components get them."""
-        train, validation = (one.labelled(self._activations.model) for one in self.samples)
-        return Source(train, validation, not self.folder.has_labels, self.folder.is_held_out)
+        """As components get it."""
+        train = self.samples[0].labelled(self._activations.model)
+        return Source(train, self.validation, not self.folder.has_labels, self.is_held_out)
 
     @cached_property
     def cache(self) -> Path:
         """The folder for what is read from them."""
         train, validation = self.samples
         key = model_key(self._activations.model, validation.batch)
-        kind = self.folder.has_labels, self.folder.is_held_out
+        kind = self.folder.has_labels, self.is_held_out, self._is_taught.tolist()
         return cache_folder("models", digest(key, train.fingerprint, validation.fingerprint, kind))
 
 
