@@ -45,7 +45,6 @@ def gain_chart(comparison: Comparison) -> Chart:
                     va="center",
                     color=MUTED,
                     weight="bold",
-                    size=8,
                 )
                 continue
             (marker, colour), gain = MARKERS[row.access], row.overall
@@ -91,7 +90,7 @@ def time_chart(comparison: Comparison, metric: Metric) -> Chart:
             axes.plot([x, x], ends, color=colour, alpha=0.35, linewidth=2, solid_capstyle="butt")
             (legend[gain.access],) = axes.plot(x, y, marker, color=colour, mfc="none", mew=1.4)
             axes.annotate(
-                short(gain.method, 13 if narrow else 36),
+                short(gain.method, 15 if narrow else 36),
                 (x, y),
                 (1.04, (place + 0.5) / len(gains)),
                 textcoords="axes fraction",

@@ -135,7 +135,7 @@ def _curve(parts: Sequence[Stretch], method: str, metric: Metric) -> np.ndarray:
 
 def _name_stretches(top_row: Sequence[Axes], parts: Sequence[Stretch], figure: Figure) -> None:
     """Above the panels: level if the names fit, else upright, and thinned out if need be."""
-    inches, character, line = figure.get_figwidth() / len(top_row) - 0.6, 0.065, 0.125
+    inches, character, line = figure.get_figwidth() / len(top_row) - 0.6, 0.068, 0.13
     names = [short(part.name, 22) for part in parts]
     widths = [inches * np.ptp(part.edges) / parts[-1].edges[-1] for part in parts]
     fits = all(character * len(name) < width for name, width in zip(names, widths, strict=True))
@@ -155,5 +155,4 @@ def _name_stretches(top_row: Sequence[Axes], parts: Sequence[Stretch], figure: F
                 va="bottom",
                 rotation=0 if fits else 90,
                 color=MUTED,
-                size=8.5,
             )
