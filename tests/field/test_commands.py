@@ -46,7 +46,7 @@ def test_the_most_surprising_images_are_the_odd_ones_and_names_stay_text(job, ow
     assert "[red]" in job("diagnose", own.clean / "[red]").out
     job("diagnose", own.clean / "<script>", "--out", "page.html")
     page = Path("page.html").read_text()
-    assert "&lt;script&gt;" in page and "<script>" not in page and "Surprise" in page
+    assert "&lt;script&gt;" in page and "<script>" not in page
 
 
 def test_adapt_without_labels_wins_back_fog_and_spares_clean_images(job, own, accuracy):

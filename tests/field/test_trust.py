@@ -138,4 +138,4 @@ def test_the_page_says_what_changed_and_what_it_costs(zoo, own):
     loss = found["source_accuracy"]["value"] - found["estimated_accuracy"]["value"]
     page = Path("p.html").read_text()
     assert loss > 0.4 and f"{100 * loss:.0f} points" in page
-    assert "brighter" in page and "The change is one of appearance" in page
+    assert "brighter" in page and found["finding"] == "appearance"

@@ -1,62 +1,78 @@
 """The page of `zoo diagnose`."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterable, Mapping
+from math import ceil
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
-from zoo.core import registry
-from zoo.core.contracts.method import Outcome
-from zoo.core.contracts.monitor import Monitor
+from zoo.core.class_names import titles
 from zoo.core.files import write
-from zoo.pages.rendering import as_png, drawn, render
+from zoo.field.class_chart import Shares, class_chart
+from zoo.field.diagnose import Diagnosis
+from zoo.field.exhibits import Picture
+from zoo.field.photos import Photo
+from zoo.pages.charts import Chart, chart, short
+from zoo.pages.markup import Sheet
+from zoo.pages.palette import BLUE
+from zoo.pages.rendering import render
 
-MOST_CLASSES = 20
-MAP_READINGS = {
-    "none": "The tests found no shift, so what surprise shows is that of a finite sample.",
-    "low": "The change is one of appearance. It enters at the first layers, and is passed on.",
-    "high": "The change is one of content, to which the last layers respond.",
-}
+TONES = {"none": "good", "mix": "plain"}
+"""Any other finding is a warning."""
+MIX_COLUMNS = {"source": "Usual", "target": "The model's answers"}
 
 
-def write_diagnosis(
-    path: Path,
-    found: Mapping[str, Any],
-    monitor: str,
-    arrays: Mapping[str, np.ndarray],
-    images: np.ndarray,
-    compared: Mapping[str, tuple[np.ndarray, np.ndarray]],
-) -> None:
-    """Write the finding, its images, and the figures of the monitor that made it."""
-    kind: type[Monitor] = registry.find("monitor", monitor).load()
-    mix = sorted(found["class_mix"].items(), key=lambda item: -max(item[1].values()))
+def write_diagnosis(path: Path, found: Diagnosis) -> None:
+    """Write the finding, and the images and figures that show it."""
+    exhibits = found.exhibits
+    pictured = (name for side in vars(exhibits).values() for _, name in side)
+    called = titles([*found.class_mix, *pictured])
+
+    def photos(side: Iterable[tuple[Picture, str]]) -> list[tuple[Photo, str]]:
+        return [(Photo.of(picture), called[name]) for picture, name in side]
+
+    mix = {called[name]: shares for name, shares in found.class_mix.items()}
     page = render(
         "diagnosis",
         found=found,
-        images=zip(found["most_surprising"], map(as_png, images), strict=True),
-        compared={
-            name: [list(map(as_png, own)) for own in both] for name, both in compared.items()
-        },
-        mix=mix[:MOST_CLASSES],
-        reading=_read_map(found),
-        figures=drawn(kind.figures([Outcome("target", None, arrays)])),
+        tone=TONES.get(found.finding, "warn"),
+        command=shlex.split(found.command),
+        source=photos(exhibits.source),
+        target=photos(exhibits.target),
+        odd=photos(exhibits.odd),
+        mix_chart=mix and _mix_chart(mix, found),
+        mix_sheet=_mix_sheet(mix),
+        surprise_chart=found.surprise_reading and _surprise_chart(found.surprise),
     )
     write(path, page)
 
 
-def _read_map(found: Mapping[str, Any]) -> str:
-    """What the map shows, and how that squares with the verdict."""
-    shares = np.array(list(found["surprise"].values()) or [0])
-    third = max(len(shares) // 3, 1)
-    early, late = shares[:third].mean(), shares[-third:].mean()
-    text = (
-        f"{early:.0%} of the first layers' units are surprised, and {late:.0%} of the last layers'."
-    )
-    if found["level"] == "high" and found["changes"]:
-        return f"{text} The content differs, and so does the look, which the first layers show."
-    if found["level"] == "high" and early > late:
-        return (
-            f"{text} The change is one of content. Other things also have other colours and edges."
-        )
-    return f"{text} {MAP_READINGS[found['level']]}"
+def _mix_chart(mix: Mapping[str, Mapping[str, float]], found: Diagnosis) -> Chart:
+    note = "The answers are those of zoo predict."
+    if found.finding == "appearance":
+        note += " Changed images draw a model to some classes, so the true mix may be as usual."
+    shares = {name: Shares(own["source"], own["target"]) for name, own in mix.items()}
+    return class_chart("Each class's share", shares, ("usual", "the model's answers"), note)
+
+
+def _mix_sheet(mix: Mapping[str, Mapping[str, float]]) -> Sheet:
+    commonest = sorted(mix, key=lambda name: -mix[name]["target"])
+    rows = [[name, *(f"{100 * mix[name][key]:.1f}" for key in MIX_COLUMNS)] for name in commonest]
+    return Sheet("The mix of classes (%)", [["Class", *MIX_COLUMNS.values()], *rows])
+
+
+def _surprise_chart(surprise: Mapping[str, float]) -> Chart:
+    layers = list(surprise)
+
+    def draw(figure: Figure, narrow: bool) -> None:
+        axes = figure.subplots()
+        axes.bar(range(len(layers)), list(surprise.values()), color=BLUE)
+        named = range(len(layers) - 1, -1, -ceil(len(layers) / (8 if narrow else 24)))
+        axes.set_xticks(named, [short(layers[place], 18) for place in named], rotation=90)
+        axes.set(ylim=(0, 1), xlabel="layers, from the input to the answer")
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid(axis="y")
+
+    return chart("Surprised units in each layer", draw)

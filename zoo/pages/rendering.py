@@ -3,16 +3,12 @@
 import re
 import shlex
 from base64 import b64encode
-from collections.abc import Iterable
 from functools import cache, partial
 from io import BytesIO
 from typing import Any
-from warnings import catch_warnings, filterwarnings
 
-import matplotlib
 import numpy as np
 from jinja2 import Environment, PackageLoader
-from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from PIL import Image
 
@@ -68,18 +64,3 @@ def _pages() -> Environment:
     pages.tests["bold"] = lambda entry: isinstance(entry, markup.Bold)
     pages.tests["heading"] = lambda entry: isinstance(entry, markup.Heading)
     return pages
-
-
-def drawn(figures: Iterable[tuple[str, Figure]]) -> list[tuple[str, bytes]]:
-    """Each figure's caption and PNG.
-
-    Give a generator. The figures are then built under these settings, in which a `$` in
-    a user's label is not read as maths.
-    """
-    pictures = []
-    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}), catch_warnings():
-        filterwarnings("ignore", "Glyph .* missing")  # Of a label in a script that the font lacks.
-        for caption, figure in figures:
-            figure.savefig(png := BytesIO(), format="png", dpi=120)
-            pictures.append((caption, png.getvalue()))
-    return pictures

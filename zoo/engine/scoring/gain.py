@@ -21,7 +21,12 @@ class Gain:
     high: float
 
     def __str__(self) -> str:
-        return f"{100 * self.value:+.1f} points ({100 * self.low:+.0f} to {100 * self.high:+.0f})"
+        return f"{100 * self.value:+.1f} points ({self.ends})"
+
+    @property
+    def ends(self) -> str:
+        """In points, as in `-0.4 to +3.1`."""
+        return f"{100 * self.low:+.1f} to {100 * self.high:+.1f}"
 
     def scaled(self, share: float) -> "Gain":
         """The gain on all images, if this is that on a share of them and the rest have none."""
