@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from zoo.cli import model_options as given
-from zoo.cli.arguments import Force, ModelOut, Onnx
+from zoo.cli.against import against_flags
+from zoo.cli.arguments import Force, Html, ModelOut, Onnx
 from zoo.cli.model_out import Destination, Native
+from zoo.cli.next_command import FIRST_ROUND, typed
+from zoo.core.files import is_stream
+from zoo.core.outputs import unused
 from zoo.core.terminal import printable, say
 
 if TYPE_CHECKING:
@@ -36,6 +41,7 @@ def adapt(
         bool, typer.Option("--forget", help="Let the classes go that the labels leave out.")
     ] = False,
     as_json: given.Json = False,
+    html: Html = None,
     onnx: Onnx = False,
     native: Native = None,
     force: Force = False,
@@ -47,6 +53,7 @@ def adapt(
     destination = Destination(
         out, "adapt", *model.files, source, target, labels, force=force, onnx=onnx, native=native
     )
+    page = html and destination.beside(html, "--html")
     loaded = model.open(source)
     destination.check(loaded)
     found = job(
@@ -56,6 +63,41 @@ def adapt(
     for warning in found.warnings:
         say(f"Warning: {warning}", style="yellow")
     destination.write(found.model, quiet=as_json)
+    advice, command = _next_step(found, model, out, target, source, labels)
+    if page:
+        from zoo.field.comparison_page import write_comparison
+        from zoo.field.comparison_views import of_adaptation
+
+        with page.drafting() as draft:
+            write_comparison(draft, of_adaptation(found), advice, command)
+        say(f"Page: {page.path}")
+    if not (as_json or is_stream(out)):
+        print(printable(f"\n{advice}\n  {command}"))
+
+
+def _next_step(
+    found: Adaptation,
+    model: given.ModelFlags,
+    out: Path,
+    target: Path,
+    source: Path | None,
+    labels: Path | None,
+) -> tuple[str, str]:
+    """Label while the gain is in doubt, and else use the better model."""
+    saved, original = against_flags(model, str(out)), str(model.weights or model.name)
+    did_help, did_harm = (found.gain_low or 0) > 0, (found.gain_high or 0) < 0
+    if did_help or did_harm or not found.more_labels:
+        best = model if did_harm else saved
+        advice = f"Next: classify the images with the {'original' if did_harm else 'saved'} model."
+        return advice, typed(best, "predict", target, "--out", unused(Path("predictions.csv")))
+    budget, table = min(found.more_labels, FIRST_ROUND), unused(labels or Path("labels.csv"))
+    flags = (target, "--source", source, "--labels", labels, "--budget", budget, "--out", table)
+    if found.verdict == "kept":
+        return "Next: label some images, and adapt with them.", typed(model, "label", *flags)
+    advice = "Next: label some images on which the two models differ, to tell which is better."
+    if against_flags(saved, original) == model:
+        return advice, typed(saved, "label", *flags, "--against", original)
+    return advice, typed(model, "label", *flags, "--against", out)  # Only MODEL takes flags.
 
 
 def _described(found: Adaptation) -> str:

@@ -24,12 +24,17 @@ Against = Annotated[
 
 
 def open_against(model: ModelFlags, name: str | None, source: Path | None) -> Model | None:
+    """The second model, if there is one."""
+    return None if name is None else against_flags(model, name).open(source)
+
+
+def against_flags(model: ModelFlags, name: str) -> ModelFlags:
     """A file that is no whole model stands in for MODEL's `--weights`, under MODEL's flags."""
-    if name is None:
-        return None
     from zoo.models.file import is_model_file, needs_module
 
     path, is_built = Path(name).expanduser(), model.weights or file_of(model.name) != model.name
     if is_built and path.is_file() and (not is_model_file(path) or needs_module(path)):
-        return replace(model, weights=path).open(source)
-    return ModelFlags(name=name, pixel_range=model.pixel_range, **model.reading).open(source)
+        return replace(model, weights=path)
+    return ModelFlags(
+        name=name, pixel_range=model.pixel_range, plugins=model.plugins, **model.reading
+    )

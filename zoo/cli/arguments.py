@@ -55,4 +55,11 @@ Force = Annotated[
     ),
 ]
 Onnx = Annotated[bool, typer.Option("--onnx", help="Also write an ONNX file, beside the first.")]
+Html = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE.html",
+        help="Also write a page that compares the two models, by class and by image.",
+    ),
+]
 ModelOut = Annotated[Path, typer.Option(metavar="PATH", help="The safetensors file to write.")]

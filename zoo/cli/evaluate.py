@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from zoo.cli import model_options as given
-from zoo.cli.against import Against, open_against
-from zoo.cli.next_command import typed
-from zoo.core.terminal import printable
+from zoo.cli.against import Against, against_flags, open_against
+from zoo.cli.arguments import Force, Html
+from zoo.cli.next_command import FIRST_ROUND, typed
+from zoo.core.errors import ZooError
+from zoo.core.outputs import Output, unused
+from zoo.core.terminal import printable, say
 
 if TYPE_CHECKING:
     from zoo.field.evaluate import Evaluation
 
 MOST_CLASSES = 20
 MOST_CONFUSIONS = 5
-FIRST_ROUND = 50
-"""The labels that it suggests to begin with, at most."""
 
 
 @given.takes_model
@@ -29,10 +30,16 @@ def evaluate(
     no_labels: given.NoLabels = False,
     against: Against = None,
     as_json: given.Json = False,
+    html: Html = None,
+    force: Force = False,
 ) -> None:
     """Measure a model's accuracy on a folder or, without labels, estimate it."""
     from zoo.field.evaluate import evaluate as job
 
+    if html and not against:
+        raise ZooError("--html compares two models. Name the other with --against.")
+    inputs = (*model.files, against and given.file_of(against), source, target, labels)
+    page = html and Output(html, "evaluate", *inputs, force=force)
     chosen = given.choose_labels(labels, no_labels)
     loaded, rival = model.open(source), open_against(model, against, source)
     found = job(loaded, target, source, labels=chosen, against=rival, **model.reading)
@@ -40,6 +47,14 @@ def evaluate(
     lines = [*_comparison(found), *_headline(found), *_by_class(found), "", advice]
     text = "\n".join([*lines, f"  {command}"] if command else lines)
     print(json.dumps(found.facts(), indent=2) if as_json else printable(text))
+    if page and against and command:
+        from zoo.field.comparison_page import write_comparison
+        from zoo.field.comparison_views import of_evaluation
+
+        names = (str(own.weights or own.name) for own in (model, against_flags(model, against)))
+        with page.drafting() as draft:
+            write_comparison(draft, of_evaluation(found, *names), advice, command)
+        say(f"Page: {page.path}")
 
 
 def _comparison(found: Evaluation) -> list[str]:
@@ -105,9 +120,13 @@ def _next_step(
     against: str | None,
 ) -> tuple[str, str | None]:
     """A sentence, and the command that it speaks of."""
-    from zoo.core.outputs import unused
     from zoo.engine.scoring.sampled import MARGIN
 
+    if against and not found.more_labels:
+        is_worse = (found.gain or 0) < 0
+        best = against_flags(model, against) if is_worse else model
+        advice = f"Next: classify the images with the {'other' if is_worse else 'model'}."
+        return advice, typed(best, "predict", target, "--out", unused(Path("predictions.csv")))
     if not (more := found.more_labels):
         return "Next: `zoo diagnose` says what has changed, and `zoo adapt` mends it.", None
     aim = "tell which is better" if against else f"give the accuracy to {100 * MARGIN:.0f} points"

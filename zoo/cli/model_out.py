@@ -61,6 +61,13 @@ class Destination:
         if self._native_path and self._native_path.resolve() in taken:
             raise ZooError(f"--native and --out both name {native}. Give each a path of its own.")
 
+    def beside(self, path: Path, flag: str) -> Output:
+        """Another output of the same command, which may not take the model's place."""
+        taken = [one.path for one in (self._file, self._onnx) if one] + [self._native_path]
+        if path.expanduser().resolve() in (one.resolve() for one in taken if one):
+            raise ZooError(f"{flag} names {path}, as the model does. Give each a path of its own.")
+        return Output(path, self._file.command, *self._inputs, force=self._file.force)
+
     def check(self, model: Model) -> None:
         """Refuse a model that cannot be written in these forms."""
         from zoo.models.native import is_native_folder

@@ -6,26 +6,23 @@ from pathlib import Path
 
 from zoo.cli.model_options import ModelFlags
 
-READING = ("device", "skip_unreadable", "class_from", "plugins")
-"""The flags that still apply to a model file that zoo wrote. It holds what the others say."""
+FIRST_ROUND = 50
+"""The labels that it suggests to begin with, at most."""
 
 
-def typed(
-    model: ModelFlags, command: str, *arguments: str | Path | int | None, saved: Path | None = None
-) -> str:
+def typed(model: ModelFlags, command: str, *arguments: str | Path | int | None) -> str:
     """`zoo COMMAND MODEL ARGUMENTS`, with the model's flags as given, quoted for a shell.
 
-    An argument that is None drops out, with the flag before it. `saved` is a model file that zoo
-    wrote, to take MODEL's place.
+    An argument that is None drops out, with the flag before it.
     """
-    words = ["zoo", command, str(saved or model.name)]
+    words = ["zoo", command, model.name]
     for argument in arguments:
         if argument is None:
             words.pop()
         else:
             words.append(str(argument))
-    for name in READING if saved else [field.name for field in fields(model)[1:]]:
-        words += _flag(name, getattr(model, name))
+    for field in fields(model)[1:]:
+        words += _flag(field.name, getattr(model, field.name))
     return shlex.join(words)
 
 
