@@ -36,6 +36,7 @@ from zoo.data.given import given_pixels
 from zoo.data.images import to_float
 
 CLIENTS = 16
+IMAGES = 1000
 
 
 @contextmanager
@@ -100,12 +101,16 @@ def timed_predict(model, folder):
         return ([time.perf_counter(), time.process_time()] - began) / count
 
 
+def cpu_seconds(process):
+    user, system = Path(f"/proc/{process.pid}/stat").read_text().split()[13:15]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def timed_serve(port, server, bodies):
     """Likewise, and each request's seconds."""
 
     def clocks():
-        user, system = Path(f"/proc/{server.pid}/stat").read_text().split()[13:15]
-        return np.array([time.perf_counter(), (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")])
+        return np.array([time.perf_counter(), cpu_seconds(server)])
 
     began, seconds = clocks(), asyncio.run(post_all(port, bodies))
     return (clocks() - began) / len(seconds), seconds
@@ -113,7 +118,7 @@ def timed_serve(port, server, bodies):
 
 def speed(given, clean, shifted):
     """`predict` and the server take turns, so that both meet the same load."""
-    model, count = zoo.load(given.model), given.requests or 2000
+    model, count, began = zoo.load(given.model), given.requests or 2000, time.perf_counter()
 
     def report(name, served, seconds):
         (clock, cpu), (median, tail) = served, np.quantile(seconds, [0.5, 0.99])
@@ -127,10 +132,14 @@ def speed(given, clean, shifted):
         TemporaryDirectory() as folder,
         served(given, "--state", f"{folder}/state") as (port, server),
     ):
+        print(f"start: {time.perf_counter() - began:.1f} s, {cpu_seconds(server):.1f} s of CPU")
+        (images := Path(folder, "images")).mkdir()
+        for place, body in enumerate(clean):
+            (images / f"{place}.jpg").write_bytes(body)
         predicted, rounds = [], []
         for _ in range(2):
             server.send_signal(signal.SIGSTOP)  # An idle server would renew its estimate.
-            predicted.append(timed_predict(model, given.images))
+            predicted.append(timed_predict(model, images))
             server.send_signal(signal.SIGCONT)
             rounds.append(timed_serve(port, server, islice(cycle(clean), count // 2)))
         usual, (times, seconds) = np.min(predicted, 0), zip(*rounds, strict=True)
@@ -209,7 +218,7 @@ def main():
     keep_freed_memory()
     random.seed(0)
     paths = sorted(path for path in Path(given.images).rglob("*") if path.is_file())
-    clean = [path.read_bytes() for path in random.sample(paths, len(paths))]
+    clean = [path.read_bytes() for path in random.sample(paths, min(len(paths), IMAGES))]
     jobs[given.job](given, clean, list(map(shifted_copy, clean)))
 
 

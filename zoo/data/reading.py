@@ -43,7 +43,12 @@ def as_shown(image: Image.Image, resize: Resize) -> np.ndarray:
 
     The given image is not changed.
     """
-    return _to_pixels(_draft(_reopened(image), resize), resize)
+    return used_up(_reopened(image), resize)
+
+
+def used_up(image: Image.Image, resize: Resize) -> np.ndarray:
+    """The same, of an image that nobody needs afterwards. That saves opening it a second time."""
+    return _to_pixels(_draft(image, resize), resize)
 
 
 def as_viewed(image: Image.Image, longest: int, pixel_ranges: Mapping[str, Range]) -> Image.Image:

@@ -30,6 +30,7 @@ from zoo.field.stream.answer_id import AnswerId, UnknownError
 from zoo.field.stream.late_labels import NO_CLASS, LabelResult
 from zoo.field.stream.stream import Answers, Stream
 from zoo.field.stream.watch import Monitors, batch_of
+from zoo.models.fast_layers.packed import with_packed_weights
 
 LONGEST_NAME = 100
 
@@ -68,8 +69,8 @@ class Adapter:
             refuse_unfit(options, model, source)
             if not adapts_online(options):
                 raise ZooError("This method needs labels, or the whole target. Use zoo.adapt.")
-            self._frozen = frozen_copy(model, device)
-        frozen = self._frozen.model
+            self._model = frozen = frozen_copy(model, device).model
+            self._frozen = Activations(with_packed_weights(frozen))
         self._device, self._resize = frozen.device, Resize.of(frozen)
         sample = None
         if source is not None:
@@ -127,7 +128,7 @@ class Adapter:
         Pick the answers to label at random. If labels show that adapting does harm, their stream
         returns to the saved model. A second label for an answer replaces the first.
         """
-        answer, model = AnswerId.parse(id), self._frozen.model
+        answer, model = AnswerId.parse(id), self._model
         output = NO_CLASS if label is None else model.outputs_for([str(label)])[0]
         if output is None:
             hint = suggestion(str(label), model.classes["class"])
@@ -164,8 +165,9 @@ class Adapter:
                     window = own.watch.window
                     if not window.is_due:  # Another thread was first.
                         return own.record.status
-                    scenes = window.take()
-                window.estimate = self._monitors.estimate(*scenes)
+                    pixels, features, logits = window.take()
+                    served = None if own.record.status.reverted else logits
+                window.estimate = self._monitors.estimate(pixels, features, served)
             with self._lock:
                 own.publish()
         return own.record.status
@@ -230,7 +232,7 @@ class Adapter:
     def _new_session(self) -> Session:
         with seeded(0, self._device):
             target = Target(background=self._background)
-            return Session(self._options, self._frozen.model, self._calibration, target)
+            return Session(self._options, self._model, self._calibration, target)
 
     def _tell_change(self, before: Status, now: Status) -> None:
         watched = ("shifted", "since", "changes", "action")

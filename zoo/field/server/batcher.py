@@ -12,8 +12,9 @@ import numpy as np
 
 LARGEST_BATCH = 64
 PATIENCE = 0.25
-"""It waits for the clients that it has just answered, for this share of the time that took."""
-LONGEST_WAIT_SECONDS = 0.05
+LONGEST_GAP_SECONDS = 0.1
+"""A pass has a fixed cost, so it waits for the clients that it has just answered: for each, this
+share of the time that took, up to this long. In all it waits no longer than the batch took."""
 
 Answer = dict[str, Any]
 Classify = Callable[[np.ndarray, Sequence[str]], Sequence[Answer | Exception]]
@@ -47,20 +48,20 @@ class Batcher:
         self._thread.join()
 
     def _work(self) -> None:
-        is_open, expected, deadline = True, 0, 0.0
+        is_open, expected, gap, deadline = True, 0, 0.0, 0.0
         while is_open:
             taken = [self._waiting.get()]
             with suppress(Empty):
                 while len(taken) < LARGEST_BATCH:
-                    patience = deadline - time.monotonic() if len(taken) < expected else 0
+                    patience = min(gap, deadline - time.monotonic()) if len(taken) < expected else 0
                     taken.append(self._waiting.get(timeout=max(patience, 0)))
             is_open, began = all(taken), time.monotonic()
             if wanted := [one for one in taken if one and one[2].set_running_or_notify_cancel()]:
                 self._began = began
                 self._answer(*zip(*wanted, strict=True))
                 self._worked, self._began = self.busy_seconds, None
-            expected, now = len(taken) + self._waiting.qsize(), time.monotonic()
-            deadline = now + min(PATIENCE * (now - began), LONGEST_WAIT_SECONDS)
+            expected, took = len(taken) + self._waiting.qsize(), time.monotonic() - began
+            gap, deadline = min(PATIENCE * took, LONGEST_GAP_SECONDS), began + 2 * took
 
     def _answer(
         self,

@@ -80,13 +80,14 @@ class Monitors:
             return None
         return cast(Alarm, self._alarm.begin(self._model, self._for_alarm))
 
-    def estimate(self, pixels: Tensor, features: Tensor, logits: Tensor) -> Estimate:
-        """Of the answers that were served, from the saved model. It takes a pass through that."""
+    def estimate(self, pixels: Tensor, features: Tensor, logits: Tensor | None = None) -> Estimate:
+        """Of these answers, or else the saved model's. It may take passes through that model."""
         device = self._model.device
         batch = batch_of(pixels, _KnownFeatures(self._model, to_device(features, device)))
         with self._lock:  # Estimates take turns, as they share the source's activations.
             estimator = self._estimator.begin(self._model, self._for_estimator)
-            estimator.observe(batch, {"class": to_device(logits, device)})
+            given = batch.logits if logits is None else {"class": to_device(logits, device)}
+            estimator.observe(batch, given)
             report = estimator.report()
             marks, marker = report.unfamiliar, parse_component(Monitor, UNFAMILIAR, "")
             if marks is None and (calibration := self._calibrations.of(marker)):
@@ -126,6 +127,13 @@ class Window:
         self._scenes = deque[tuple[Tensor, ...]](maxlen=WINDOW)
         self._until_due = FIRST_WINDOW
         self.estimate = Estimate()
+
+    def unestimated(self) -> "Window":
+        """The same scenes, whose estimate is to be made anew."""
+        window = Window()
+        window._scenes.extend(self._scenes)
+        window._until_due -= len(self._scenes)
+        return window
 
     @property
     def is_due(self) -> bool:
