@@ -8,6 +8,7 @@ from torch import nn
 
 import zoo
 from tests.field.serving import shuffled
+from tests.test_stored_states import STORED, model_and_source
 from zoo.field.stream import late_labels
 from zoo.field.stream.history import MOST_MOMENTS, with_moment
 
@@ -108,11 +109,13 @@ def test_labels_that_are_no_random_sample_measure_nothing(model, picked):
 def test_harm_returns_the_stream_to_the_saved_model_unless_the_labels_were_wrong(model):
     seen, (images, labels) = [], colours(40)
     adapter = zoo.Adapter(model, method=Harmful(), on_change=seen.append)
-    saved, answers = zoo.Adapter(model, method="static")(images), adapter(images)
+    saved, answers = (static := zoo.Adapter(model, method="static"))(images), adapter(images)
+    adapter.status()
     label(adapter, answers, labels)
     now = adapter.status()
     assert now.reverted and now.gain.high < 0 and "saved model" in now.action and seen[-1].reverted
     assert now.measured.value == pytest.approx(hits(saved, labels).mean())
+    assert now.estimated == static.status().estimated
     adapter.save("state.pt")
     (adapter := zoo.Adapter(model, method=Harmful())).load("state.pt")
     assert adapter(images)["class"].equal(saved["class"]) and "harm" in adapter.explain()
@@ -168,6 +171,20 @@ def test_each_shift_is_dated_and_ends_the_old_figures(own):
     assert len(periods) == 3 and adapter.record().periods == periods
 
 
+def test_labels_that_come_after_their_period_still_end_a_harmful_method(own):
+    adapter = zoo.Adapter(zoo.load(own.model), method=Harmful())
+    clean, fog = shuffled(own.clean)[:40], shuffled(own.fog)[:40]
+    truths = list(zip(adapter(clean).ids, (path.parent.name for path in clean), strict=True))
+    adapter(fog)
+    for truth in truths[:-1]:
+        adapter.label(*truth)
+    now = adapter.status(estimate=False)
+    assert now.reverted and now.shifted and (now.labels, now.measured) == (0, None)
+    adapter(shuffled(own.clean)[40:])
+    adapter.label(*truths[-1])  # It is of the method's earlier run, which has been ended.
+    assert not adapter.status(estimate=False).reverted
+
+
 def test_another_stream_changes_no_answer(own):
     alone, shared = (zoo.Adapter(zoo.load(own.model), own.source, max_streams=2) for _ in range(2))
     clean, fog = shuffled(own.clean), shuffled(own.fog)
@@ -184,6 +201,17 @@ def test_another_stream_changes_no_answer(own):
     assert list(shared.records) == ["", "clean"]
     shared.load("state.pt")
     assert shared(fog, stream="fog")["class"].equal(alone(fog)["class"])
+
+
+def test_a_state_of_format_2_keeps_its_stream_and_takes_labels(tmp_path):
+    model, source = model_and_source(tmp_path / "source")
+    adapter = zoo.Adapter(model, source, method="t3a")
+    adapter.load(STORED / "states-2/t3a.pt")
+    saved = torch.load(STORED / "states-2/t3a.pt")["watch"]["alarm"]
+    now = adapter.status()
+    assert (now.images, now.shifted, now.since) == (25, True, saved["since"])
+    assert adapter.label(adapter(colours(1)[0]).ids[0], "red") == "added"
+    assert adapter.status().labels == 1
 
 
 def test_the_history_is_bounded_and_spans_all_of_the_time():

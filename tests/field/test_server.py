@@ -96,6 +96,10 @@ def test_bad_requests_are_refused_and_never_reach_the_adapter(own, server):
         (refused,), _, _ = select(waiting, [], [], 60)
         assert refused.recv(12).endswith(b"503")
         assert http.get(f"{server.url}/health").ok
+        # Stalled uploads give up their places.
+        eventually(lambda: server.post(path.read_bytes(), "prompt").ok)
+        waiting.remove(refused)
+        assert select(waiting, [], [], 60)[0][0].recv(12).endswith(b"503")
     eventually(lambda: server.post(b"").status_code == 415)
     assert server.status()["images"] == before["images"]
 

@@ -65,8 +65,9 @@ def test_it_shows_unfamiliar_images(noise, adapter):
     assert watched.status().unfamiliar > 0.5 and watched.status().unfamiliar_images
 
 
-def test_without_a_source_it_does_not_claim_that_nothing_shifted(own):
-    watched = zoo.Adapter(zoo.load(own.model))
+def test_without_a_reference_it_does_not_claim_that_nothing_shifted(own):
+    (model := zoo.load(own.model)).reference = None
+    watched = zoo.Adapter(model)
     watched(shuffled(own.fog)[0])
     now = watched.status()
     assert now.shifted is None and now.unfamiliar is None and now.accuracy is not None

@@ -1,7 +1,8 @@
 """Turn a request's body into pixels, or refuse it before it reaches the adapter."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from starlette.requests import ClientDisconnect
 
 from zoo.core.contracts.resize import Resize
 from zoo.data.metadata import open_image
-from zoo.data.reading import LARGE_PIXELS, LARGE_THREADS, as_shown, why_unreadable
+from zoo.data.reading import LARGE_PIXELS, LARGE_THREADS, used_up, why_unreadable
 
 MOST_REQUESTS = 128
 """At once, from the first byte to the answer."""
@@ -27,6 +28,8 @@ MOST_DECODED_PIXELS = 25 * 10**6
 MOST_WAITING_PIXELS = 400 * 10**6
 """Of the large images together. One thread decodes those, so that no small one waits for them."""
 UPLOAD_SECONDS = 30
+STALLED_SECONDS = 0.5
+"""An upload that has been silent for longer gives up its place to a request that needs it."""
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 """Pillow reads more, but some by running other programs."""
 
@@ -37,11 +40,13 @@ class Budget:
 
     left: int
     refusal: str
+    make_room: Callable[[], bool] = lambda: False
+    """Tries to end another request, whose share then comes back a moment later."""
 
     def take(self, amount: int) -> None:
         """Hold this much, or refuse."""
-        if amount > self.left:
-            raise HTTPException(503, self.refusal, {"Retry-After": "1"})
+        if amount > self.left and not self.make_room():
+            raise _too_busy(self.refusal)
         self.left -= amount
 
     @contextmanager
@@ -60,8 +65,10 @@ class Intake:
     def __init__(self, resize: Resize) -> None:
         self._resize, self._decoders = resize, ThreadPoolExecutor(LARGE_THREADS, "zoo-decode")
         self._large_decoder = ThreadPoolExecutor(1, "zoo-decode-large")
-        self.requests = Budget(MOST_REQUESTS, "The queue is full.")
-        self._bytes = Budget(MOST_HELD_BYTES, "Too many large files are being uploaded.")
+        self._uploads: dict[asyncio.Timeout, float] = {}
+        """The time limit of each that is under way, and when its client last sent something."""
+        self.requests = Budget(MOST_REQUESTS, "The queue is full.", self._end_stalled)
+        self._bytes = Budget(MOST_HELD_BYTES, "Too many bytes are uploading.", self._end_stalled)
         self._pixels = Budget(MOST_WAITING_PIXELS, "Too many large images are being decoded.")
         Image.init()
         self._formats = [name for name in FORMATS if name in Image.OPEN]
@@ -71,19 +78,35 @@ class Intake:
         """Its bytes count as held until the block ends."""
         if int(request.headers.get("content-length", 0)) > most_bytes:
             raise _too_many_bytes(most_bytes)
-        body, size = BytesIO(), 0
+        body, size, limit = BytesIO(), 0, asyncio.timeout(UPLOAD_SECONDS)
         try:
-            async with asyncio.timeout(UPLOAD_SECONDS):
+            async with limit:
+                self._uploads[limit] = time.monotonic()
                 async for chunk in request.stream():
+                    self._uploads[limit] = time.monotonic()
                     if size + len(chunk) > most_bytes:
                         raise _too_many_bytes(most_bytes)
                     self._bytes.take(len(chunk))
                     size += body.write(chunk)
+            del self._uploads[limit]
             yield body
         except (TimeoutError, ClientDisconnect):
+            if limit not in self._uploads:
+                raise _too_busy("The upload stalled while other requests waited.") from None
             raise HTTPException(408, f"The body did not come within {UPLOAD_SECONDS} s.") from None
         finally:
+            self._uploads.pop(limit, None)
             self._bytes.left += size
+
+    def _end_stalled(self) -> bool:
+        """End the upload that has been silent the longest, if it has stalled."""
+        uploads = {limit: heard for limit, heard in self._uploads.items() if not limit.expired()}
+        oldest = min(uploads, key=uploads.__getitem__, default=None)
+        if oldest is None or time.monotonic() - uploads[oldest] < STALLED_SECONDS:
+            return False
+        del self._uploads[oldest]
+        oldest.reschedule(0)
+        return True
 
     async def pixels(self, request: Request) -> np.ndarray:
         """The body, as the model's input."""
@@ -99,7 +122,7 @@ class Intake:
         """The model's input or, for a large image, how many pixels decoding would give."""
         with self._opened(body) as image:
             if image.width * image.height <= LARGE_PIXELS:
-                return as_shown(image, self._resize)
+                return used_up(image, self._resize)
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
             image.draft("RGB", (self._resize.least_side, self._resize.least_side))
@@ -109,7 +132,7 @@ class Intake:
 
     def _decode(self, body: BytesIO) -> np.ndarray:
         with self._opened(body) as image:
-            return as_shown(image, self._resize)
+            return used_up(image, self._resize)
 
     @contextmanager
     def _opened(self, body: BytesIO) -> Iterator[Image.Image]:
@@ -133,3 +156,7 @@ class Intake:
 def _too_many_bytes(most: int) -> HTTPException:
     limit = f"{most // 2**20} MiB" if most >= 2**20 else f"{most:,} bytes"
     return HTTPException(413, f"The body is over {limit}.")
+
+
+def _too_busy(reason: str) -> HTTPException:
+    return HTTPException(503, reason, {"Retry-After": "1"})

@@ -82,7 +82,9 @@ def _finding(status: Status) -> Finding:
     if not status.images:
         return Finding("No image has come yet.", "", "plain")
     if status.reverted:
-        gain = f"The labels put its gain at {status.gain}." if status.gain else ""
+        gain = "The labels of earlier shifts showed that."
+        if status.gain and status.gain.high < 0:
+            gain = f"The labels put its gain at {status.gain}."
         return Finding("Adapting did harm, so the saved model answers.", gain, "bad")
     if status.shifted is None:
         lack = "The model has no reference, and the server no --source."

@@ -65,6 +65,8 @@ def _is_random_sample(labelled: dict[str, np.ndarray]) -> bool:
     That finds labels of only the mistakes, the unsure answers or one class. It allows labels that
     come in bursts while the stream changes.
     """
+    if len(labelled["label"]) < 2:
+        return True
     answers, certainty = (
         np.concatenate([labelled[name], labelled[f"earlier_{name}"]])
         for name in ("answer", "certainty")

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import takewhile
 from math import inf
 from typing import Any
 
@@ -104,13 +105,12 @@ class Stream:
             self._measure(place)
 
     def label(self, answer: AnswerId, label: int) -> LabelResult:
-        """Measure the answer's period again and, if that is the current one, judge the method."""
+        """Measure the answer's period again, and judge the method."""
         place = bisect_right(self._periods, answer.number, key=lambda period: period.since) - 1
         result = self._labels.add(answer, label) if place >= 0 else "too old"
         if result in ("added", "corrected"):
             self._measure(place)
-            if place == len(self._periods) - 1:
-                self._judge(may_resume=result == "corrected")
+            self._judge(may_resume=result == "corrected")
             self.publish()
         return result
 
@@ -120,12 +120,31 @@ class Stream:
 
     def _judge(self, *, may_resume: bool) -> None:
         """Harm stays shown while more labels come. Only a corrected label can take it back."""
-        period = self._periods[-1]
-        does_harm = period.gain is not None and period.gain.high < 0
+        period, does_harm = self._periods[-1], self._is_harm_shown()
         if does_harm != self._is_reverted and (does_harm or may_resume):
             self._periods[-1] = replace(period, reverted_at=time.time() if does_harm else None)
             self._measure(-1)
-            self.watch.window = Window()
+            self.watch.window = self.watch.window.unestimated() if does_harm else Window()
+
+    def _is_harm_shown(self) -> bool:
+        """By this period's labels or, unless they favour the method, by all since it began.
+
+        Periods may be too short for a verdict, or be over before their labels come.
+        """
+        *earlier, current = self._periods
+        own = current.gain
+        if own and (own.high < 0 or own.value > 0):
+            return own.high < 0
+        earlier = list(takewhile(lambda period: period.reverted_at is None, reversed(earlier)))
+        if not earlier:
+            return False
+        whole = replace(
+            earlier[-1],
+            method_answers=sum(period.method_answers for period in (*earlier, current)),
+            changed_answers=sum(period.changed_answers for period in (*earlier, current)),
+        )
+        gain = self._labels.measure(whole, inf).gain
+        return gain is not None and gain.high < 0
 
     def publish(self) -> None:
         """Replace `record` with what is known now."""
