@@ -1,6 +1,6 @@
 """`zoo serve` on loopback: throughput, latency while it adapts, memory, and kills. For Linux.
 
-python benchmarks/serve.py speed|memory|kills|adapter MODEL IMAGES
+python benchmarks/serve.py speed|limits|memory|kills|adapter MODEL IMAGES
 
 `adapter` has no server: it times `auto` against `static` in an Adapter, in batches of 64.
 MODEL is a file with a reference, and IMAGES a folder of JPEG files that are normal for it. Their
@@ -15,6 +15,7 @@ import json
 import os
 import random
 import re
+import resource
 import signal
 import subprocess
 import sys
@@ -53,14 +54,14 @@ def served(given, *options):
             process.kill()
 
 
-async def ask(connection, route, body=b""):
+async def ask(connection, route, body=b"", code=200):
     """A bare HTTP client, to leave the processor to the server."""
     reader, writer = connection
     writer.write(
         f"{route} HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
     )
     head = await reader.readuntil(b"\r\n\r\n")
-    assert head.startswith(b"HTTP/1.1 200"), head
+    assert head.startswith(b"HTTP/1.1 %d" % code), head
     return await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
 
 
@@ -149,6 +150,58 @@ def speed(given, clean, shifted):
         print(asyncio.run(status(port)))
 
 
+def mebibytes(process, kind):
+    facts = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(rf"{kind}:\s*(\d+)", facts)[1]) // 1024
+
+
+def limits(given, clean, shifted):
+    """How long one more client waits for its answers, while others go to the limits."""
+
+    async def post(body, code=200):
+        connection = await asyncio.open_connection("127.0.0.1", port)
+        await ask(connection, "POST /predict?stream=other", body, code)
+        connection[1].close()
+
+    async def hold(count, sent):
+        held = [await asyncio.open_connection("127.0.0.1", port) for _ in range(count)]
+        for _, writer in held:
+            writer.write(sent)
+        await asyncio.sleep(1)
+        return held
+
+    async def post_large(side, code):
+        Image.new("RGB", (side, side)).save(file := BytesIO(), "PNG", compress_level=1)
+        return [asyncio.ensure_future(post(file.getvalue(), code)) for _ in range(8)]
+
+    async def meanwhile(name, others):
+        seconds, others = [], await others
+        pending = [one for one in others if asyncio.isfuture(one)]
+        while len(seconds) < 20 or not all(one.done() for one in pending):
+            began = time.perf_counter()
+            await post(random.choice(clean))
+            seconds.append(time.perf_counter() - began)
+        await asyncio.gather(*pending)
+        for _, writer in [] if pending else others:
+            writer.close()
+        print(
+            f"{name}: median {1e3 * np.median(seconds):.0f} ms, longest {1e3 * max(seconds):.0f} "
+            f"ms; {mebibytes(server, 'VmHWM')} MiB at most so far",
+            flush=True,
+        )
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, (2048, 2048))
+    head = b"POST /predict HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n"
+    with served(given) as (port, server):
+        asyncio.run(meanwhile("alone", hold(0, b"")))
+        asyncio.run(meanwhile("1,100 idle connections", hold(1100, b"")))
+        asyncio.run(meanwhile("300 stalled uploads", hold(300, head)))
+        asyncio.run(meanwhile("8 PNGs of 7,000 x 7,000, refused", post_large(7000, 413)))
+        asyncio.run(meanwhile("8 PNGs of 5,000 x 5,000, answered", post_large(5000, 200)))
+        server.kill()
+        print(f"It logged {len(server.stderr.read())} characters meanwhile.")
+
+
 def memory(given, clean, shifted):
     with (
         TemporaryDirectory() as folder,
@@ -158,8 +211,7 @@ def memory(given, clean, shifted):
         for place in range(1, 11):
             for bodies in (clean, shifted):
                 asyncio.run(post_all(port, islice(cycle(bodies), tenth // 2)))
-            used = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]
-            print(f"{place * tenth:,} requests: {int(used) // 1024} MiB", flush=True)
+            print(f"{place * tenth:,} requests: {mebibytes(server, 'VmRSS')} MiB", flush=True)
 
 
 def kills(given, clean, shifted):
@@ -207,7 +259,7 @@ def adapter(given, clean, shifted):
 
 
 def main():
-    jobs = {job.__name__: job for job in (speed, memory, kills, adapter)}
+    jobs = {job.__name__: job for job in (speed, limits, memory, kills, adapter)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("job", choices=jobs)
     for name in ("model", "images"):

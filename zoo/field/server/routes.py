@@ -16,8 +16,8 @@ from zoo.core.progress import note_once
 from zoo.field.adapter import TooManyStreamsError
 from zoo.field.server.batcher import Answer
 from zoo.field.server.intake import Intake
-from zoo.field.server.page import status_page
 from zoo.field.server.service import Service
+from zoo.field.status import StreamRecord
 from zoo.field.stream.answer_id import UnknownError
 
 READING = ["GET", "HEAD"]
@@ -93,10 +93,16 @@ def application(service: Service) -> FastAPI:
         with _refusing(), intake.requests.taken(1):
             async with drawing:
                 shown = adapter.records.values() if stream is None else [adapter.record(stream)]
-                html = await asyncio.to_thread(status_page, list(shown), str(request.base_url))
+                html = await asyncio.to_thread(_page, list(shown), str(request.base_url))
         return HTMLResponse(html)
 
     return app
+
+
+def _page(streams: list[StreamRecord], url: str) -> bytes:
+    from zoo.field.server.page import status_page  # Its charts' library would delay the start.
+
+    return status_page(streams, url)
 
 
 def _parsed_label(body: bytes) -> Label:
