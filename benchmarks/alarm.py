@@ -1,28 +1,31 @@
-"""The detector's false alarms, delays, dates and cost on real photos. It runs no model but to time.
+"""The detector's false alarms, delays, dates and cost, on real photos and a model's answers.
 
-    python benchmarks/alarm.py SOURCE... [--size 112] [--severity 5] [--per-class N] [--time]
+    python benchmarks/alarm.py MODEL SOURCE [--size N] [--severities 2 5] [--domains DIR...]
 
-A SOURCE is a folder with a subfolder for each class, or one with `train/` and `test/` or `val/`
-of that kind. `--domains DIR...` names folders of the same classes from other domains.
+SOURCE is a folder with a subfolder for each class, or one with `train/` and `test/` or `val/` of
+that kind. `--domains` names folders of the same classes from other domains. Each figure is given
+for the whole source, and for 2 images a class.
 
-Clean streams are the test images, shuffled anew for each pass; each class alone; and a video that
-holds each image for 10 frames. A trial has 30 clean images, 100 shifted and 100 clean. The shifts
-are the 15 corruptions, and those mixed image by image. Two more streams have all 15, one after
-another and mixed. The noisy video has Gaussian noise on scenes of 10 frames.
+Clean streams are the test images, shuffled anew for each pass; sorted by class; each class alone;
+and a video that holds each image for 10 frames. A trial has 30 clean images, 100 shifted and 100
+clean. The shifts are the 15 corruptions, and those mixed image by image. Two more streams have all
+15, one after another and mixed.
 """
 
 import argparse
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-import timm
 import torch
 from PIL import Image, ImageOps
 
+import zoo
 from zoo.core import registry
 from zoo.core.device import keep_freed_memory
-from zoo_builtin.shifts.corruptions.noise import GaussianNoise
+from zoo.data.folders import rank_in_class
+from zoo.engine.preparation import frozen_copy
 from zoo_builtin.shifts.video import Video
 from zoo_builtin.stats.detector import CHUNK, SOURCE_IMAGES, Detector
 from zoo_builtin.stats.pixel_reference import PixelReference, with_frames
@@ -37,8 +40,7 @@ BEFORE = 30
 SHIFTED = 100
 TRIALS = 5
 FRAMES = 10
-SCENES = 200
-MOST_TEST_IMAGES = 3000
+SCENES = 80
 FEWEST_OF_A_CLASS = 20
 rng, generator = np.random.default_rng(0), torch.Generator().manual_seed(0)
 
@@ -54,34 +56,44 @@ def read(files, size):
 
 
 def labels_of(files):
-    return np.array([file.parent.name for file in files])
+    """A folder of the shop photos is named `<colour> <class>`."""
+    return np.array([file.parent.name.split(" ", 1)[-1] for file in files])
 
 
-def measured(images, *shifts):
+@torch.inference_mode()
+def measured(model, images, *shifts):
+    """A row for each image: its statistics, and last the model's answer."""
     found = []
     for part in images.split(CHUNK):
         pixels = part / 255
         for shift in shifts:
             pixels = (255 * shift.alter(pixels, generator)).round().clamp(0, 255) / 255
-        found.append(pixel_statistics(pixels))
+        found.append(np.c_[pixel_statistics(pixels), model(pixels)["class"].argmax(1).numpy()])
     return np.concatenate(found)
 
 
-def changes(reference, statistics):
-    """For each change that it reports: the images seen by then, its date, and whether shifted."""
-    detector, found = Detector(reference), []
-    for place in range(len(statistics)):
-        before = detector.since, detector.shifted
-        detector.take(statistics[place : place + 1])
-        if (detector.since, detector.shifted) != before:
-            found.append((place + 1, detector.since, detector.shifted))
-    return found
+class Followed(Detector):
+    """After a stream. What it finds does not depend on the batches, so it gets all at once."""
+
+    def __init__(self, reference, rows):
+        super().__init__(reference)
+        self.found = []
+        """For each change that it reported: the images seen by then, its date, and if shifted."""
+        self.seen = self.take(rows[:, :-1], rows[:, -1].astype(int))
+
+    def _extend(self, statistics, answers, places):
+        taken, is_cut = super()._extend(statistics, answers, places)
+        if is_cut:
+            self.found.append((places[taken - 1] + 1, self.since, self.shifted))
+        return taken, is_cut
 
 
-def alarms(reference, statistics):
-    """How many shifted segments it reports."""
-    seen = Detector(reference).take(statistics)
-    return len(np.unique(seen.segment[seen.shifted]))
+def changes(reference, rows):
+    return Followed(reference, rows).found
+
+
+def alarms(reference, rows):
+    return sum(shifted for _, _, shifted in changes(reference, rows))
 
 
 def first_after(found, start, length, shifted):
@@ -113,14 +125,11 @@ def summary(rows):
     )
 
 
-def report_clean(reference, images, clean, labels, given):
-    count = given.clean
+def report_clean(reference, found, count):
+    clean, labels, video = found["clean"], found["test labels"], found["video"]
     passes = np.concatenate([rng.permutation(clean) for _ in range(-(-count // len(clean)))])
     classes = [clean[labels == name] for name in np.unique(labels)]
-    large = [own for own in classes if len(own) >= FEWEST_OF_A_CLASS]
-    for folder in sorted(given.alone.iterdir()) if given.alone else ():
-        large.append(measured(read(sorted(folder.iterdir()), given.size)))
-    video = measured(images[:SCENES].repeat_interleave(FRAMES, 0), Video())
+    large = [own for own in classes if len(own) >= FEWEST_OF_A_CLASS] + of_kind(found, "alone")[1]
     print(
         f"  false alarms: {alarms(reference, passes[:count])} in {count} shuffled, "
         f"{alarms(reference, np.concatenate(classes))} in {len(clean)} sorted by class, "
@@ -129,89 +138,115 @@ def report_clean(reference, images, clean, labels, given):
     )
 
 
-def report_shifts(reference, clean, shifted):
-    rows = {
-        name: np.array([trial(reference, clean, own) for _ in range(TRIALS)])
-        for name, own in shifted.items()
-    }
-    corruptions = np.concatenate([rows[name] for name in CORRUPTIONS])
-    noticed = corruptions[~np.isnan(corruptions[:, 0])]
-    print(f"  corruptions: {summary(corruptions[:, :2])}\n  returns: {summary(noticed[:, 2:])}")
-    print("  delays:", *(f"{name} {np.median(rows[name][:, 0]):.0f}," for name in CORRUPTIONS))
-    for name in list(shifted)[len(CORRUPTIONS) :]:
-        print(f"  {name}: {summary(rows[name][:, :2])}")
-    found = changes(reference, np.concatenate([shifted[name] for name in CORRUPTIONS]))
-    starts = range(SHIFTED, SHIFTED * len(CORRUPTIONS), SHIFTED)
+def trials(reference, clean, shifted):
+    return np.array([trial(reference, clean, shifted) for _ in range(TRIALS)])
+
+
+def report_corruptions(reference, clean, corrupted):
+    rows = [trials(reference, clean, own) for own in corrupted]
+    every = np.concatenate(rows)
+    missed = [
+        name for name, own in zip(CORRUPTIONS, rows, strict=True) if np.isnan(own[:, 0]).any()
+    ]
+    print(f"    corruptions: {summary(every[:, :2])}; missed at times: {', '.join(missed)}")
+    print(f"    returns: {summary(every[~np.isnan(every[:, 0]), 2:])}")
+    stream = np.concatenate(corrupted)
+    found = changes(reference, stream)
+    starts = range(SHIFTED, len(stream), SHIFTED)
     further = np.array([first_after(found, start, SHIFTED, True) for start in starts])
-    print(f"  further shifts: {summary(further)}; {len(found)} changes in all")
-    seen = Detector(reference).take(rng.permutation(shifted["mixed"]))
-    print(f"  mixed stream: {seen.shifted.mean():.0%} shifted, {len(set(seen.segment))} segments")
+    returns = sum(not shifted for _, _, shifted in found)
+    print(f"    further shifts: {summary(further)}; {returns} false returns")
+    print(f"    mixed: {summary(trials(reference, clean, stream)[:, :2])}")
+    seen = Followed(reference, rng.permutation(stream)).seen
+    print(f"    mixed stream: {seen.shifted.mean():.0%} shifted, {len(set(seen.segment))} segments")
 
 
-def report_cost(reference, images):
-    """Interleaved, so that a busy machine slows both."""
-    model = timm.create_model("resnet18").eval().to(memory_format=torch.channels_last)
+@torch.inference_mode()
+def report_cost(reference, model, images, size):
+    """Interleaved, so that a busy machine slows both. The detector's memory is full."""
     detector, seconds = Detector(reference), []
-    for part in images.split(CHUNK):
+    detector.take(pixel_statistics(images / 255), np.arange(len(images)))
+    for part in images.flip(3).split(size)[:20]:
         pixels, start = part / 255, time.process_time()
-        detector.take(pixel_statistics(pixels))
+        answers = model(pixels)["class"].argmax(1).numpy()
         middle = time.process_time()
-        with torch.inference_mode():
-            model(pixels)
+        detector.take(pixel_statistics(pixels), answers)
         seconds.append([middle - start, time.process_time() - middle])
-    own, network = 1000 / CHUNK * np.median(seconds, 0)
-    print(f"  {own:.2f} ms an image, {own / network:.1%} of a ResNet-18's {network:.1f}")
+    network, own = 1000 / size * np.median(seconds, 0)
+    print(f"batches of {size}: {own:.2f} ms an image, {own / network:.1%} of {network:.1f}")
 
 
-def report(folder, given):
+def measure(model, given):
+    """All that the reports read."""
+    folder, size = given.source, model.size
     if (folder / "train").is_dir():
         train = listed(folder / "train")
         test = listed(next(folder / n for n in ("test", "val") if (folder / n).is_dir()))
     else:
         files = listed(folder)
         train, test = files[: len(files) // 2], files[len(files) // 2 :]
-    if given.per_class:
-        labels = labels_of(train)
-        train = [
-            f for n, f in enumerate(train) if (labels[:n] == labels[n]).sum() < given.per_class
-        ]
-    train, test = train[: given.source_images], test[:MOST_TEST_IMAGES]
-    parts = [with_frames(part / 255, generator) for part in read(train, given.size).split(CHUNK)]
-    reference = PixelReference.of(np.concatenate(parts, 1), labels_of(train)).stored()
-    print(f"{folder}: {len(train)} source images of {len(set(labels_of(train)))} classes")
-    if given.time:
-        return report_cost(reference, read(test[: 3 * CHUNK], given.size))
-    images = read(test, given.size)
-    clean = measured(images)
-    report_clean(reference, images, clean, labels_of(test), given)
-    shifted = {}
-    for name in CORRUPTIONS:
-        shift = registry.find("shift", name).load()(severity=given.severity)
-        shifted[name] = measured(images[rng.permutation(len(images))[:SHIFTED]], shift)
-    shifted["mixed"] = np.concatenate(list(shifted.values()))
-    frames = images[: SHIFTED // FRAMES].repeat_interleave(FRAMES, 0)
-    video = measured(frames, Video(), GaussianNoise(severity=given.severity))
-    print(f"  noisy video: noticed at frames {[one[0] for one in changes(reference, video)]}")
+    train, test = train[:SOURCE_IMAGES], test[: given.test_images]
+    parts = [with_frames(part / 255, generator) for part in read(train, size).split(CHUNK)]
+    images = read(test, size)
+    found = {
+        "source": np.concatenate(parts, 1),
+        "labels": labels_of(train),
+        "clean": measured(model, images),
+        "test labels": labels_of(test),
+        "video": measured(model, images[:SCENES].repeat_interleave(FRAMES, 0), Video()),
+    }
+    for severity, name in product(given.severities, CORRUPTIONS):
+        shift = registry.find("shift", name).load()(severity=severity)
+        drawn = images[rng.permutation(len(images))[:SHIFTED]]
+        found[f"{severity}:{name}"] = measured(model, drawn, shift)
     for domain in given.domains:
-        shifted[domain.name] = measured(read(listed(domain)[: 3 * SHIFTED], given.size))
-    return report_shifts(reference, clean, shifted)
+        found[f"domain:{domain.name}"] = measured(model, read(listed(domain)[: 2 * SHIFTED], size))
+    for one in sorted(given.alone.iterdir()) if given.alone else ():
+        found[f"alone:{one.name}"] = measured(model, read(sorted(one.iterdir())[:SHIFTED], size))
+    reference = PixelReference.of(found["source"], found["labels"]).stored()
+    for batch in (CHUNK, 1):
+        report_cost(reference, model, images[: 4 * CHUNK], batch)
+    return found
+
+
+def of_kind(found, kind):
+    names = [name for name in found if name.startswith(f"{kind}:")]
+    return [name.partition(":")[2] for name in names], [found[name] for name in names]
+
+
+def report(found, given):
+    labels, clean = found["labels"], found["clean"]
+    for kept in (slice(None), rank_in_class(np.unique(labels, return_inverse=True)[1]) < 2):
+        reference = PixelReference.of(found["source"][:, kept], labels[kept]).stored()
+        print(f"{len(labels[kept])} source images of {len(set(labels))} classes")
+        report_clean(reference, found, given.clean)
+        for name, rows in zip(*of_kind(found, "domain"), strict=True):
+            print(f"  {name}: {summary(trials(reference, clean, rows)[:, :2])}")
+        for severity in given.severities:
+            print(f"  severity {severity}")
+            report_corruptions(reference, clean, of_kind(found, severity)[1])
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("sources", nargs="+", type=Path)
+    parser.add_argument("model")
+    parser.add_argument("source", type=Path)
     parser.add_argument("--domains", nargs="+", type=Path, default=[])
     parser.add_argument("--alone", type=Path, help="More clean images, by class.")
-    parser.add_argument("--size", type=int, default=112)
-    parser.add_argument("--severity", type=int, default=5)
-    parser.add_argument("--clean", type=int, default=50_000, help="Shuffled images a source.")
-    parser.add_argument("--source-images", type=int, default=SOURCE_IMAGES)
-    parser.add_argument("--per-class", type=int, help="At most this many source images a class.")
-    parser.add_argument("--time", action="store_true", help="Measure only the cost.")
+    parser.add_argument("--size", type=int, help="By default the model's own.")
+    parser.add_argument("--severities", nargs="+", type=int, default=[2, 5])
+    parser.add_argument("--clean", type=int, default=50_000, help="The shuffled stream's length.")
+    parser.add_argument("--test-images", type=int, default=3000)
+    parser.add_argument("--keep", type=Path, help="A .npz file that keeps the measurements.")
     given = parser.parse_args(arguments)
     keep_freed_memory()
-    for folder in given.sources:
-        report(folder, given)
+    if given.keep and given.keep.exists():
+        found = dict(np.load(given.keep))
+    else:
+        found = measure(frozen_copy(zoo.load(given.model, size=given.size), "cpu").model, given)
+        if given.keep:
+            np.savez(given.keep, **found)
+    report(found, given)
 
 
 if __name__ == "__main__":

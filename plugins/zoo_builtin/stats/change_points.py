@@ -11,8 +11,10 @@ from zoo_builtin.stats.pixel_reference import PixelReference
 WINDOWS = np.array([3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256])
 MEMORY = int(WINDOWS[-1])
 """Older scenes are forgotten."""
-RETURN_SCENES = 8
+RETURN_SCENES = 12
 """Fewer cannot tell the source from a mild shift, so they end none."""
+
+Places = int | np.ndarray
 
 
 class Change(NamedTuple):
@@ -26,11 +28,34 @@ class Change(NamedTuple):
     """The size of the window that showed a shift, or 0 for the return to the source."""
 
 
+class Agreement:
+    """For runs of scenes, the share of their pairs to which the model gives the same answer."""
+
+    def __init__(self, answers: np.ndarray) -> None:
+        self._sums = np.zeros((len(answers) + 1,) * 2, np.int32)
+        (answers[:, None] == answers).cumsum(0, np.int32).cumsum(1, out=self._sums[1:, 1:])
+
+    def at_most(self, start: Places, end: Places) -> np.ndarray:
+        """To show a shift. One more pair is taken to agree, as a short run has few."""
+        return self._share(start, end, 1)
+
+    def at_least(self, start: Places, end: Places) -> np.ndarray:
+        """To end one. One pair is taken to agree by chance."""
+        return self._share(start, end, -1)
+
+    def _share(self, start: Places, end: Places, more: int) -> np.ndarray:
+        sums, count = self._sums, np.subtract(end, start)
+        ordered = sums[end, end] - 2 * sums[start, end] + sums[start, start] - count
+        return np.asarray(np.maximum(ordered + 2 * more, 0) / np.maximum(count * (count - 1), 1))
+
+
 class Windows:
     """Each window of a segment's points that ends after the first `known`, in order of its end."""
 
-    def __init__(self, reference: PixelReference, points: np.ndarray, known: int) -> None:
-        self.reference, self.points = reference, points
+    def __init__(
+        self, reference: PixelReference, points: np.ndarray, answers: np.ndarray, known: int
+    ) -> None:
+        self.reference, self.points, self.agreement = reference, points, Agreement(answers)
         ends = np.arange(known, len(points)) + 1
         rows, columns = np.nonzero(ends[:, None] >= WINDOWS)
         self.ends, self.sizes = ends[rows], WINDOWS[columns]
@@ -38,9 +63,18 @@ class Windows:
         self.sums = np.concatenate([0 * points[:1], points.cumsum(0)])
         self.means = (self.sums[self.ends] - self.sums[self.starts]) / self.sizes[:, None]
 
+    def first_change(self, evidence: int, mean_run: float) -> Change | None:
+        """The first that any shows. `evidence` is that of the change which began the segment."""
+        level = 1 / (mean_run * len(WINDOWS))
+        if not evidence:
+            return next(self.shifts(level), None)
+        tests = self.further_shifts(level), self.returns(level, evidence)
+        return min(filter(None, (next(test, None) for test in tests)), default=None)
+
     def shifts(self, level: float) -> Iterator[Change]:
         """In a segment that has looked like the source: where a window no longer does."""
-        p_values = self.reference.p_values(self.means, self.sizes, below=level)
+        agreeing = self.agreement.at_most(self.starts, self.ends)
+        p_values = self.reference.p_values(self.means, self.sizes, agreeing, below=level)
         for row in self._in_order(p_values, level):
             start = self._likeliest_start(row, 0 * self.means[row], self.means[row])
             yield Change(int(self.ends[row]), start, int(self.sizes[row]))
@@ -49,16 +83,21 @@ class Windows:
         """In a shifted one: where a window differs from the points before it and the source too."""
         earlier, olds = self._earlier()
         moves, counts = self.means - olds, earlier.clip(1)
-        p_values = self.reference.p_values(moves, self.sizes, counts, below=level)
+        agreeing = np.maximum(
+            self.agreement.at_most(self.starts, self.ends),
+            self.agreement.at_most(self.oldest, self.starts),
+        )
+        p_values = self.reference.p_values(moves, self.sizes, agreeing, counts, below=level)
         # A segment of mixed shifts varies far more than the source does.
         rows = np.flatnonzero((p_values < level) & (earlier >= WINDOWS[0]))
         p_values, variances = np.ones_like(p_values), self._variances(rows, moves[rows])
         p_values[rows] = self.reference.p_values(
-            moves[rows], self.sizes[rows], counts[rows], variances
+            moves[rows], self.sizes[rows], agreeing[rows], counts[rows], variances
         )
         for row in self._in_order(p_values, level):
             start, end = self._likeliest_start(row, olds[row], self.means[row]), int(self.ends[row])
-            if self.reference.p_value(self.points[start:end]) < level:
+            run, agreeing = self.points[start:end], self.agreement.at_most(start, end)
+            if self.reference.p_value(run, agreeing) < level:
                 yield Change(end, start, int(self.sizes[row]))
 
     def returns(self, level: float, evidence: int) -> Iterator[Change]:
@@ -67,7 +106,8 @@ class Windows:
         Or where the whole segment is ordinary, with as many points as showed the shift.
         """
         earlier, olds = self._earlier()
-        is_near = self.reference.p_values(self.means, self.sizes, below=0.5) > 0.5
+        agreeing = self.agreement.at_least(self.starts, self.ends)
+        is_near = self.reference.p_values(self.means, self.sizes, agreeing, below=0.5) > 0.5
         rows = np.flatnonzero(is_near & (self.sizes >= RETURN_SCENES))
         # The way back is known beforehand, so the move along it is tested in one dimension.
         lengths = np.linalg.norm(olds[rows], axis=1).clip(1e-9)
@@ -77,7 +117,8 @@ class Windows:
         is_whole = (earlier[rows] == 0) & (self.sizes[rows] >= evidence)
         for row in rows[(p_values < level) | is_whole]:
             start, end = self._likeliest_start(row, olds[row], 0 * olds[row]), int(self.ends[row])
-            if end - start >= RETURN_SCENES and self.reference.are_ordinary(self.points[start:end]):
+            run, agreeing = self.points[start:end], self.agreement.at_least(start, end)
+            if len(run) >= RETURN_SCENES and self.reference.are_ordinary(run, agreeing):
                 yield Change(end, start, 0)
 
     def _in_order(self, p_values: np.ndarray, level: float) -> np.ndarray:
@@ -103,17 +144,3 @@ class Windows:
         """Where, up to that window's end, the mean most likely moved from `old` to `new`."""
         gains = (self.points[self.oldest[row] : self.ends[row]] - (old + new) / 2) @ (new - old)
         return int(self.oldest[row] + gains[::-1].cumsum()[::-1].argmax())
-
-
-def first_change(
-    reference: PixelReference, points: np.ndarray, known: int, evidence: int, mean_run: float
-) -> Change | None:
-    """The first that the segment's points show, of which the first `known` showed none.
-
-    `evidence` is that of the change which began the segment.
-    """
-    windows, level = Windows(reference, points, known), 1 / (mean_run * len(WINDOWS))
-    if not evidence:
-        return next(windows.shifts(level), None)
-    tests = windows.further_shifts(level), windows.returns(level, evidence)
-    return min(filter(None, (next(test, None) for test in tests)), default=None)

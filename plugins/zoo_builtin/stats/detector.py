@@ -1,11 +1,10 @@
 """Whether the images have changed, and since when: for `auto`, `zoo diagnose` and the alarm alike.
 
 Each image is a point: its whitened pixel statistics. Another mix of classes moves the mean point
-only as far as the source's classes reach. After each image, the means of the latest 3 to 256 are
-tested for lying further out than that by more than chance. A run that does, and that also differs
-from a shifted segment before it, begins a new segment. A video's repeated frames count once.
-
-It reads pixels alone, so it takes no pass through the model, and adapting cannot hide a shift.
+only as far as the source's classes reach, and less the more varied the frozen model's answers are.
+After each image, the means of the latest 3 to 256 are tested for lying further out than that by
+more than chance. A run that does, and that also differs from a shifted segment before it, begins a
+new segment. A video's repeated frames count once. Adapting cannot hide a shift from it.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,7 +18,7 @@ from torch import Tensor
 
 from zoo import Batch, Source, duplicate_limit, find_scenes
 from zoo_builtin.nn.portable import average_pool
-from zoo_builtin.stats.change_points import MEMORY, first_change
+from zoo_builtin.stats.change_points import MEMORY, Agreement, Windows
 from zoo_builtin.stats.changes import changes_in_words
 from zoo_builtin.stats.pixel_reference import PixelReference, with_frames
 from zoo_builtin.stats.pixel_statistics import COLUMNS, NAMES, pixel_statistics
@@ -78,9 +77,9 @@ class Detector:
         self._evidence = 0
         """How many scenes showed that it is shifted, if it is."""
         self._scenes = 0
-        """How many the segment has had. The next three hold its latest."""
+        """How many the segment has had. The next four hold its latest."""
         self._statistics, self._points = np.empty((0, COLUMNS)), np.empty((0, len(NAMES)))
-        self._places = np.empty(0, int)
+        self._places, self._answers = np.empty(0, int), np.empty(0, int)
         self._recent = np.empty((0, COLUMNS))
         """The stream's latest scenes, whitened so that their frames lie within distance 1."""
 
@@ -90,11 +89,13 @@ class Detector:
         return self._evidence > 0
 
     def observe(self, batch: Batch) -> Seen:
-        """Take in the stream's next images."""
-        return self.take(np.concatenate([pixel_statistics(part.images) for part in _parts(batch)]))
+        """Take in the stream's next images. It reads `batch.logits`, as `static` does."""
+        statistics = np.concatenate([pixel_statistics(part.images) for part in _parts(batch)])
+        return self.take(statistics, _answers(batch))
 
-    def take(self, statistics: np.ndarray) -> Seen:
-        """Likewise, given their `pixel_statistics`."""
+    def take(self, statistics: np.ndarray, answers: np.ndarray | None = None) -> Seen:
+        """Likewise, given their `pixel_statistics`. With no answers all may be of one class."""
+        answers = np.full(len(statistics), -1) if answers is None else answers
         count, is_new = len(statistics), self._new_scenes(statistics)
         seen = Seen(np.full(count, self.shifted), is_new, np.full(count, self.since))
         waiting = np.flatnonzero(is_new)
@@ -102,7 +103,7 @@ class Detector:
             # The words are renewed whenever the segment's scenes have doubled.
             doubled = 2 ** self._scenes.bit_length()
             block = waiting[: min(doubled - self._scenes, CHUNK) if self.shifted else CHUNK]
-            taken, is_cut = self._extend(statistics[block], self.images + block)
+            taken, is_cut = self._extend(statistics[block], answers[block], self.images + block)
             waiting = waiting[taken:]
             if is_cut:
                 first = max(self.since - self.images, 0)
@@ -129,16 +130,20 @@ class Detector:
         self._recent = frames[recent]
         return is_new
 
-    def _extend(self, statistics: np.ndarray, places: np.ndarray) -> tuple[int, bool]:
+    def _extend(
+        self, statistics: np.ndarray, answers: np.ndarray, places: np.ndarray
+    ) -> tuple[int, bool]:
         """Add scenes until one shows a change. How many that took, and whether one did."""
         known = len(self._points)
         points = np.concatenate([self._points, self.reference.points(statistics)])
         places = np.concatenate([self._places, places])
-        change = first_change(self.reference, points, known, self._evidence, self.mean_run)
+        answers = np.concatenate([self._answers, answers])
+        windows = Windows(self.reference, points, answers, known)
+        change = windows.first_change(self._evidence, self.mean_run)
         end = change.end if change else len(points)
         kept = slice(change.start if change else max(end - MEMORY, 0), end)
         self._statistics = np.concatenate([self._statistics, statistics])[kept]
-        self._points, self._places = points[kept], places[kept]
+        self._points, self._answers, self._places = points[kept], answers[kept], places[kept]
         self._scenes = len(self._points) if change else self._scenes + end - known
         if change:
             self.since, self._evidence = int(self._places[0]), change.evidence
@@ -157,7 +162,8 @@ class Detector:
             return 0.0
         mean = latest.mean(0)
         noise = reference.variance * reference.freedom / len(latest)
-        beyond = np.sqrt(max(mean @ mean - noise, 0)) - reference.reach(mean[None])[0]
+        agreeing = Agreement(self._answers[-len(latest) :]).at_least(0, len(latest))
+        beyond = np.sqrt(max(mean @ mean - noise, 0)) - reference.reach(mean[None], agreeing)[0]
         return float(np.clip(beyond / reference.radius, 0, 1))
 
     def state_dict(self) -> dict[str, Any]:
@@ -170,6 +176,7 @@ class Detector:
             "scenes": self._scenes,
             "statistics": torch.tensor(self._statistics).float(),
             "places": torch.tensor(self._places),
+            "answers": torch.tensor(self._answers),
             "recent": torch.tensor(self._recent).float(),
         }
 
@@ -179,7 +186,7 @@ class Detector:
         self.changes, self._scenes = list(state["changes"]), state["scenes"]
         self._statistics = state["statistics"].cpu().double().numpy()
         self._recent = state["recent"].cpu().double().numpy()
-        self._places = state["places"].cpu().numpy()
+        self._places, self._answers = state["places"].cpu().numpy(), state["answers"].cpu().numpy()
         self._points = self.reference.points(self._statistics)
 
 
@@ -213,10 +220,12 @@ class Folder:
     def __init__(self, calibration: Mapping[str, Tensor]) -> None:
         self.calibration, self.reference = calibration, PixelReference.restore(calibration)
         self._statistics: list[np.ndarray] = []
+        self._answers: list[np.ndarray] = []
         self._thumbnails: list[Tensor] = []
 
     def add(self, batch: Batch) -> None:
         """Measure more images."""
+        self._answers.append(_answers(batch))
         for part in _parts(batch):
             self._statistics.append(pixel_statistics(part.images))
             self._thumbnails.append(_thumbnails(part.images))
@@ -233,12 +242,13 @@ class Folder:
         limit = self.calibration[DUPLICATE_LIMIT].item()
         firsts = find_scenes(torch.cat(self._thumbnails)[drawn] / 255, limit)
         counts = (firsts == np.arange(len(drawn))) | reference.are_outlandish(statistics[drawn])
-        own = statistics[drawn[counts]]
-        shifted = bool(Detector(self.calibration, mean_run).take(own).shifted.mean() > 0.5)
+        own, answers = statistics[drawn[counts]], np.concatenate(self._answers)[drawn[counts]]
+        seen = Detector(self.calibration, mean_run).take(own, answers)
+        shifted = bool(seen.shifted.mean() > 0.5)
         latest = reference.points(own[-MEMORY:])
         return Verdict(
             shifted=shifted,
-            p_value=reference.p_value(latest),
+            p_value=reference.p_value(latest, Agreement(answers[-MEMORY:]).at_most(0, len(latest))),
             effect=float(np.square(latest.mean(0)).mean()),
             changes=changes_in_words(own, reference) if shifted else [],
             scenes=drawn[firsts == np.arange(len(drawn))],
@@ -248,6 +258,10 @@ class Folder:
 def _parts(batch: Batch) -> Iterable[Batch]:
     """A batch of a usual size stays whole, so that its readers share its measurements."""
     return [batch] if len(batch) <= 4 * CHUNK else batch.split(CHUNK)
+
+
+def _answers(batch: Batch) -> np.ndarray:
+    return batch.logits["class"].argmax(1).cpu().numpy()
 
 
 def _thumbnails(images: Tensor) -> Tensor:

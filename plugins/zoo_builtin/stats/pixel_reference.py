@@ -4,7 +4,7 @@ No model takes part, so training images serve as well as held-out ones.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -27,6 +27,11 @@ OUTLIERS = 0.01
 OUTLANDISH = 1.5
 """A frame this many times as far out as any source image is evidence even when it repeats."""
 FOLDS = 5
+LEAST_AGREEMENT = 1 / 4
+"""A model of any use gives two images of one class the same answer at least this often."""
+WIDEST = 2
+"""A class may lie further out than its images in the source: by this factor, when squared."""
+OUTERMOST = 128
 
 
 @dataclass(frozen=True)
@@ -46,12 +51,15 @@ class PixelReference:
     cameras: np.ndarray
     """The mean point c of the source as it is, and with each level of sensor noise."""
     classes: np.ndarray
-    """A matrix C for each. Along a unit vector u, no class's mean lies beyond u c + sqrt(u C u)."""
+    """A matrix C for each. Along a unit vector u, a class's mean reaches u c + sqrt(u C u)."""
     frame_whitening: np.ndarray
     """It makes the statistics of two frames of one scene lie within distance 1."""
     usual: np.ndarray
     covariance: np.ndarray
     """The mean and the covariance of the source's statistics."""
+    class_count: np.ndarray = field(default_factory=lambda: np.array(len(NAMES)))
+    outermost: np.ndarray = field(default_factory=lambda: np.zeros((1, len(NAMES))))
+    """The points of the source that lie furthest out."""
 
     @classmethod
     def of(cls, measured: np.ndarray, labels: np.ndarray) -> Self:
@@ -81,6 +89,8 @@ class PixelReference:
             frame_whitening=_frame_whitening(measured, labels),
             usual=statistics[0].mean(0),
             covariance=np.cov(statistics[0].T, ddof=0),
+            class_count=np.array(len(np.unique(labels))),
+            outermost=np.resize(points[0, distances[0].argsort()[::-1]], (OUTERMOST, len(NAMES))),
         )
 
     def points(self, statistics: np.ndarray) -> np.ndarray:
@@ -95,24 +105,36 @@ class PixelReference:
         """Whether each image lies far beyond all of the source's, as a black frame does."""
         return self.distances(statistics) > OUTLANDISH * self.farthest
 
-    def are_ordinary(self, points: np.ndarray) -> bool:
+    def are_ordinary(self, points: np.ndarray, agreement: np.ndarray) -> bool:
         """Whether the points could well be the source's.
 
         Opposite shifts that alternate may have an ordinary mean, but they lie far out one by one.
         """
         usual = self.variance * self.freedom + np.square(self.cameras).sum(1).max()
-        return bool(self.p_value(points) > 0.5 and np.square(points).sum(1).mean() < 2 * usual)
+        is_near = self.p_value(points, agreement) > 0.5
+        return bool(is_near and np.square(points).sum(1).mean() < 2 * usual)
 
-    def reach(self, moves: np.ndarray) -> np.ndarray:
-        """For each row, how far that way a mix of classes and sensor noise can move a mean."""
+    def reach(self, moves: np.ndarray, agreement: np.ndarray) -> np.ndarray:
+        """For each row, how far that way sensor noise and a mix of classes can move a mean.
+
+        `agreement` is the share of pairs of its images to which the model gives the same answer.
+        That bounds s = sum w^2, for the classes' shares w. By Cauchy and Schwarz, K classes with
+        means m then reach sqrt(s K mean (u . m)^2) along u. With more classes than dimensions that
+        is far too much for one class, which goes no further than the source's outermost images.
+        """
         units = moves / np.linalg.norm(moves, axis=1, keepdims=True).clip(1e-9)
-        squares = ((units @ self.classes) * units).sum(2)
-        return (self.cameras @ units.T + np.sqrt(squares.clip(0))).max(0)
+        same_class, many = agreement / LEAST_AGREEMENT, np.maximum(self.class_count / len(NAMES), 1)
+        typical = ((units @ self.classes) * units).sum(2).clip(0)
+        by_count = np.minimum(same_class, WIDEST) * many * typical
+        by_images = np.minimum(same_class, 1) * (self.outermost @ units.T).max(0).clip(0) ** 2
+        squares = np.minimum(by_count, np.maximum(WIDEST * typical, by_images))
+        return (self.cameras @ units.T + np.sqrt(squares)).max(0)
 
     def p_values(
         self,
         moves: np.ndarray,
         counts: np.ndarray,
+        agreement: np.ndarray,
         others: np.ndarray | None = None,
         variance: np.ndarray | None = None,
         *,
@@ -131,13 +153,14 @@ class PixelReference:
         errors = variance * (1 / counts + 1 / others)
         squares, found = lengths**2 / errors, np.ones(len(moves))
         rows = np.flatnonzero(squares > chdtri(self.freedom, below))
-        centrality = self.reach(moves[rows]) ** 2 / errors[rows]
+        centrality = self.reach(moves[rows], agreement[rows]) ** 2 / errors[rows]
         found[rows] = 1 - chndtr(squares[rows], self.freedom, centrality)
         return found
 
-    def p_value(self, points: np.ndarray) -> float:
+    def p_value(self, points: np.ndarray, agreement: np.ndarray) -> float:
         """The same, for the mean of these points against the source's."""
-        return float(self.p_values(points.mean(0)[None], np.array([len(points)]))[0])
+        counts = np.array([len(points)])
+        return float(self.p_values(points.mean(0)[None], counts, agreement[None])[0])
 
     def stored(self) -> dict[str, Tensor]:
         """As tensors, for a calibration."""
@@ -146,8 +169,10 @@ class PixelReference:
     @classmethod
     def restore(cls, stored: Mapping[str, Tensor]) -> Self:
         """The inverse of `stored`."""
-        own = group_of(stored, "detector")
-        return cls(**{name: own[name].cpu().double().numpy() for name in cls.__annotations__})
+        own, known = group_of(stored, "detector"), cls.__annotations__
+        return cls(
+            **{name: tensor.cpu().double().numpy() for name, tensor in own.items() if name in known}
+        )
 
 
 def appearance(statistics: np.ndarray) -> np.ndarray:

@@ -1,11 +1,12 @@
 """The detector of changed images, on drawn pictures whose classes differ in colour and grain."""
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from torch.nn.functional import avg_pool2d, interpolate
+from torch.nn.functional import avg_pool2d, interpolate, one_hot
 
 from zoo import Labelled, Source
 from zoo_builtin.monitors.drift_alarm import DriftAlarm
@@ -22,19 +23,24 @@ CHANGES = {
 
 
 class Pixels:
-    """As much of a `Batch` as the detector reads."""
+    """As much of a `Batch` as the detector reads. By default the model gives one answer to all."""
 
-    def __init__(self, *parts):
+    def __init__(self, *parts, answers=None):
         self.images = torch.cat(parts)
+        self.answers = torch.zeros(len(self), dtype=torch.long) if answers is None else answers
+
+    @property
+    def logits(self):
+        return {"class": one_hot(self.answers)}
 
     def __len__(self):
         return len(self.images)
 
     def __getitem__(self, positions):
-        return Pixels(self.images[positions])
+        return Pixels(self.images[positions], answers=self.answers[positions])
 
     def split(self, size):
-        return map(Pixels, self.images.split(size))
+        return (self[start : start + size] for start in range(0, len(self), size))
 
 
 @pytest.fixture(autouse=True)
@@ -55,6 +61,8 @@ def pictures(labels):
     return (0.5 + tint + detail).clamp(0, 1)
 
 
+@cache
+@torch.random.fork_rng()
 def calibrated(classes, each):
     torch.manual_seed(1)
     labels = torch.randperm(classes * each) % classes
@@ -100,6 +108,38 @@ def test_it_dates_a_shift_a_second_one_and_the_return(case):
     stream = [draw(30), changed("noisier", draw(30)), changed("blurrier", draw(30)), draw(30)]
     pieces = list(Detector(calibration).observe(Pixels(*stream)).pieces())
     assert pieces == [(slice(n, n + 30), n, 0 < n < 90) for n in (0, 30, 60, 90)]
+
+
+def test_a_tint_that_one_class_could_have_is_a_shift_if_the_answers_vary():
+    calibration, labels = calibrated(1000, 2), torch.randint(1000, (300,))
+    images = pictures(labels)
+    images[50:250] += torch.tensor([0.06, 0, -0.06])[:, None, None]
+    assert not Detector(calibration).observe(Pixels(images)).shifted.any()
+    for size in (1, 300):
+        detector = Detector(calibration)
+        dates = {}
+        for part in Pixels(images, answers=labels).split(size):
+            for _, date, shifted in detector.observe(part).pieces():
+                dates[date] = shifted
+        assert list(dates.values()) == [False, True, False]
+        assert list(dates) == pytest.approx([0, 50, 250], abs=8)
+    assert judge_folder(calibration, Pixels(images, answers=labels)[50:250]).changes == ["redder"]
+
+
+def test_classes_in_any_order_stay_silent_with_a_model_that_is_half_right():
+    labels = torch.cat([torch.randint(1000, (300,)), torch.arange(10).repeat_interleave(50)])
+    answers = labels.where(torch.rand(800) < 0.5, torch.randint(1000, (800,)))
+    seen = Detector(calibrated(1000, 2)).observe(Pixels(pictures(labels), answers=answers))
+    assert not seen.shifted.any()
+
+
+def test_one_odd_class_among_hundreds_is_no_shift():
+    labels, blue = torch.randperm(1000) % 500, torch.tensor([-0.3, 0, 0.3])[:, None, None]
+    images = pictures(labels) + blue * (labels < 2)[:, None, None, None]
+    source = Labelled(Pixels(images.clamp(0, 1)), {"class": labels})
+    stream = Pixels((pictures(torch.randint(2, (100,))) + blue).clamp(0, 1))
+    assert not Detector(calibrate_detector(Source(source, source))).observe(stream).shifted.any()
+    assert Detector(calibrated(1000, 2)).observe(stream).shifted.all()
 
 
 def test_the_part_is_small_whatever_the_source(case, ten):
