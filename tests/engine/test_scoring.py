@@ -74,6 +74,11 @@ def test_frames_that_shake_are_one_scene_and_other_images_are_not(pictures):
     assert zoo.find_scenes(pictures[:1]).tolist() == [0]
 
 
+def test_faint_images_under_one_tint_stay_distinct(pictures):
+    faint = 0.05 * pictures + torch.tensor([0.6, 0.5, 0.3])[:, None, None]
+    assert zoo.find_scenes(faint, pictures).tolist() == list(range(60))
+
+
 CHANGES = {
     "darker": lambda x: x - 0.15,
     "lower in contrast": lambda x: x - 0.6 * (x.mean(1, True) - 0.5),

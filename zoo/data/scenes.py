@@ -86,6 +86,10 @@ def _candidates(coarse: Tensor, rows: Tensor) -> Tensor:
 
 
 def _unit(images: Tensor) -> Tensor:
-    """Centred rows of length 1. The small constant makes blank images alike."""
-    rows = images.flatten(1)
-    return normalize(rows - rows.mean(1, keepdim=True) + 1e-4)
+    """Rows of length 1, with each channel centred, or a tint would outweigh a faint picture.
+
+    A trace of the tint and a constant remain, by which blank images of one colour are alike.
+    """
+    means = images.mean((2, 3), keepdim=True)
+    tint = means - means.mean(1, keepdim=True)
+    return normalize((images - means + 1e-2 * tint + 1e-4).flatten(1))
