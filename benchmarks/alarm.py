@@ -28,7 +28,7 @@ from zoo.data.folders import rank_in_class
 from zoo.engine.preparation import frozen_copy
 from zoo_builtin.shifts.video import Video
 from zoo_builtin.stats.detector import CHUNK, SOURCE_IMAGES, Detector
-from zoo_builtin.stats.pixel_reference import PixelReference, with_frames
+from zoo_builtin.stats.pixel_reference import FEW_IMAGES, PixelReference, of_crops, with_frames
 from zoo_builtin.stats.pixel_statistics import pixel_statistics
 
 CORRUPTIONS = [
@@ -195,6 +195,8 @@ def measure(model, given):
         "test labels": labels_of(test),
         "video": measured(model, images[:SCENES].repeat_interleave(FRAMES, 0), Video()),
     }
+    if len(few := np.array(train)[first_two(found["labels"])]) < FEW_IMAGES:
+        found["crops"] = of_crops(read(few, size) / 255, generator)
     for severity, name in product(given.severities, CORRUPTIONS):
         shift = registry.find("shift", name).load()(severity=severity)
         drawn = images[rng.permutation(len(images))[:SHIFTED]]
@@ -209,6 +211,10 @@ def measure(model, given):
     return found
 
 
+def first_two(labels):
+    return rank_in_class(np.unique(labels, return_inverse=True)[1]) < 2
+
+
 def of_kind(found, kind):
     names = [name for name in found if name.startswith(f"{kind}:")]
     return [name.partition(":")[2] for name in names], [found[name] for name in names]
@@ -216,8 +222,8 @@ def of_kind(found, kind):
 
 def report(found, given):
     labels, clean = found["labels"], found["clean"]
-    for kept in (slice(None), rank_in_class(np.unique(labels, return_inverse=True)[1]) < 2):
-        reference = PixelReference.of(found["source"][:, kept], labels[kept]).stored()
+    for kept, crops in ((slice(None), None), (first_two(labels), found.get("crops"))):
+        reference = PixelReference.of(found["source"][:, kept], labels[kept], crops).stored()
         print(f"{len(labels[kept])} source images of {len(set(labels))} classes")
         report_clean(reference, found, given.clean)
         for name, rows in zip(*of_kind(found, "domain"), strict=True):

@@ -20,7 +20,7 @@ from zoo import Batch, Source, duplicate_limit, find_scenes
 from zoo_builtin.nn.portable import average_pool
 from zoo_builtin.stats.change_points import MEMORY, Agreement, Windows
 from zoo_builtin.stats.changes import changes_in_words
-from zoo_builtin.stats.pixel_reference import PixelReference, with_frames
+from zoo_builtin.stats.pixel_reference import FEW_IMAGES, PixelReference, of_crops, with_frames
 from zoo_builtin.stats.pixel_statistics import COLUMNS, NAMES, pixel_statistics
 
 PART = "detector/1"
@@ -44,7 +44,8 @@ def calibrate_detector(source: Source, images: int = SOURCE_IMAGES) -> dict[str,
         statistics.append(with_frames(part.images, generator))
         small.append(_thumbnails(part.images))
     labels = sample.labels["class"].cpu().numpy()
-    stored = PixelReference.of(np.concatenate(statistics, 1), labels).stored()
+    crops = of_crops(sample.batch.images, generator) if len(labels) < FEW_IMAGES else None
+    stored = PixelReference.of(np.concatenate(statistics, 1), labels, crops).stored()
     return stored | {DUPLICATE_LIMIT: torch.tensor(duplicate_limit(torch.cat(small) / 255))}
 
 

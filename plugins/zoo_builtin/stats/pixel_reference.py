@@ -13,7 +13,7 @@ from scipy.special import chdtri, chndtr
 from torch import Tensor
 from torch.nn.functional import pad
 
-from zoo_builtin.stats.pixel_statistics import NAMES, pixel_statistics
+from zoo_builtin.stats.pixel_statistics import LEAST_SIDE, NAMES, pixel_statistics
 from zoo_builtin.stats.stored import flattened, group_of
 
 SENSOR_NOISE = (0.01, 0.02)
@@ -22,14 +22,17 @@ SHAKE = 0.06
 """Nor is a camera that moves by this share of the image's side."""
 RESOLUTION = 0.02
 """A statistic that moves by less is the same. For an amplitude, that is 2%."""
-OUTLIERS = 0.01
-"""This share of the source's images are pulled in, so that none moves a mean far."""
+RADIUS = 2.25
+"""Images beyond this many median distances, about one in 100, are pulled in."""
 OUTLANDISH = 1.5
 """A frame this many times as far out as any source image is evidence even when it repeats."""
 FOLDS = 5
+FEW_IMAGES = len(NAMES)
+"""Fewer do not show how the statistics vary together, so crops of them help."""
+CROPS = 16
 LEAST_AGREEMENT = 1 / 4
 """A model of any use gives two images of one class the same answer at least this often."""
-WIDEST = 2
+WIDEST = 3
 """A class may lie further out than its images in the source: by this factor, when squared."""
 OUTERMOST = 128
 
@@ -62,15 +65,16 @@ class PixelReference:
     """The points of the source that lie furthest out."""
 
     @classmethod
-    def of(cls, measured: np.ndarray, labels: np.ndarray) -> Self:
-        """From the statistics that `with_frames` gives, of images in random order."""
+    def of(cls, measured: np.ndarray, labels: np.ndarray, crops: np.ndarray | None = None) -> Self:
+        """From what `with_frames` and `of_crops` give, for images in random order."""
         statistics = appearance(measured)
         centre = statistics.mean((0, 1))
-        whitened = _whitened_by_others(statistics - centre)
+        views = statistics if crops is None else np.concatenate([statistics, appearance(crops)])
+        whitened = _whitened_by_others(views - centre)[: len(statistics)]
         distances = np.linalg.norm(whitened, axis=2)
+        radius = np.maximum(RADIUS * np.median(distances), 1)
         # Few images understate the tail.
         doubt = np.sqrt(1 + statistics.shape[2] / len(labels))
-        radius = np.maximum(np.quantile(distances, 1 - OUTLIERS), 1) * doubt
         points = _clipped(whitened, radius)
         cameras = points.mean(1)
         centred = points - cameras[:, None]
@@ -78,9 +82,9 @@ class PixelReference:
         return cls(
             centre=centre,
             # One image does not show how images vary, so nothing can be said to differ from it.
-            whitening=_whitening(statistics) * (len(labels) > 1),
+            whitening=_whitening(views) * (len(labels) > 1),
             radius=radius,
-            farthest=np.maximum(distances.max(), radius),
+            farthest=np.maximum(distances.max(), radius * doubt),
             variance=variance,
             freedom=freedom,
             images=np.array(len(labels)),
@@ -194,11 +198,24 @@ def with_frames(images: Tensor, generator: torch.Generator) -> np.ndarray:
     return np.stack(found)
 
 
+def of_crops(images: Tensor, generator: torch.Generator) -> np.ndarray:
+    """(CROPS, N, COLUMNS) statistics of parts of the images, every other one on its side."""
+    found = []
+    for number in range(CROPS):
+        crop, (share, *corner) = images, torch.rand(3, generator=generator).tolist()
+        for axis, place in zip((2, 3), corner, strict=True):
+            side = images.shape[axis]
+            kept = max(round(side * (1 + share) / 2), min(side, LEAST_SIDE))
+            crop = crop.narrow(axis, round(place * (side - kept)), kept)
+        found.append(pixel_statistics(crop.mT if number % 2 else crop))
+    return np.stack(found)
+
+
 def _whitening(statistics: np.ndarray) -> np.ndarray:
-    """The inverse square root of the covariance, with a prior of one image that varies evenly."""
+    """The inverse square root of the covariance, with a prior of three views that vary evenly."""
     covariance = np.cov(statistics.reshape(-1, statistics.shape[2]).T, ddof=0)
     values, vectors = np.linalg.eigh(covariance)
-    prior = values.mean() / statistics.shape[1]
+    prior = values.mean() / (statistics.shape[1] * max(len(statistics) // 3, 1))
     return vectors / np.sqrt(values + prior + RESOLUTION**2) @ vectors.T
 
 
@@ -228,7 +245,9 @@ def _as_chi_square(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for own in (camera[folds == fold] for camera in centred for fold in np.unique(folds)):
         total += np.square(own.T @ own).sum() - np.square(np.square(own).sum(1)).sum()
         pairs += len(own) * (len(own) - 1)
-    variance = np.clip(total / pairs / trace, 1 / trace, trace) if pairs else trace
+    # A whitening evens out no more axes than it had images.
+    least = trace / min(centred.shape[1:])
+    variance = np.clip(total / pairs / trace, least, trace) if pairs else trace
     return variance, trace / variance
 
 
@@ -236,7 +255,7 @@ def _class_ellipsoid(centred: np.ndarray, labels: np.ndarray, variance: np.ndarr
     """min(K, D) times the mean of m m^T over the K classes' mean points m, in D dimensions.
 
     Products of two distinct images of a class estimate m m^T without the noise that a mean of two
-    images has. Two standard errors of that estimate are added.
+    images has. One standard error of that estimate is added.
     """
     size = centred.shape[1]
     classes, counts = np.unique(labels, return_counts=True)
@@ -248,7 +267,7 @@ def _class_ellipsoid(centred: np.ndarray, labels: np.ndarray, variance: np.ndarr
         own = centred[labels == label]
         total += (np.outer(own.sum(0), own.sum(0)) - own.T @ own) / count
     error = variance * np.sqrt((2 / pairs).sum())
-    return min(len(classes), size) * (total + 2 * error * np.eye(size)) / len(pairs)
+    return min(len(classes), size) * (total + error * np.eye(size)) / len(pairs)
 
 
 def _frame_whitening(statistics: np.ndarray, labels: np.ndarray) -> np.ndarray:
