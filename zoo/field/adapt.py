@@ -240,7 +240,7 @@ def _refuse_familiar_images(name: str, seen: Inspection) -> None:
     """A target's only folder may be a new class, or just where the images were put."""
     if len(seen.target.distinct) < 2 or not seen.can_report(defaults.SHIFT_TEST):
         return
-    if what_changed(seen) == "none":
+    if what_changed(seen) in ("none", "accuracy"):
         raise ZooError(
             f"All images are in '{name}', and they do not differ from the source's. If that is no "
             "class, give --no-labels. If it is a new one, give --class-from outer."

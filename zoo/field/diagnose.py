@@ -28,8 +28,9 @@ LEVELS: dict[Kind, Level] = {
     "appearance": "low",
     "mix": "high",
     "unfamiliar": "high",
-    "accuracy": "high",
+    "accuracy": "none",
 }
+"""An estimate alone shows no shift."""
 NEED_LABELS = ("unfamiliar", "accuracy")
 SHOWN_IMAGES = 10
 FIRST_LABELS = 50
@@ -54,7 +55,7 @@ class Diagnosis:
     """A method's name."""
     shifted: bool
     level: Level
-    """`low` is a change of appearance, and `high` one of content."""
+    """`low` is a change of appearance, and `high` one of the mix or to unfamiliar things."""
     p_value: float
     """Of the hypothesis that the images' appearance is unchanged."""
     images: int
@@ -131,7 +132,7 @@ def diagnose(
         **vars(in_words(kind, seen)),
         command=(spell or _spelled)(*_next_step(kind, source, target, len(sample.distinct))),
         recommended=_method_for(kind, is_unrelated=is_unrelated),
-        shifted=kind != "none",
+        shifted=LEVELS[kind] != "none",
         level=LEVELS[kind],
         p_value=looks.p_value,
         images=len(sample.batch),
@@ -146,7 +147,7 @@ def diagnose(
         cannot_tell=cannot_tell,
         loss=vars(loss) if loss else None,
         surprise=surprise,
-        surprise_reading="" if kind == "none" else _read_map(surprise),
+        surprise_reading="" if kind not in ("appearance", "unfamiliar") else _read_map(surprise),
         exhibits=Exhibits.of(seen, odd),
     )
 

@@ -15,8 +15,12 @@ Kind = Literal["none", "appearance", "mix", "unfamiliar", "accuracy"]
 
 NOTABLE_SHARE = 0.2
 """More unfamiliar images than this are a finding. About 5% of ordinary ones pass for such."""
-FEW_SCENES = 50
-"""With fewer, only a large change shows."""
+DOUBTS = (
+    (50, "a slight change may hide"),
+    (3, "only a large change would show"),
+    (0, "no change could show"),
+)
+"""What so many distinct images leave open."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,7 @@ def in_words(kind: Kind, seen: Inspection) -> Finding:
             f"This rests only on an estimate, from {images}.",
             "Label some, to measure it.",
         )
-    doubt = "only a large change would show" if count < FEW_SCENES else "a slight change may hide"
+    doubt = next(text for least, text in DOUBTS if count >= least)
     return Finding(
         f"The images look like {usual}, and nothing shows that their classes differ.",
         f"This rests on {images}, in which {doubt}.",

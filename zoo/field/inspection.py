@@ -20,7 +20,7 @@ from zoo.engine.calibration import Calibrations, model_key
 from zoo.engine.describing import accuracy_on, have_taught, scene_limit
 from zoo.engine.monitoring import cached_report
 from zoo.engine.preparation import frozen_copy, parse_component, refuse_uncalibrated
-from zoo.engine.scoring.intervals import Interval, measured, prediction_powered, together
+from zoo.engine.scoring.intervals import Interval
 from zoo.field.source import SourceFolder, SourceSample, calibrations_of
 from zoo.field.target import TargetFolder, TargetSample
 
@@ -30,16 +30,6 @@ FEWEST_SCENES = 30
 """Fewer have no clusters and no style to estimate from."""
 
 Basis = Literal["labels", "estimate", "labels and estimate"]
-
-
-@dataclass(frozen=True)
-class Score:
-    """An accuracy, and what it rests on."""
-
-    accuracy: Interval
-    basis: Basis
-    contradicted: Interval | None = None
-    """An estimate that the labels ruled out."""
 
 
 @dataclass(frozen=True)
@@ -160,25 +150,6 @@ class Inspection:
     def is_unrelated(self) -> bool:
         """Whether most of them do."""
         return (self.unfamiliar or 0) > UNRELATED_SHARE
-
-    def score(self, checks: np.ndarray) -> Score:
-        """The accuracy on the target, given the positions of labelled images drawn at random."""
-        target = self.target
-        if len(checks) and (target.labels != "").all():
-            return Score(measured(self.hits[checks], target.scenes[checks]), "labels")
-        found = self.estimate
-        assert not (found.accuracy is None or found.low is None or found.high is None)
-        estimate = Interval(found.accuracy, found.low, found.high)
-        if not len(checks):
-            return Score(estimate, "estimate")
-        assert found.correctness is not None
-        scenes, firsts = np.unique(target.scenes[checks], return_index=True)
-        is_checked, chances = np.isin(target.distinct, scenes), found.correctness
-        hits = self.hits[checks[firsts]]
-        labelled = prediction_powered(hits, chances[is_checked], chances[~is_checked])
-        if both := together(labelled, estimate):
-            return Score(both, "labels and estimate")
-        return Score(labelled, "labels", contradicted=estimate)
 
     @property
     def source_mix(self) -> np.ndarray | None:
