@@ -20,7 +20,7 @@ def test_it_says_what_the_terminal_and_the_json_say(zoo, own, open_page):
     assert "brighter" in opening[0] and all(text in said for text in opening)
 
     shown, estimate = stats(page), Interval(**found["estimated_accuracy"])
-    assert shown["Estimated accuracy now"] == f"{estimate.value:.1%} {estimate.ends} without labels"
+    assert shown["Estimated accuracy"] == f"{estimate.value:.1%} {estimate.ends} without labels"
     loss, low, high = (round(100 * found["loss"][key]) for key in ("value", "low", "high"))
     assert loss > 40 and shown["Estimated loss"] == f"{loss} points {low} to {high}"
     assert f"{estimate.value:.1%} (90% interval {estimate.ends})" in said
@@ -43,9 +43,9 @@ def test_unfamiliar_images_are_shown_and_an_unknown_accuracy_has_no_figure(own, 
     unknown = {"estimated_accuracy": None, "loss": None, "cannot_tell": "<b>Why</b>."}
     write_diagnosis(Path("p.html"), replace(found, **unknown, surprise_reading="It grows."))
     page = open_page("p.html", phone=True, dark=True)
-    assert stats(page)["Estimated accuracy now"] == "Not known <b>Why</b>."
+    assert stats(page)["Estimated accuracy"] == "Not known <b>Why</b>."
     assert stats(page)["Unfamiliar images"].startswith(f"{found.unfamiliar:.0%}")
     paths = [one.get_attribute("title") for one in page.locator("#unfamiliar figure").all()]
     assert len(paths) == 12 and paths[:10] == found.unfamiliar_images
     assert "Estimated loss" not in stats(page) and page.inner_text("#reading") == "It grows."
-    assert set(found.surprise) < set(page.locator(".chart.narrow text").all_text_contents())
+    assert rows(page.locator("#layers"))["5. fc2"] == [f"{100 * found.surprise['fc2']:.0f}"]

@@ -69,7 +69,7 @@ def adapt(
         from zoo.field.comparison_views import of_adaptation
 
         with page.drafting() as draft:
-            write_comparison(draft, of_adaptation(found), advice, command)
+            write_comparison(draft, of_adaptation(found, str(out)), advice, command)
         say(f"Page: {page.path}")
     if not (as_json or is_stream(out)):
         print(printable(f"\n{advice}\n  {command}"))

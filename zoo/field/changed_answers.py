@@ -30,7 +30,7 @@ class ChangedAnswers:
     after: list[str]
     """Each image's answer."""
     examples: list[Change]
-    """Drawn at random, one of a scene."""
+    """Drawn at random, one of a scene. None has trained either model, which it would flatter."""
     spoiled: list[Change]
     """Likewise, of the labelled images that were right before."""
 
@@ -48,6 +48,7 @@ class ChangedAnswers:
         given, places = np.unique(target.labels, return_inverse=True)
         labels = as_after(given.tolist())[places]
         changed = target.distinct[(old != new)[target.distinct]]  # The sample is in random order.
+        changed = changed[~(before.is_taught | after.is_taught)[changed]]
 
         def shown(places: np.ndarray) -> list[Change]:
             return [

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +40,7 @@ class ComparisonView:
     """What the page says. It computes no accuracy of its own."""
 
     title: str
+    subject: str
     finding: str
     certainty: str
     tone: str
@@ -49,6 +50,8 @@ class ComparisonView:
     gain: Figure
     recalls: Mapping[str, Recall]
     """Of the classes that have labels."""
+    estimated_gains: Mapping[str, float] = field(default_factory=dict)
+    """Each class's change in recall, without labels."""
     answers: ChangedAnswers
     grounds: Mapping[str, str]
     """What the finding rests on, under headings."""
@@ -58,14 +61,15 @@ class ComparisonView:
 def write_comparison(path: Path, view: ComparisonView, advice: str, command: str) -> None:
     """`advice` introduces the `command` to run next."""
     answers = view.answers.facts()
-    changes = [*view.answers.examples, *view.answers.spoiled]
-    called = titles([*answers["by_class"], *view.recalls, *(one.label for one in changes)])
+    labels = [one.label for one in (*view.answers.examples, *view.answers.spoiled)]
+    called = titles([*answers["by_class"], *view.recalls, *view.estimated_gains, *labels])
 
     def photos(own: Iterable[Change]) -> list[tuple[Photo, str, str, str]]:
         return [(Photo.of(picture), *(called[name] for name in names)) for picture, *names in own]
 
     counts = {called[name]: own for name, own in answers["by_class"].items()}
     recalls = {called[name]: own for name, own in view.recalls.items()}
+    gains = {called[name]: own for name, own in view.estimated_gains.items()}
     moves = [[called[old], called[new], f"{count}"] for old, new, count in answers["moves"]]
     before, after = (side.capitalize() for side in view.sides)
     page = render(
@@ -75,7 +79,7 @@ def write_comparison(path: Path, view: ComparisonView, advice: str, command: str
         command=shlex.split(command),
         answers=answers,
         chart=_chart(recalls, counts, answers["images"], view.sides),
-        classes=_class_sheet(recalls, counts, view.sides),
+        classes=_class_sheet(recalls, gains, counts, view.sides),
         moves=Sheet("The commonest changes", [[before, after, "Images"], *moves]),
         examples=photos(view.answers.examples),
         spoiled=photos(view.answers.spoiled),
@@ -99,17 +103,24 @@ def _chart(
 
 
 def _class_sheet(
-    recalls: Mapping[str, Recall], counts: Mapping[str, Any], sides: tuple[str, str]
+    recalls: Mapping[str, Recall],
+    gains: Mapping[str, float],
+    counts: Mapping[str, Any],
+    sides: tuple[str, str],
 ) -> Sheet:
     header = ["Class", *(f"Answers, {side}" for side in sides)]
     if recalls:
         header += ["Labelled", *(f"Recall (%), {side}" for side in sides)]
+    if gains:
+        header.append("Estimated gain in recall (points)")
     rows = [header]
-    for name in sorted({*counts, *recalls}):
+    for name in sorted({*counts, *recalls, *gains}):
         row = [name, *(str(counts.get(name, {}).get(side, 0)) for side in ("before", "after"))]
         if own := recalls.get(name):
             row += [str(own.labelled), f"{100 * own.before:.1f}", f"{100 * own.after:.1f}"]
         elif recalls:
             row += ["0", NO_FIGURE, NO_FIGURE]
+        if gains:
+            row.append(f"{100 * gains[name]:+.1f}" if name in gains else NO_FIGURE)
         rows.append(row)
     return Sheet("By class", rows)

@@ -10,22 +10,23 @@ from zoo.field.evaluate import Evaluation
 NO_LABELS = "No label measures it."
 
 
-def of_adaptation(found: Adaptation) -> ComparisonView:
+def of_adaptation(found: Adaptation, saved: str) -> ComparisonView:
     """If the model was kept, the gain, the classes and the images are the rejected candidate's."""
     gain, is_kept = _gain(found), found.verdict == "kept"
-    basis = f"on {found.held_out:,} held-out labels" if found.basis == "labels" else "estimated"
+    basis = "on held-out labels" if found.basis == "labels" else "estimated"
     before, after = _accuracy(found, "before"), _accuracy(found, "after")
     accuracies = [Figure("Accuracy", after, found.cannot_tell or basis)]
     if not is_kept:
         accuracies = [
-            Figure("Before", before, basis if before else NO_LABELS),
-            Figure("After", after, found.cannot_tell or basis),
+            Figure("Accuracy before", before, basis if before else NO_LABELS),
+            Figure("Accuracy after", after, found.cannot_tell or basis),
         ]
-    more = f"About {found.more_labels:,} more, of images whose answer changed, would settle it."
+    reason = f"{found.reason[0].upper()}{found.reason[1:]}."
     return ComparisonView(
         title="adaptation",
+        subject=saved,
         finding=_verdict(found, before, after),
-        certainty=f"{found.reason[0].upper()}{found.reason[1:]}.",
+        certainty=reason,
         tone="plain" if is_kept else _tone(gain),
         sides=("original", "candidate") if is_kept else ("before", "after"),
         accuracies=accuracies,
@@ -35,11 +36,17 @@ def of_adaptation(found: Adaptation) -> ComparisonView:
             for name, own in found.per_class.items()
             if own["labelled"]
         },
+        estimated_gains={
+            name: own["estimated_recall_gain"]
+            for name, own in found.per_class.items()
+            if own["estimated_recall_gain"] is not None
+        },
         answers=found.changed_answers,
         grounds={
+            "The verdict": reason,
             "The method": found.explanation,
             "The candidate": "It was not saved. The changed answers are its own." * is_kept,
-            "Labels": f"{_labels(found)} {more if found.more_labels else ''}",
+            "Labels": _labels(found),
             "The source": _on_source(found),
             "Confidence": f"The saved model's mean on these images is {found.confidence:.1%}.",
         },
@@ -59,13 +66,14 @@ def of_evaluation(found: Evaluation, name: str, other: str) -> ComparisonView:
     basis = f"on {found.labelled:,} labels" if found.basis == "labels" else "estimated"
     return ComparisonView(
         title="comparison",
+        subject=f"{name} against {other}",
         finding=f"{finding}.",
         certainty=certainty,
         tone=_tone(gain),
         sides=("the other", "the model"),
         accuracies=[
-            Figure("The other", theirs, "by labels" if theirs else NO_LABELS),
-            Figure("The model", accuracy, found.cannot_tell or basis),
+            Figure("The other's accuracy", theirs, "by labels" if theirs else NO_LABELS),
+            Figure("The model's accuracy", accuracy, found.cannot_tell or basis),
         ],
         gain=Figure("Gain", gain, "by labels" if gain else NO_LABELS),
         recalls={
@@ -99,9 +107,12 @@ def _verdict(found: Adaptation, before: Interval | None, after: Interval | None)
 
 
 def _labels(found: Adaptation) -> str:
+    text = "No label measures the accuracy."
     if found.basis == "labels":
-        return f"{found.held_out:,} measure the accuracy. None trained the model that it grades."
-    return "None measures the accuracy, so its figures are estimates."
+        text = f"{found.held_out:,} measure the accuracy. None trained the model that it grades."
+    if more := found.more_labels:
+        text += f" About {more:,} more, of images whose answer changed, would settle the gain."
+    return text
 
 
 def _on_source(found: Adaptation) -> str:

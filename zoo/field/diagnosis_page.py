@@ -2,11 +2,10 @@
 
 import shlex
 from collections.abc import Iterable, Mapping
-from math import ceil
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from zoo.core.class_names import titles
 from zoo.core.files import write
@@ -14,7 +13,7 @@ from zoo.field.class_chart import Shares, class_chart
 from zoo.field.diagnose import Diagnosis
 from zoo.field.exhibits import Picture
 from zoo.field.photos import Photo
-from zoo.pages.charts import Chart, chart, short
+from zoo.pages.charts import Chart, chart
 from zoo.pages.markup import Sheet
 from zoo.pages.palette import BLUE
 from zoo.pages.rendering import render
@@ -45,6 +44,7 @@ def write_diagnosis(path: Path, found: Diagnosis) -> None:
         mix_chart=mix and _mix_chart(mix, found),
         mix_sheet=_mix_sheet(mix),
         surprise_chart=found.surprise_reading and _surprise_chart(found.surprise),
+        surprise_sheet=_surprise_sheet(found.surprise),
     )
     write(path, page)
 
@@ -64,15 +64,20 @@ def _mix_sheet(mix: Mapping[str, Mapping[str, float]]) -> Sheet:
 
 
 def _surprise_chart(surprise: Mapping[str, float]) -> Chart:
-    layers = list(surprise)
+    """Layers go by number, as their names are often long and alike."""
 
     def draw(figure: Figure, narrow: bool) -> None:
         axes = figure.subplots()
-        axes.bar(range(len(layers)), list(surprise.values()), color=BLUE)
-        named = range(len(layers) - 1, -1, -ceil(len(layers) / (8 if narrow else 24)))
-        axes.set_xticks(named, [short(layers[place], 18) for place in named], rotation=90)
-        axes.set(ylim=(0, 1), xlabel="layers, from the input to the answer")
+        axes.bar(range(1, len(surprise) + 1), list(surprise.values()), color=BLUE)
+        axes.set(xlim=(0.4, len(surprise) + 0.6), ylim=(0, 1))
+        axes.set_xlabel("layer, from the input to the answer")
+        axes.xaxis.set_major_locator(MaxNLocator(6 if narrow else 12, integer=True))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(axis="y")
 
     return chart("Surprised units in each layer", draw)
+
+
+def _surprise_sheet(surprise: Mapping[str, float]) -> Sheet:
+    rows = [[f"{n}. {name}", f"{100 * surprise[name]:.0f}"] for n, name in enumerate(surprise, 1)]
+    return Sheet("Surprised units (%)", [["Layer", "Share"], *rows])

@@ -98,7 +98,9 @@ def of_settings(comparisons: Sequence[Comparison]) -> Finding:
     seeing = {gain.method for gain in gains if gain.access == Access.SOURCE_IMAGES}
     if readers := [method for method in leaders if method in seeing]:
         certainty += f" {_named(readers)} may see source images."
-    return Finding(f"{_named(leaders)} {claim} in {where} settings.", certainty)
+    has_better_oracle = any(gain.oracle and gain.overall.is_better for gain in gains)
+    aside = "Oracles aside, " if winners and has_better_oracle else ""
+    return Finding(f"{aside}{_named(leaders)} {claim} in {where} settings.", certainty)
 
 
 def without_comparison(tables: Sequence[Table], cells: pd.DataFrame, metric: Metric) -> Finding:

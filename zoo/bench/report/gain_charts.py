@@ -78,14 +78,14 @@ def gain_chart(comparison: Comparison) -> Chart:
 def time_chart(comparison: Comparison, metric: Metric) -> Chart:
     """The names stand in a column, in the order of their marks, so that none hides another."""
     gains = sorted(comparison.gains, key=lambda gain: percent(gain.accuracy.mean, metric))
+    times = [max(gain.milliseconds, LEAST_MILLISECONDS) for gain in gains]
 
     def draw(figure: Figure, narrow: bool) -> None:
         figure.set_figheight(max(2.9, 0.17 * len(gains) + 1))
         axes, legend = figure.subplots(), {}
         leader = {"arrowstyle": "-", "linewidth": 0.5, "alpha": 0.6, "relpos": (0, 0.5)}
-        for place, gain in enumerate(gains):
+        for place, (gain, x) in enumerate(zip(gains, times, strict=True)):
             (marker, colour), own = MARKERS[gain.access], gain.accuracy
-            x = max(gain.milliseconds, LEAST_MILLISECONDS)
             y, *ends = (percent(value, metric) for value in (own.mean, own.low, own.high))
             axes.plot([x, x], ends, color=colour, alpha=0.35, linewidth=2, solid_capstyle="butt")
             (legend[gain.access],) = axes.plot(x, y, marker, color=colour, mfc="none", mew=1.4)
@@ -98,8 +98,8 @@ def time_chart(comparison: Comparison, metric: Metric) -> Chart:
                 arrowprops=leader | {"color": colour, "patchA": None, "shrinkA": 4, "shrinkB": 4},
             )
         axes.set(xscale="log", xlabel="milliseconds an image", ylabel=f"{metric} (%)")
-        least, most = axes.get_xlim()
-        axes.set_xlim(least / 1.6, most * 1.6)
+        least, most = min(times), max(times)
+        axes.set_xlim(least / 2, most * 2)
         axes.xaxis.set_major_locator(LogLocator(subs=(1,) if most > 30 * least else (1, 2, 5)))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter("{x:g}")

@@ -63,6 +63,9 @@ class Gain:
     is_baseline: bool = False
     seeds: Sequence[float] = ()
     """The gain of each seed or else repeat, if there are several."""
+    accuracy_seeds: Sequence[float] = ()
+    worst_seeds: Sequence[float] = ()
+    """Likewise."""
     best_cell: Row = field(default_factory=dict)
     """The first on the stream on which it gains most."""
 
@@ -77,18 +80,18 @@ class Gain:
 
     def row(self) -> list[str]:
         """Its entries under `HEADER`."""
-        worst = _entry(self.worst, "+.1f", mark="↓" if self.worst.is_worse else "")
+        worst = _entry(self.worst, "+.1f", self.worst_seeds, "↓" if self.worst.is_worse else "")
         against = [_entry(self.overall, "+.1f", self.seeds), worst, self.worst_shift]
         return [
             self.method,
-            _entry(self.accuracy, ".1f"),
+            _entry(self.accuracy, ".1f", self.accuracy_seeds),
             *([""] * len(against) if self.is_baseline else against),
             f"{self.milliseconds:.2f}",
             "" if np.isnan(self.megabytes) else f"{self.megabytes:.0f}",
         ]
 
 
-def _entry(one: Estimate, form: str, seeds: Sequence[float] = (), mark: str = "") -> Entry:
+def _entry(one: Estimate, form: str, seeds: Sequence[float], mark: str = "") -> Entry:
     mean, low, high, *each = (f"{100 * v:{form}}" for v in (one.mean, one.low, one.high, *seeds))
     return Entry(mark + mean, (low, high), each)
 
@@ -159,7 +162,6 @@ def _compare(
         by_shift = _by_shift(results, own, names)
         changes = {name: subtract(by_shift[name], base) for name, base in against_by_shift.items()}
         worst = min(changes, key=lambda name: np.mean(means_by_seed(changes[name])))
-        seeds = means_by_seed(differences)
         gain = Gain(
             method=row_label(own),
             access=access[str(method)],
@@ -172,7 +174,9 @@ def _compare(
             megabytes=own["memory_mb"].max(),
             oracle=bool(own["oracle"].any()),
             is_baseline=method == baseline_of(rows),
-            seeds=seeds if len(seeds) > 1 else (),
+            seeds=_seeds(differences),
+            accuracy_seeds=_seeds(hits),
+            worst_seeds=_seeds(changes[worst]),
             best_cell=_best_cell(own, reference),
         )
         gains.append(gain)
@@ -183,6 +187,11 @@ def _compare(
         close = [rival for rival in rivals if not beats(answers[leader.method], answers[rival])]
     baseline = row_label(reference)
     return Comparison(title, baseline, len(names), gains, unfinished, close, unit_of(rows))
+
+
+def _seeds(values: ByDraw) -> Sequence[float]:
+    means = means_by_seed(values)
+    return means if len(means) > 1 else ()
 
 
 def _best_cell(rows: pd.DataFrame, reference: pd.DataFrame) -> Row:

@@ -18,9 +18,12 @@ from zoo.pages.palette import BLUE, GREEN, INK, MUTED, ORANGE
 PANEL_HEIGHT = 1.15
 LABEL_GAP = 0.04
 """Periods that begin closer together than this share of the axis show only the later's number."""
+TIME_FORMATS = ["%Y", "%b", "%d", "%H:%M", "%H:%M", "%H:%M:%S"]
+"""For ticks that are years, months, days, hours, minutes or seconds apart."""
 NOTE = (
     "Bands are 90% intervals, and a gap is a time with no figure. A numbered line begins a period, "
-    "which is shaded while the images were shifted."
+    "which is shaded while the images were shifted. Drift is how far the latest images lie from "
+    "the usual ones, from 0 to 1."
 )
 
 
@@ -50,9 +53,10 @@ def history_chart(
             if values is not drifts:
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
         zone = datetime.now().astimezone().tzinfo
-        ticks = dates.AutoDateLocator(zone, minticks=2, maxticks=5 if narrow else 9)
+        ticks = dates.AutoDateLocator(zone, minticks=2, maxticks=4 if narrow else 8)
         column[-1].xaxis.set_major_locator(ticks)
-        column[-1].xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks, zone))
+        formatter = dates.ConciseDateFormatter(ticks, zone, TIME_FORMATS)
+        column[-1].xaxis.set_major_formatter(formatter)
 
     return chart(f"History of {name}", draw, NOTE)
 

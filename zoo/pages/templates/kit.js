@@ -28,7 +28,10 @@ document.addEventListener("click", ({ target }) => {
 // Many browsers hide their scroll bars, so a card says when it holds more than it shows.
 const frames = new ResizeObserver((entries) => {
   for (const { target } of entries) {
-    target.classList.toggle("overflows", target.scrollWidth > target.clientWidth + 1);
+    const hidden = { "rows ↓": target.scrollHeight - target.clientHeight, "columns →": target.scrollWidth - target.clientWidth };
+    const more = Object.keys(hidden).filter((way) => hidden[way] > 1).join(" and ");
+    const caption = target.previousElementSibling;
+    if (caption) caption.dataset.more = more;
   }
 });
 document.querySelectorAll(".scroll").forEach((frame) => frames.observe(frame));
