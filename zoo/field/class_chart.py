@@ -49,7 +49,7 @@ def class_chart(
         axes.set_xticks([tick for tick in ticks if 0 <= tick <= min(axes.get_xlim()[1], 1.001)])
         axes.xaxis.set_major_formatter(PercentFormatter(1, 0 if longest > 0.06 else 1))
         axes.tick_params(axis="y", length=0)
-        figure.legend([hollow, filled], sides, loc="outside upper left", ncols=2, borderpad=0)
+        figure.legend([hollow[0], filled[0]], sides, loc="outside upper left", ncols=2, borderpad=0)
 
     return chart(caption, draw, note.strip())
 

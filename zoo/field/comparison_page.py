@@ -65,7 +65,10 @@ def write_comparison(path: Path, view: ComparisonView, advice: str, command: str
     called = titles([*answers["by_class"], *view.recalls, *view.estimated_gains, *labels])
 
     def photos(own: Iterable[Change]) -> list[tuple[Photo, str, str, str]]:
-        return [(Photo.of(picture), *(called[name] for name in names)) for picture, *names in own]
+        return [
+            (Photo.of(picture), called[before], called[after], called[label])
+            for picture, before, after, label in own
+        ]
 
     counts = {called[name]: own for name, own in answers["by_class"].items()}
     recalls = {called[name]: own for name, own in view.recalls.items()}

@@ -21,7 +21,7 @@ def render(template: str, **values: Any) -> bytes:
     return _pages().get_template(f"{template}.html.jinja").render(values).encode(errors="replace")
 
 
-def as_png(pixels: ArrayLike) -> bytes:
+def as_png(pixels: Image.Image | ArrayLike) -> bytes:
     """An (H, W, 3) uint8 image."""
     Image.fromarray(np.asarray(pixels)).save(png := BytesIO(), "png")
     return png.getvalue()

@@ -59,20 +59,19 @@ def as_records(tables: Sequence[tuple[str, Table]], metric: Metric) -> list[list
             figures.append(_figures(table.columns, row, metric))
     keys = dict.fromkeys(key for own in figures for key in own)
     columns = sorted(keys, key=lambda key: (key[0] != "", key[1] == "mean"))
-    return [
-        ["table", "head", "metric", "method", "sees", *(kind + name for kind, name in columns)],
-        *(
-            [*label, *(round(own[key], 4) if key in own else "" for key in columns)]
-            for label, own in zip(labels, figures, strict=True)
-        ),
+    records: list[list[object]] = [
+        ["table", "head", "metric", "method", "sees", *(kind + name for kind, name in columns)]
     ]
+    for label, own in zip(labels, figures, strict=True):
+        records.append([*label, *(round(own[key], 4) if key in own else "" for key in columns)])
+    return records
 
 
 def _figures(
     columns: Sequence[str], row: Sequence[Score | None], metric: Metric
 ) -> dict[tuple[str, str], float]:
     """The percentages of a row's whole scores, by their kind and column."""
-    figures = {}
+    figures: dict[tuple[str, str], float] = {}
     for name, score in zip(columns, row, strict=True):
         if score and score.mean is not None and score.is_whole:
             own = {"": percent(score.mean, metric)}

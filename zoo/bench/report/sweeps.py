@@ -78,7 +78,7 @@ def _charts(
     others = [method for method in labels if method not in baseline]
     for start in range(0, max(len(others), 1), len(LOOKS)):
         looks = dict.fromkeys(baseline, (INK, "_")) | dict(zip(others[start:], LOOKS, strict=False))
-        lines = [(method, labels[method], *look) for method, look in looks.items()]
+        lines = [(method, labels[method], look[0], look[1]) for method, look in looks.items()]
         draw = partial(_draw, points, lines, axis, metric)
         yield chart(f"{caption} (continued)" if start else caption, draw, NOTE)
 
