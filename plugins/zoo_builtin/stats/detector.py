@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from zoo import Batch, Source, duplicate_limit, find_scenes
@@ -22,12 +21,12 @@ from zoo_builtin.stats.change_points import MEMORY, Agreement, Windows
 from zoo_builtin.stats.changes import changes_in_words
 from zoo_builtin.stats.pixel_reference import FEW_IMAGES, PixelReference, of_crops, with_frames
 from zoo_builtin.stats.pixel_statistics import COLUMNS, NAMES, pixel_statistics
+from zoo_builtin.stats.repeats import Repeats
 
 PART = "detector/1"
 MEAN_RUN = 100_000
 """The tests' level: on average this many unchanged scenes come before a false alarm."""
-RECENT_SCENES = 8
-"""A frame may repeat any of this many."""
+DRIFT_SCENES = 16
 CHUNK = 64
 SOURCE_IMAGES = 2000
 FOLDER_IMAGES = 5000
@@ -81,8 +80,8 @@ class Detector:
         """How many the segment has had. The next four hold its latest."""
         self._statistics, self._points = np.empty((0, COLUMNS)), np.empty((0, len(NAMES)))
         self._places, self._answers = np.empty(0, int), np.empty(0, int)
-        self._recent = np.empty((0, COLUMNS))
-        """The stream's latest scenes, whitened so that their frames lie within distance 1."""
+        nothing = np.empty((0, COLUMNS))
+        self._repeats = Repeats(float(self.reference.sure_distance), nothing, nothing)
 
     @property
     def shifted(self) -> bool:
@@ -97,9 +96,11 @@ class Detector:
     def take(self, statistics: np.ndarray, answers: np.ndarray | None = None) -> Seen:
         """Likewise, given their `pixel_statistics`. With no answers all may be of one class."""
         answers = np.full(len(statistics), -1) if answers is None else answers
-        count, is_new = len(statistics), self._new_scenes(statistics)
-        seen = Seen(np.full(count, self.shifted), is_new, np.full(count, self.since))
-        waiting = np.flatnonzero(is_new)
+        count, frames = len(statistics), statistics @ self.reference.frame_whitening
+        may_repeat, repeats = self._repeats.find(frames, self.reference.are_outlandish(statistics))
+        seen = Seen(np.full(count, self.shifted), ~repeats, np.full(count, self.since))
+        # Leaving out a distinct image only delays the tests. Counting a repeat would mislead them.
+        waiting = np.flatnonzero(~may_repeat)
         while len(waiting):
             # The words are renewed whenever the segment's scenes have doubled.
             doubled = 2 ** self._scenes.bit_length()
@@ -113,23 +114,6 @@ class Detector:
                 self._describe()
         self.images += count
         return seen
-
-    def _new_scenes(self, statistics: np.ndarray) -> np.ndarray:
-        """Whether each image lies far from the recent scenes, as no repeated frame does."""
-        frames = np.concatenate([self._recent, statistics @ self.reference.frame_whitening])
-        is_new, known = self.reference.are_outlandish(statistics), len(self._recent)
-        recent = list(range(known))
-        for first in range(known, len(frames), CHUNK):
-            places = range(first, min(first + CHUNK, len(frames)))
-            columns = [*recent, *places]
-            for place, is_near in zip(
-                places, cdist(frames[places], frames[columns]) < 1, strict=True
-            ):
-                near = {columns[column] for column in is_near.nonzero()[0].tolist()}
-                if is_new[place - known] or near.isdisjoint(recent):
-                    is_new[place - known], recent = True, [*recent, place][-RECENT_SCENES:]
-        self._recent = frames[recent]
-        return is_new
 
     def _extend(
         self, statistics: np.ndarray, answers: np.ndarray, places: np.ndarray
@@ -158,7 +142,7 @@ class Detector:
     @property
     def drift(self) -> float:
         """From 0 to 1: how far the latest scenes lie beyond the source's classes."""
-        latest, reference = self._points[-2 * RECENT_SCENES :], self.reference
+        latest, reference = self._points[-DRIFT_SCENES:], self.reference
         if not len(latest):
             return 0.0
         mean = latest.mean(0)
@@ -178,7 +162,8 @@ class Detector:
             "statistics": torch.tensor(self._statistics).float(),
             "places": torch.tensor(self._places),
             "answers": torch.tensor(self._answers),
-            "recent": torch.tensor(self._recent).float(),
+            "recent": torch.tensor(self._repeats.scenes).float(),
+            "frames": torch.tensor(self._repeats.frames).float(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -186,7 +171,8 @@ class Detector:
         self.images, self.since, self._evidence = state["images"], state["since"], state["evidence"]
         self.changes, self._scenes = list(state["changes"]), state["scenes"]
         self._statistics = state["statistics"].cpu().double().numpy()
-        self._recent = state["recent"].cpu().double().numpy()
+        self._repeats.scenes = state["recent"].cpu().double().numpy()
+        self._repeats.frames = state["frames"].cpu().double().numpy()
         self._places, self._answers = state["places"].cpu().numpy(), state["answers"].cpu().numpy()
         self._points = self.reference.points(self._statistics)
 

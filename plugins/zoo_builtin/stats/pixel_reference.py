@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from zoo_builtin.stats.pixel_statistics import LEAST_SIDE, NAMES, pixel_statistics
+from zoo_builtin.stats.repeats import sure_distance
 from zoo_builtin.stats.stored import flattened, group_of
 
 SENSOR_NOISE = (0.01, 0.02)
@@ -63,6 +64,8 @@ class PixelReference:
     class_count: np.ndarray = field(default_factory=lambda: np.array(len(NAMES)))
     outermost: np.ndarray = field(default_factory=lambda: np.zeros((1, len(NAMES))))
     """The points of the source that lie furthest out."""
+    sure_distance: np.ndarray = field(default_factory=lambda: np.array(1.0))
+    """After `frame_whitening`, distinct images hardly ever come nearer, even sorted by class."""
 
     @classmethod
     def of(cls, measured: np.ndarray, labels: np.ndarray, crops: np.ndarray | None = None) -> Self:
@@ -79,6 +82,8 @@ class PixelReference:
         cameras = points.mean(1)
         centred = points - cameras[:, None]
         variance, freedom = _as_chi_square(centred)
+        by_class = measured[0, labels.argsort(kind="stable")]
+        frame_whitening = _frame_whitening(measured, by_class)
         return cls(
             centre=centre,
             # One image does not show how images vary, so nothing can be said to differ from it.
@@ -90,7 +95,8 @@ class PixelReference:
             images=np.array(len(labels)),
             cameras=cameras,
             classes=np.stack([_class_ellipsoid(own, labels, variance) for own in centred]),
-            frame_whitening=_frame_whitening(measured, labels),
+            frame_whitening=frame_whitening,
+            sure_distance=sure_distance(by_class @ frame_whitening),
             usual=statistics[0].mean(0),
             covariance=np.cov(statistics[0].T, ddof=0),
             class_count=np.array(len(np.unique(labels))),
@@ -270,7 +276,7 @@ def _class_ellipsoid(centred: np.ndarray, labels: np.ndarray, variance: np.ndarr
     return min(len(classes), size) * (total + error * np.eye(size)) / len(pairs)
 
 
-def _frame_whitening(statistics: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _frame_whitening(statistics: np.ndarray, by_class: np.ndarray) -> np.ndarray:
     """Whitens what shake and noise change, and scales that so that distance 1 parts two scenes.
 
     That is three times the usual distance of two frames, and at most half that of two images of
@@ -279,6 +285,6 @@ def _frame_whitening(statistics: np.ndarray, labels: np.ndarray) -> np.ndarray:
     changes = np.stack([statistics[1] - statistics[2], statistics[2] - statistics[1]])
     whitening = _whitening(changes)
     limit = 3 * np.median(np.linalg.norm(_whitened_by_others(changes)[0], axis=1))
-    if len(neighbours := np.diff(statistics[0][labels.argsort(kind="stable")], axis=0)):
+    if len(neighbours := np.diff(by_class, axis=0)):
         limit = min(limit, np.median(np.linalg.norm(neighbours @ whitening, axis=1)) / 2)
     return whitening / max(limit, 1)

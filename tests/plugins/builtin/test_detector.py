@@ -9,6 +9,7 @@ import torch
 from torch.nn.functional import avg_pool2d, interpolate, one_hot
 
 from zoo import Labelled, Source
+from zoo_builtin.datasets.glyphs import Glyphs
 from zoo_builtin.monitors.drift_alarm import DriftAlarm
 from zoo_builtin.shifts.video import Video
 from zoo_builtin.stats import pixel_statistics as measuring
@@ -169,6 +170,20 @@ def test_a_few_noisy_scenes_and_black_frames_are_a_shift(ten):
     for frames in (changed("noisier", filmed(clean(4), 10)), torch.zeros(5, 3, 24, 24)):
         assert Detector(ten).observe(Pixels(frames)).shifted.all()
         assert judge_folder(ten, Pixels(frames)).shifted
+
+
+def test_distinct_glyphs_are_new_scenes_and_their_frames_are_not():
+    glyphs = Glyphs(per_pair=10).load()
+    drawn = torch.randperm(600)  # The first ten characters.
+    small = [glyphs.read(int(place)).convert("RGB").resize((16, 16)) for place in drawn]
+    images = torch.tensor(np.stack(small)).movedim(3, 1) / 255
+    labels = torch.tensor(glyphs.labels["class"])[drawn]
+    source = Labelled(Pixels(images[:300]), {"class": labels[:300]})
+    calibration = calibrate_detector(Source(source, source))
+    for stills in (images[300:], images[300:][labels[300:].argsort()]):
+        assert Detector(calibration).observe(Pixels(stills)).new_scene.mean() > 0.97
+    seen = Detector(calibration).observe(Pixels(filmed(images[300:340], 10)))
+    assert seen.new_scene.sum() < 50 and not seen.shifted.any()
 
 
 def test_a_folders_frames_count_once_in_any_order(ten):
