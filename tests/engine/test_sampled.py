@@ -1,10 +1,13 @@
 """Intervals from a few labels hold the truth whatever the guesses, and at every look."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 
+from zoo.engine.scoring import betting
 from zoo.engine.scoring.gain import Gain
-from zoo.engine.scoring.intervals import wilson
+from zoo.engine.scoring.intervals import Interval, wilson
 from zoo.engine.scoring.sampled import (
     Draw,
     labels_for_accuracy,
@@ -72,6 +75,35 @@ def test_a_planned_round_and_good_guesses_each_narrow_the_interval(rng, answers)
     assert guided < 0.9 * planned < 0.8 * unplanned and guided < wilsons
 
 
+@pytest.mark.parametrize("error", [-0.1, 0, 0.4])
+def test_no_belief_makes_more_than_a_tenth_of_the_draws_miss(error, monkeypatch):
+    """Over every order of 3 wrong answers among 10, with evenly spread coins."""
+    monkeypatch.setattr(betting, "CLAIMS", np.linspace(0, 1, 11))
+    risks = betting.split_risk(Interval(0.7 - error, 0.65 - error, 0.75 - error), 50)
+    guesses, misses = np.full(10, 0.5), []
+    for place, wrong in enumerate(combinations(range(10), 3)):
+        y = 1.0 - np.isin(np.arange(6), wrong)
+        coins = np.array([place * 0.618 % 1])
+        game = betting.Game(y, guesses[:6], guesses, risks, coins)
+        low, high = (betting.bound_in_rounds(g, 10, (6,)) for g in (game, game.mirrored(y)))
+        misses.append(low > 0.65 or 1 - high < 0.75)  # The bounds are claims that are ruled out.
+    assert 0 < np.mean(misses) <= 0.1
+
+
+def test_a_right_belief_narrows_the_interval_to_well_below_wilsons(rng, answers):
+    hits, chances = answers
+    belief = Interval(hits.mean() + 0.03, hits.mean() - 0.07, hits.mean() + 0.13)
+    draws = [Draw(rng.permutation(IMAGES)[:50], IMAGES, (50,)) for _ in range(8)]
+    widths = [width(sampled_accuracy(hits, draw, chances, belief)) for draw in draws]
+    assert np.mean(widths) < 0.75 * width(wilson(hits.mean(), 50))
+
+
+def test_many_small_rounds_cost_little_more_than_no_plan(rng, answers):
+    hits, order = answers[0], rng.permutation(IMAGES)[:150]
+    in_tens = sampled_accuracy(hits, Draw(order, 10**6, tuple(range(10, 151, 10))))
+    assert width(in_tens) < 1.25 * width(sampled_accuracy(hits, Draw(order, 10**6)))
+
+
 def test_skipping_the_wrong_answers_does_not_raise_the_interval(rng, answers):
     hits, _ = answers
     order = rng.permutation(IMAGES)[:60]
@@ -107,9 +139,12 @@ def test_a_stream_shows_harm_only_once_the_losses_are_beyond_chance():
     assert running_gain(0, 2, 10).high > 0 > running_gain(1, 15, 40).high
 
 
-def test_the_labels_that_are_asked_for_about_settle_the_question():
-    more = labels_for_accuracy(0.8, 50)
-    assert width(running_accuracy(round(0.8 * (50 + more)), 50 + more)) == pytest.approx(0.1, 0.1)
+def test_the_labels_that_are_asked_for_about_settle_the_question(rng, answers):
+    hits, chances = answers
+    total = 50 + labels_for_accuracy(hits.mean(), 50, IMAGES, chances.var())
+    draws = [Draw(rng.permutation(IMAGES)[:total], IMAGES, (50, total)) for _ in range(3)]
+    widths = [width(sampled_accuracy(hits, draw, chances)) for draw in draws]
+    assert np.mean(widths) == pytest.approx(0.1, 0.1)
     assert labels_for_accuracy(0.8, 50, population=100) <= 50
     total = 12 + labels_for_gain(running_gain(8, 4, 12), 1, 12)
     assert running_gain(total - total // 3, total // 3, total).low > 0

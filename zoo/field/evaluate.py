@@ -53,7 +53,7 @@ class Evaluation:
     """For each class: its `share` of the target, its `source_share`, the counts `answers` and
     `labelled`, its `recall`, `low` and `high`, and those three for the model `against`."""
     balanced_accuracy: dict[str, float] | None = None
-    """The mean of the recalls, as `value`, `low` and `high`. This and the next three need labels."""
+    """The mean recall, as `value`, `low` and `high`. This and the next three need labels."""
     recall: dict[str, dict[str, float]] = field(default_factory=dict)
     """For each class among the labels: `value`, `low`, `high` and `images`."""
     confusions: list[tuple[str, str, int]] = field(default_factory=list)
@@ -168,7 +168,9 @@ def _mix(grade: Grade) -> tuple[dict[str, float], str | None]:
         mix = {name: count / counts.total() for name, count in counts.items()}
         table = np.array([[mix.get(name, 0), usual.get(name, 0)] for name in usual | mix])
         table = counts.total() * table[table.any(1)]
-        is_other = bool(usual) and chi2_contingency(table).pvalue < FALSE_MIX_ALARM
+        # A reference that counted the model's own answers says nothing of the true classes.
+        is_known = bool(usual) and not (seen.reference and seen.reference.labels_are_answers)
+        is_other = is_known and chi2_contingency(table).pvalue < FALSE_MIX_ALARM
     else:
         assert seen.estimate.class_mix is not None
         mix = dict(zip(names, map(float, seen.estimate.class_mix), strict=True))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,6 +25,9 @@ from zoo.engine.scoring.sampled import (
 from zoo.field.changed_answers import ChangedAnswers
 from zoo.field.inspection import Inspection
 from zoo.field.target import TargetFolder
+
+LEAST_GROWTH = 0.25
+"""A round that adds less to the labels would hardly narrow the interval."""
 
 
 @dataclass(frozen=True)
@@ -58,9 +62,15 @@ class Grade:
             return measured(seen.hits[self.checks], target.scenes[self.checks])
         if not len(self.checks):
             return seen.estimated_accuracy
-        assert seen.estimate.correctness is not None
-        expected = seen.estimate.correctness[target.distinct.searchsorted(target.scenes)]
-        return sampled_accuracy(seen.hits, self.draw, expected)
+        return sampled_accuracy(seen.hits, self.draw, self._chances, seen.estimated_accuracy)
+
+    @cached_property
+    def _chances(self) -> np.ndarray:
+        """For each image, the estimator's guess at the chance that its answer is right."""
+        target, chances = self.seen.target, self.seen.estimate.correctness
+        if chances is None:
+            return self.seen.confidences
+        return np.asarray(chances[target.distinct.searchsorted(target.scenes)])
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -89,8 +99,12 @@ class Grade:
         found, count = self.accuracy, len(self.checks)
         if self.is_complete or (found and count and found.high - found.low <= 2 * MARGIN):
             return 0
-        more = labels_for_accuracy(found.value if found else 0.5, count, self.draw.population)
-        return max(more, len(self.draw.unlabelled), 1)
+        # Labels that no round drew will not count beside those of a round.
+        counted = count if self.draw.rounds else 0
+        share, population = found.value if found else 0.5, self.draw.population
+        more = labels_for_accuracy(share, counted, population, float(self._chances.var()))
+        least = min(ceil(counted * LEAST_GROWTH), round(population) - counted)
+        return max(more, least, len(self.draw.unlabelled), 1)
 
 
 @dataclass(frozen=True)

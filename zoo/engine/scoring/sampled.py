@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.stats import hypergeom, ks_2samp
 
-from zoo.engine.scoring.betting import bound_in_any_order, bound_in_rounds
+from zoo.engine.scoring.betting import Game, bound_in_any_order, bound_in_rounds, split_risk
 from zoo.engine.scoring.gain import Gain
 from zoo.engine.scoring.intervals import Interval
 
@@ -15,8 +15,12 @@ MARGIN = 0.05
 """An accuracy is settled when it is known to within this."""
 TIE = 0.01
 """Two models whose accuracies are known to lie this near are as good as each other."""
+UNPLANNED_DRAWS = 50
+"""Where nobody planned a round, the risk is split as for one of this size."""
 FIRST_DEVIATIONS, LATER_DEVIATIONS = 2.0, 2.9
-"""About how many standard errors an interval reaches, after a first round and after later ones."""
+"""About how many standard errors a gain's interval reaches, after a first round and later."""
+ACCURACY_DEVIATIONS = 2.2
+"""Likewise for an accuracy, in any round."""
 FALSE_SUSPICION = 0.01
 """The chance that a random draw is taken for a biased one, at most."""
 
@@ -47,6 +51,12 @@ class Draw:
         """Those that have a label."""
         return self.order[~np.isin(self.order, self.unlabelled)]
 
+    @property
+    def coins(self) -> np.ndarray:
+        """A uniform number for each round. Its images seed it, so every look finds the same."""
+        seeds = (self.order[:end].tolist() for end in self.rounds)
+        return np.array([np.random.default_rng(seed).random() for seed in seeds])
+
     def __len__(self) -> int:
         return len(self.positions)
 
@@ -72,11 +82,13 @@ class Draw:
         return replace(self, order=self.order[is_kept], rounds=tuple(sorted(ends - {0})))
 
 
-def sampled_accuracy(hits: np.ndarray, draw: Draw, expected: np.ndarray | None = None) -> Interval:
+def sampled_accuracy(
+    hits: np.ndarray, draw: Draw, expected: np.ndarray | None = None, belief: Interval | None = None
+) -> Interval:
     """The share of the pool that is answered rightly. Arrays have an entry for every image.
 
-    `expected` is any guess at each answer's chance of being right that has not seen the labels. A
-    good one narrows the interval, and a bad one cannot make it miss.
+    `expected` is a guess at each answer's chance of being right, and `belief` one at the result.
+    Neither may have seen the labels. Good ones narrow the interval. Bad ones cannot make it miss.
     """
     if not len(draw):
         return Interval(0.5, 0, 1)
@@ -84,8 +96,9 @@ def sampled_accuracy(hits: np.ndarray, draw: Draw, expected: np.ndarray | None =
     pool = guesses[draw.among(np.ones(len(hits), bool)).members(len(hits))]
     is_known = ~np.isin(draw.order, draw.unlabelled)
     y, own = hits[draw.order].astype(float), guesses[draw.order]
-    low = _bound(y * is_known, own, pool, draw)
-    high = 1 - _bound((1 - y) * is_known, 1 - own, 1 - pool, draw)
+    risks = split_risk(belief, min(draw.rounds, default=UNPLANNED_DRAWS))
+    game = Game(y * is_known, own, pool, risks, draw.coins)
+    low, high = _bound(game, draw), 1 - _bound(game.mirrored(np.where(is_known, y, 1)), draw)
     # The regression estimate: it corrects for a draw that was easier or harder than the pool.
     y, own = y[is_known], own[is_known]
     slope = np.clip(((y - y.mean()) * own).mean() / max(pool.var(), 1e-9), 0, 1)
@@ -93,13 +106,13 @@ def sampled_accuracy(hits: np.ndarray, draw: Draw, expected: np.ndarray | None =
     return Interval(value, min(low, value), max(high, value))
 
 
-def _bound(outcomes: np.ndarray, guesses: np.ndarray, pool: np.ndarray, draw: Draw) -> float:
-    certain = float(outcomes.sum() / draw.population)
-    if len(outcomes) >= draw.population:
+def _bound(game: Game, draw: Draw) -> float:
+    certain = float(game.outcomes.sum() / draw.population)
+    if len(game.outcomes) >= draw.population:
         return certain
     if draw.rounds:
-        return max(bound_in_rounds(outcomes, guesses, pool, draw.population, draw.rounds), certain)
-    return max(bound_in_any_order(outcomes, guesses, pool), certain)
+        return max(bound_in_rounds(game, draw.population, draw.rounds), certain)
+    return max(bound_in_any_order(game), certain)
 
 
 def sampled_gain(before: np.ndarray, after: np.ndarray, is_changed: np.ndarray, draw: Draw) -> Gain:
@@ -153,10 +166,17 @@ def _as_gain(score: Interval) -> Gain:
     return Gain(2 * score.value - 1, 2 * score.low - 1, 2 * score.high - 1)
 
 
-def labels_for_accuracy(accuracy: float, labelled: int = 0, population: float | None = None) -> int:
-    """About how many more labels would bring the interval to within `MARGIN`."""
+def labels_for_accuracy(
+    accuracy: float, labelled: int = 0, population: float | None = None, explained: float = 0
+) -> int:
+    """About how many more labels, in one round, would bring the interval to within `MARGIN`.
+
+    `explained` is the variance of the guesses. They are trusted to halve a label's, at most.
+    """
     share = min(max(accuracy, 2 * MARGIN), 1 - 2 * MARGIN)
-    return _more_labels(share * (1 - share) / MARGIN**2, labelled, population)
+    variance = max(share * (1 - share) - explained, share * (1 - share) / 2)
+    needed = variance * (ACCURACY_DEVIATIONS / MARGIN) ** 2
+    return _more_labels(needed, labelled, population)
 
 
 def labels_for_gain(
@@ -170,12 +190,12 @@ def labels_for_gain(
         return 0
     # Without labels, it plans for a model that wins two of three disagreements.
     net = max(abs(gain.value), TIE) / changed if labelled else 1 / 3
-    return max(_more_labels(1 / net**2, labelled, population), 1)
+    deviations = LATER_DEVIATIONS if labelled else FIRST_DEVIATIONS
+    return max(_more_labels((deviations / net) ** 2, labelled, population), 1)
 
 
-def _more_labels(variance: float, labelled: int, population: float | None) -> int:
-    """`variance` is one label's, in units of the margin that is wanted."""
-    needed = variance * (LATER_DEVIATIONS if labelled else FIRST_DEVIATIONS) ** 2
+def _more_labels(needed: float, labelled: int, population: float | None) -> int:
+    """`needed` is the total, if there were no end to the images."""
     return max(ceil(needed / (1 + needed / (population or inf))) - labelled, 0)
 
 
