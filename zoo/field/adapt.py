@@ -4,6 +4,7 @@ The default takes two steps. It adapts without labels, which must show a gain. A
 whichever model won, so they start from all that the unlabelled images gave.
 """
 
+import json
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -92,7 +93,8 @@ def adapt(
             f"This method needs labels. Sort {target} into a folder for each class, "
             "or give --labels."
         )
-    teacher = _method_for_labels(forget=forget) if is_automatic else named
+    replay = bool(new) and origin is not None and origin.has_labels
+    teacher = _method_for_labels(forget=forget, replay=replay) if is_automatic else named
     if new:
         _announce_new_classes(new, teacher, model, has_source=origin is not None)
     teaches = bool(folder.classes) and (teacher.support != "unused" or teacher.oracle)
@@ -119,8 +121,8 @@ def adapt(
     return _kept(outcome)
 
 
-def _method_for_labels(*, forget: bool) -> Method:
-    entry = f"{{use: '{defaults.SEMI_SUPERVISED_METHOD}', forget: {str(forget).lower()}}}"
+def _method_for_labels(**options: bool) -> Method:
+    entry = json.dumps({"use": defaults.SEMI_SUPERVISED_METHOD, **options})
     return parse_component(Method, entry, "")
 
 
