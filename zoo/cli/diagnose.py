@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 SHOWN_PATHS = 5
 MOST_LAYERS = 12
+LONGEST_NAME = 30
 BAR_WIDTH = 30
 
 
@@ -76,9 +77,14 @@ def _accuracies(found: Diagnosis) -> list[str]:
     return lines
 
 
+def _ending(name: str) -> str:
+    return name if len(name) <= LONGEST_NAME else "..." + name[3 - LONGEST_NAME :]
+
+
 def _bars(layers: list[tuple[str, float]]) -> list[str]:
     if len(layers) > MOST_LAYERS:
         layers = [layers[n * (len(layers) - 1) // (MOST_LAYERS - 1)] for n in range(MOST_LAYERS)]
+    layers = [(_ending(name), share) for name, share in layers]
     width = max(len(name) for name, _ in layers)
     return [
         f"  {name:{width}}  {share:4.0%} {'#' * round(BAR_WIDTH * share)}" for name, share in layers
