@@ -18,7 +18,7 @@ from zoo.testing.devices import compare_method, compare_monitor
 from zoo.testing.trial import Trial
 from zoo_builtin.backbones.cnn5 import Cnn5
 from zoo_builtin.backbones.cnn5_bn import Cnn5Bn
-from zoo_builtin.nn.moments import class_moments
+from zoo_builtin.nn.moments import class_moments, correctable_layers
 
 CPU = torch.device("cpu")
 EAGER = {
@@ -67,7 +67,9 @@ def test_source_variances_are_not_summed_in_bfloat16(backbone):
     for precision in ("float32", "bfloat16"):
         torch.manual_seed(0)
         model = zoo.Model(backbone(precision=precision), 16, {"class": "abcdef"}).eval()
-        moments = class_moments(model, source, lambda part, m=model: m(part.batch.images))
+        moments = class_moments(
+            model, source, lambda part, m=model: m(part.batch.images), correctable_layers(model)
+        )
         mean, square = next(iter(moments.values()))
         variances.append(square - mean.square())
     torch.testing.assert_close(*variances, rtol=0.02, atol=0)

@@ -118,6 +118,7 @@ def test_a_second_diagnosis_makes_no_second_pass(own, monkeypatch):
 
 def test_auto_without_a_source_corrects_a_strong_change_and_nothing_else(own, batches):
     model = zoo.load(own.model)
+    model.reference = None
     found = zoo.adapt(model, target=own.fog)
     assert found.after > found.before + 0.2 and "With no source" in found.explanation
     for target in (own.clean, own.rings):
@@ -135,13 +136,13 @@ def test_auto_without_a_source_corrects_a_strong_change_and_nothing_else(own, ba
         zoo.Adapter(model, own.source).load("state.pt")
 
 
-@pytest.mark.parametrize(("classes", "trains"), [(slice(4), True), (slice(1), False)])
-def test_auto_trains_on_a_folder_only_if_most_classes_show(own, accuracy, classes, trains):
+@pytest.mark.parametrize("classes", [slice(4), slice(1)])
+def test_auto_trains_on_a_folder_of_all_classes_or_of_one(own, accuracy, classes):
     names = sorted(path.name for path in own.fog.iterdir())[classes]
     for folder in (own.fog, own.more_fog):
         for name in names:
             shutil.copytree(folder / name, f"field/{name}", dirs_exist_ok=True)
     found = zoo.adapt(zoo.load(own.model), own.source, "field", method="auto", labels=False)
-    assert ("trained the body" in found.explanation) is trains
+    assert "steps that bring the units back" in found.explanation
     zoo.save(found.model, "adapted.safetensors")
     assert accuracy("adapted.safetensors", "field") > 0.85

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-import torch
-
 from zoo.core.contracts.method import Method
 from zoo.engine.steps import implements
 
@@ -21,8 +19,6 @@ def migrated(record: dict[str, Any], method: Method) -> dict[str, Any]:
     if implements(method, "state_dict") and all(map(_is_captured, state.values())):
         # The default `state_dict` wrote it, before the method had its own.
         record = record | {"state": _without_kinds(("dict", state))}
-    if record["format"] == 1 and type(method).__name__ == "Auto":
-        record = record | {"state": _auto_from_format_1(record["state"])}
     return record
 
 
@@ -49,17 +45,6 @@ def _from_format_1(record: dict[str, Any], method: Method) -> dict[str, Any]:
         "state": attributes,
         "watch": None,
     }
-
-
-def _auto_from_format_1(state: dict[str, Any]) -> dict[str, Any]:
-    """`auto` then knew no scenes, and corrected every layer."""
-    choice = ["all", (), False, float(state["mild"])]
-    added = {
-        "scene": [torch.empty(0), [], {}, "nothing changed"],
-        "correction": {"choice": choice, "refit": [0, ""], "rehearsal": None},
-        "settled": False,
-    }
-    return state | {"regime": state["regime"] | added}
 
 
 def _is_captured(value: object) -> bool:

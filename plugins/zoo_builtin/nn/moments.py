@@ -20,8 +20,6 @@ from zoo_builtin.nn.portable import column_moments, without_autocast
 CHUNK = 64
 PRIOR_STRENGTH = 4
 """In images. The moments of n images are corrected by the share n / (n + this) of the way."""
-NOISE_MARGIN = 4
-"""A cautious correction needs a squared change of this many times what sampling would cause."""
 
 
 def correctable_layers(model: Model) -> list[str]:
@@ -107,15 +105,14 @@ def _hooked(
 
 
 def class_moments(
-    model: Model, source: Labelled, run: Callable[[Labelled], object]
+    model: Model, source: Labelled, run: Callable[[Labelled], object], layers: Collection[str]
 ) -> dict[str, Tensor]:
-    """For each correctable layer, the (2, classes, channels) means of its values and squares.
+    """For each of these layers, the (2, classes, channels) means of its values and squares.
 
     `run` passes each part of the source through the model once, and may note more on the way.
     Each class counts one more image, the mean of all, so that an absent class has moments too.
     """
     classes, sums = len(model.classes["class"]), dict[str, Tensor]()
-    layers = correctable_layers(model)
 
     def add(members: Tensor, name: str, x: Tensor) -> None:
         x = x.reshape(len(members), -1, x.shape[-1])  # Windowed attention has rows for each window.
@@ -139,33 +136,26 @@ def stored_moments(norm: BatchNorm) -> Tensor:
 
 
 def restore_moments(
-    model: Model, source: Model, moments: Mapping[str, Tensor], images: Tensor, mix: Tensor
-) -> Logits:
-    """As `restored_features`, but it returns the images' logits."""
-    with torch.no_grad():
-        return model.classify(restored_features(model, source, moments, images, mix))
-
-
-def restored_features(
     model: Model,
     source: Model,
     moments: Mapping[str, Tensor],
     images: Tensor,
     mix: Tensor,
-    *,
-    cautious: bool = False,
-) -> Tensor:
-    """Make `model` the source, corrected for these images of this mix. Returns their features.
+    share: Tensor | float | None = None,
+) -> Logits:
+    """Correct `model`, a copy of the source, for these images of this mix. Returns their logits.
 
     Layer by layer, a channel with mean m and variance v, where the source would have m' and v',
-    becomes a x + b. With s = n / (n + PRIOR_STRENGTH), a = (v' / v)^(s / 2), and b moves the mean
-    to m + s (m' - m). The map goes into the layer's running statistics, or else its parameters.
-    If `cautious`, each layer is corrected only as far as its change exceeds sampling noise.
+    becomes a x + b, where a = (v' / v)^(s / 2) and b moves the mean to m + s (m' - m). The `share`
+    s is by default n / (n + PRIOR_STRENGTH). The map goes into the layer's running statistics, or
+    else its parameters, in the place of any earlier correction.
     """
     layers = {name: model.body.get_submodule(name) for name in moments}
     for name, layer in layers.items():
-        layer.load_state_dict(source.body.get_submodule(name).state_dict())
-    share = len(images) / (len(images) + PRIOR_STRENGTH)
+        original = source.body.get_submodule(name)
+        statistics = original.named_buffers() if isinstance(layer, BatchNorm) else ()
+        layer.load_state_dict(dict(statistics) or original.state_dict(), strict=False)
+    share = len(images) / (len(images) + PRIOR_STRENGTH) if share is None else share
 
     def correct(name: str, x: Tensor) -> Tensor | None:
         layer = layers[name]
@@ -174,14 +164,8 @@ def restored_features(
         mean, variance = column_moments(x.reshape(-1, x.shape[-1]))
         floor = 1e-3 * source_variance.mean() + 1e-8  # Keeps a dead channel's ratio near 1.
         ratio = (source_variance + floor) / (variance + floor)
-        mean_share = variance_share = share
-        if cautious:
-            by_image, units = (x - mean).reshape(len(images), -1, len(mean)), variance + floor
-            gap = (source_mean - mean) / units.sqrt()
-            mean_share *= _beyond_noise(gap, by_image.mean(1) / units.sqrt())
-            variance_share *= _beyond_noise(ratio.log(), by_image.square().mean(1) / units)
-        scale = ratio ** (variance_share / 2)
-        shift = mean.lerp(source_mean, mean_share) - scale * mean
+        scale = ratio ** (share / 2)
+        shift = mean.lerp(source_mean, share) - scale * mean
         if isinstance(layer, BatchNorm):
             assert layer.running_mean is not None and layer.running_var is not None
             layer.running_mean.sub_(shift).div_(scale)
@@ -193,12 +177,4 @@ def restored_features(
         return x * scale + shift
 
     with _hooked(model, moments, correct):
-        return model.features(images)
-
-
-def _beyond_noise(change: Tensor, by_image: Tensor) -> float:
-    """The James-Stein factor of a change in each channel, from each image's part in it."""
-    if len(by_image) < 2:
-        return 0
-    noise = by_image.var(0).sum() / len(by_image)
-    return max(1 - (NOISE_MARGIN * noise / change.square().sum().clamp_min(1e-12)).item(), 0)
+        return model(images)

@@ -1,4 +1,4 @@
-"""What `auto` and `surprise_plus` keep of the source. It is read in one pass."""
+"""What `surprise_plus` keeps of the source. It is read in one pass."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from zoo import Labelled, Model, Source
-from zoo_builtin.nn.moments import class_moments
+from zoo_builtin.nn.moments import class_moments, correctable_layers
 from zoo_builtin.nn.portable import average_pool
 from zoo_builtin.stats.image_statistics import ImageStatistics
 from zoo_builtin.stats.stored import flattened, group_of
@@ -78,7 +78,7 @@ def summarise(model: Model, source: Source, images: int) -> dict[str, Tensor]:
                 squares[key] = squares.get(key, 0) + (rows - rows.mean(0)).square().mean(1).sum()
         features.append(outputs[-1])
 
-    moments = class_moments(model, sample, run)
+    moments = class_moments(model, sample, run, correctable_layers(model))
     sizes = sample.labels["class"].bincount(minlength=classes).clamp_min(1)[:, None]
     replayed = sample.batch[: min(max(REPLAY_PIXELS // model.size**2, 32), 256)].images
     return {

@@ -1,7 +1,7 @@
 """A backbone with its heads, class names and preprocessing."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from typing import Literal
 
@@ -18,6 +18,8 @@ from zoo.core.stages import TRIAL_IMAGES, Stages, find_stages
 
 Logits = dict[str, Tensor]
 """For each head, (N, outputs) scores."""
+Summary = Callable[[nn.Module, Tensor], Tensor]
+"""Turns a layer's input into a row of numbers for each image."""
 
 
 class Model(nn.Module):
@@ -130,6 +132,25 @@ class Model(nn.Module):
 
     def features(self, x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
         """The body's output for images; or that of `stages[start:stop]`, for their input."""
+        return self._pass(x, start, stop)
+
+    def probe(
+        self, images: Tensor, layers: Sequence[str], summary: Summary
+    ) -> tuple[Tensor, Tensor]:
+        """The body's output, and side by side the `summary` of each of these layers' inputs.
+
+        Unlike a hook's findings, these survive when a GPU replays the pass as one graph.
+        """
+        both = self._pass(images, 0, None, (tuple(layers), summary))
+        return both[:, -self.width :], both[:, : -self.width]
+
+    def _pass(
+        self,
+        x: Tensor,
+        start: int,
+        stop: int | None,
+        probes: tuple[tuple[str, ...], Summary] | None = None,
+    ) -> Tensor:
         found, device = self._found_stages(), self.device
         if start == 0:
             x = ((x - self.mean) / self.std).to(self.mean.dtype)
@@ -141,7 +162,9 @@ class Model(nn.Module):
         is_mixed = precision == "bfloat16" or (precision == "auto" and _has_bfloat16(device))
         if chosen := range(self.stage_count)[start:stop]:
             run = partial(_run_stages, found=found, chosen=chosen, is_mixed=is_mixed)
-            x = self._passes.run(run, self.body, x, (chosen, found and found.starts, is_mixed))
+            variant = chosen, found and found.starts, is_mixed, probes
+            run = partial(_run_probed, run, *probes) if probes else run
+            x = self._passes.run(run, self.body, x, variant)
         return x.to(self.mean.dtype)
 
     def classify(self, features: Tensor) -> Logits:
@@ -175,6 +198,26 @@ def _run_stages(
         for stage in _children(body)[chosen.start : chosen.stop]:
             x = stage(x)
         return x
+
+
+def _run_probed(
+    run: Callable[[nn.Module, Tensor], Tensor],
+    layers: Sequence[str],
+    summary: Summary,
+    body: nn.Module,
+    x: Tensor,
+) -> Tensor:
+    """The summaries and then the features, in one tensor, which is what a graph can return."""
+    rows: list[Tensor] = []
+
+    def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        rows.append(summary(layer, inputs[0]))
+
+    with ExitStack() as hooks:
+        for name in layers:
+            hooks.enter_context(body.get_submodule(name).register_forward_pre_hook(record))
+        features = run(body, x)
+    return torch.cat([*rows, features], 1)
 
 
 def _try_out(network: Network, size: int) -> tuple[bool, Stages | None]:

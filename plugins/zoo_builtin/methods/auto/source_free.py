@@ -1,143 +1,192 @@
-"""What `auto` does with no source images.
+"""What `auto` does with no reference."""
 
-All that it then knows of them is batch normalisation's running statistics, which cannot tell
-another mix of classes from a change of appearance.
-"""
-
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from contextlib import suppress
 from copy import deepcopy
+from itertools import takewhile
+from math import log
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.special import entr
 
-from zoo import Batch, Logits, Method, Model, Target
+from zoo import Batch, Logits, Method, Model, Target, affines, batch_norms, has_gradients
+from zoo_builtin.methods.auto.learner import WINDOW
+from zoo_builtin.methods.auto.older_states import adopt_weights
+from zoo_builtin.methods.auto.schedule import Schedule
+from zoo_builtin.methods.auto.units import (
+    UnitReference,
+    early_layers,
+    floored,
+    measure_units,
+    probed_layers,
+)
+from zoo_builtin.methods.online.roid import Roid
 from zoo_builtin.nn.moments import restore_moments, stored_moments
 from zoo_builtin.nn.norms import BatchNorm
 
-WINDOW = 128
-"""It decides on this many of the latest images."""
-FEWEST_IMAGES = 16
-INTERVAL = 64
-"""It decides again whenever the window has doubled, or this many images have come."""
-LEAST_LOG_RATIO = 0.7
-"""The first normalisation's variances must be off by a factor of about 2, on average."""
-LEAST_INFORMATION_RATIO = 1.5
-"""And the correction must multiply the predictions' mutual information by this."""
-LEAST_INFORMATION_GAIN = 0.25
-"""And add this many nats to it. Images of one class have none, which any noise would multiply."""
+LEAST_LOG_RATIO = log(2)
+"""Images have changed if the first normalisation's variances are off by a factor of 2."""
+LEAST_INFORMATION_GAIN = 0.1
+"""In nats. Running statistics may be another data set's, so a correction must show its worth."""
+NO_SOURCE = "With no source, auto cannot tell a changed mix of labels."
 
 
-class _Reached(Exception):
-    """Ends a forward pass at the first normalisation."""
+def without_reference(model: Model, adapts_to_images: bool) -> Method:
+    """ROID where it is safe, which is where no batch's statistics enter an answer."""
+    norms = affines(model)
+    if adapts_to_images and norms and not batch_norms(model) and has_gradients(model, norms):
+        return SelfTraining(flip=False, prior_correction=False)
+    return RunningStatistics(images=adapts_to_images)
 
 
-class SourceFree(Method):
-    """Correct the first half of the batch normalisations, on strong evidence, or else nothing.
+class SelfTraining(Roid):
+    """ROID as published, without what a model of text or a saved model could not keep."""
 
-    The later half responds to which classes are there, so correcting it would erase them.
-    """
+    def explain(self) -> str:
+        return f"{NO_SOURCE} Nor can it tell changed images, so it took ROID's steps on all."
 
-    trains_on_target = False
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if "steps" in state:  # Up to format 2 it left such a model alone.
+            super().load_state_dict(state)
+
+
+class RunningStatistics(Method):
+    """Batch normalisation's running statistics stand in for the reference, on strong evidence."""
+
     images: bool = True
     """As `auto` has it."""
 
     def start(self) -> None:
-        norms = {
-            name: norm
-            for name, norm in self.model.body.named_modules()
-            if isinstance(norm, BatchNorm) and norm.track_running_stats
-        }
+        layers = {name: self.model.body.get_submodule(name) for name in early_layers(self.model)}
         self.moments = {
-            name: stored_moments(norms[name]) for name in list(norms)[: len(norms) // 2]
+            name: stored_moments(layer)
+            for name, layer in layers.items()
+            if isinstance(layer, BatchNorm)
         }
-        self.corrected: Model | None = None
-        self.window: list[Tensor] = []
-        self.until_decision = FEWEST_IMAGES
         self.background: Executor | None = None
-        self.pending: Future[Model | None] | None = None
-        """A decision that is under way in the background."""
+        self.schedule: Schedule | None = None
+        self.latest: list[Tensor] = []
+        """The images since the last decision."""
+        self.appearance: Tensor | None = None
+        """The first normalisation's log variances, on the images that it is adapted to."""
 
     def fit(self, target: Target) -> None:
         self.background = target.background
         if target.stream is not None:
-            self._take_in(target.stream[torch.randperm(len(target.stream))[:WINDOW].numpy()])
+            self.predict(target.stream[torch.randperm(len(target.stream))[: 4 * WINDOW].numpy()])
 
     def predict(self, batch: Batch) -> Logits:
-        self._take_in(batch)
-        return self.corrected(batch.images) if self.corrected else batch.logits
-
-    def _take_in(self, batch: Batch) -> None:
         if self.moments and self.images:
-            self.window = [*self.window, *batch.images][-WINDOW:]
-            self.until_decision -= len(batch)
-            if self.pending and self.pending.done():
-                done, self.pending = self.pending, None
-                self.corrected = done.result()
-            if self.until_decision <= 0 and not self.pending:
-                images = torch.stack(self.window)
-                if self.background:
-                    self.pending = self.background.submit(self._corrected_for, images)
-                else:
-                    self.corrected = self._corrected_for(images)
-                self.until_decision = min(len(self.window), INTERVAL)
+            self.latest += batch.images
+            if len(self.latest) >= WINDOW / 2:
+                self._decide(torch.stack(self.latest))
+                self.latest = []
+        if self.schedule:
+            return self.schedule.answer(batch.images, np.ones(len(batch), bool))
+        return batch.logits
 
-    def _corrected_for(self, images: Tensor) -> Model | None:
-        """A corrected copy of the model, if these images call for one."""
-        first, inputs = self.model.body.get_submodule(next(iter(self.moments))), []
-
-        def stop(_: object, given: tuple[Tensor]) -> None:
-            inputs.append(given[0].float())
-            raise _Reached
-
-        with first.register_forward_pre_hook(stop), suppress(_Reached):
-            self.model(images)
+    @torch.no_grad()
+    def _decide(self, images: Tensor) -> None:
+        """Go on, stop, or begin again on these images."""
+        first = self._source.body.get_submodule(next(iter(self.moments)))
         assert isinstance(first, BatchNorm) and first.running_var is not None
-        variance, floor = (
-            inputs[0].transpose(0, 1).flatten(1).var(1),
-            1e-3 * first.running_var.mean(),
-        )
-        ratios = (variance + floor + 1e-8) / (first.running_var + floor + 1e-8)
-        if ratios.log().abs().mean() < LEAST_LOG_RATIO:
-            return None
-        corrected = deepcopy(self.model)
-        after = restore_moments(corrected, self.model, self.moments, images, images.new_ones(1))
-        old, new = _information(self.model(images)["class"]), _information(after["class"])
-        helps = new > LEAST_INFORMATION_RATIO * old and new > old + LEAST_INFORMATION_GAIN
-        return corrected if helps else None
+        floor = 1e-3 * first.running_var.mean() + 1e-8
+        now = (_input_variance(self.model, next(iter(self.moments)), images) + floor).log()
+        if self.appearance is not None and _are_alike(now, self.appearance):
+            return
+        if self.schedule:
+            self.schedule.restart()
+            self.model.load_state_dict(self._source.state_dict())
+        self.schedule = self.appearance = None
+        if _are_alike(now, (first.running_var + floor).log()):
+            return
+        before = _information(self.model(images)["class"])
+        after = restore_moments(self.model, self._source, self.moments, images, images.new_ones(1))
+        if _information(after["class"]) > before + LEAST_INFORMATION_GAIN:
+            self.appearance = now
+            self._begin_schedule(self._stand_in(images))
+        else:
+            self.model.load_state_dict(self._source.state_dict())
+
+    def _stand_in(self, images: Tensor) -> UnitReference:
+        """The running means, where there are some. All else is as on these corrected images."""
+        layers = probed_layers(self.model)
+        units = measure_units(self.model, layers, images)[1]
+        mean, variance = units.mean(0), floored(units.var(0))
+        norms = [self._source.body.get_submodule(name) for name in layers]
+        running = [getattr(norm, "running_mean", None) for norm in norms]
+        known = torch.cat([mean[:0], *takewhile(torch.is_tensor, running)])
+        mean[: len(known)] = known
+        classes = len(self.model.classes["class"])
+        return UnitReference(mean, variance, variance, mean.new_full((classes,), 1 / classes), {})
+
+    def _begin_schedule(self, reference: UnitReference) -> None:
+        self.schedule = Schedule(self.model, self._source, reference, self.background)
+
+    @property
+    def trains_on_target(self) -> bool:
+        return bool(self.schedule and self.schedule.learner.steps)
 
     def current_action(self) -> str:
-        return "correcting the early layers' moments" if self.corrected else "nothing"
+        return "correcting the network's statistics" if self.schedule else "nothing"
 
     def export(self) -> Model:
-        return deepcopy(self.corrected or self.model)
+        return deepcopy(self.model).requires_grad_(False)
 
     def explain(self) -> str:
-        if self.corrected:
-            found = (
-                "The images look very different, so it corrected the early batch normalisations."
-            )
+        if self.schedule:
+            found = "The images look very different, so it restored the running statistics."
         elif self.moments:
             found = "It found no change that it could safely correct, so the model is unchanged."
         else:
             found = "This model stores too few statistics of its source, so it is unchanged."
-        limits = "With no source, auto uses no labels and corrects only very changed images."
-        return f"{limits} {found}"
+        return f"{NO_SOURCE} {found}"
 
     def state_dict(self) -> dict[str, Any]:
+        schedule = self.schedule
         return {
-            "window": [image.clone() for image in self.window],
-            "until_decision": self.until_decision,
-            "corrected": self.corrected.state_dict() if self.corrected else None,
+            "latest": [image.clone() for image in self.latest],
+            "appearance": self.appearance,
+            "reference": schedule and schedule.learner.reference.stored(),
+            "schedule": schedule and schedule.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.window, self.until_decision = state["window"], state["until_decision"]
-        if state["corrected"] is not None:
-            self.corrected = deepcopy(self.model)
-            self.corrected.load_state_dict(state["corrected"])
+        if "corrected" in state:  # Up to format 2: a corrected model, and the images behind it.
+            if state["corrected"] is not None:
+                adopt_weights(self.model, state["corrected"])
+                with torch.no_grad():
+                    self._begin_schedule(self._stand_in(torch.stack(state["window"])))
+            return
+        self.latest, self.appearance = state["latest"], state["appearance"]
+        if state["schedule"]:
+            self._begin_schedule(UnitReference.restore(state["reference"]))
+            assert self.schedule
+            self.schedule.load_state_dict(state["schedule"])
+
+
+class _Reached(Exception):
+    """Ends a forward pass."""
+
+
+def _input_variance(model: Model, norm: str, images: Tensor) -> Tensor:
+    """Of each channel that enters this batch normalisation. No later layer runs."""
+    inputs = []
+
+    def stop(_: nn.Module, given: tuple[Tensor]) -> None:
+        inputs.append(given[0].float())
+        raise _Reached
+
+    with model.body.get_submodule(norm).register_forward_pre_hook(stop), suppress(_Reached):
+        model(images)
+    return inputs[0].transpose(0, 1).flatten(1).var(1)
+
+
+def _are_alike(log_variances: Tensor, others: Tensor) -> bool:
+    return bool((log_variances - others).square().mean().sqrt() < LEAST_LOG_RATIO)
 
 
 def _information(logits: Tensor) -> Tensor:

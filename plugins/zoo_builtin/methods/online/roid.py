@@ -10,7 +10,7 @@ from torch.nn.functional import cosine_similarity, normalize
 from zoo import Logits, OnlineMethod, Subset, move_towards
 from zoo_builtin.methods.centring import centred
 from zoo_builtin.methods.online.augmentation import strong
-from zoo_builtin.nn.losses import entropy, symmetric
+from zoo_builtin.nn.losses import entropy, likelihood_ratio, symmetric
 
 
 class Roid(OnlineMethod):
@@ -42,7 +42,7 @@ class Roid(OnlineMethod):
         logits = self.forward(images, keep=True)
         self.largest_batch = max(self.largest_batch, len(images))
         weights = {head: self._weights(head, scores.detach()) for head, scores in logits.items()}
-        losses = [(weights[head] * _likelihood_ratio(logits[head])).sum() for head in logits]
+        losses = [(weights[head] * likelihood_ratio(logits[head])).sum() for head in logits]
         if self.consistency:
             kept = Subset(torch.stack(list(weights.values())).amax(0) > 0)
             augmented = strong(kept.pick(images), noisy=False, flip=self.flip)
@@ -79,12 +79,6 @@ class Roid(OnlineMethod):
 
 def _min_max_scaled(values: Tensor) -> Tensor:
     return (values - values.min()) / (values.max() - values.min()).clamp_min(1e-30)
-
-
-def _likelihood_ratio(logits: Tensor) -> Tensor:
-    """The soft likelihood ratio loss, -sum(q ln(q / (1 - q))), with q = min(p, 0.99)."""
-    q = logits.softmax(1).clamp_max(0.99)
-    return -(q * (q / (1 - q) + 1e-5).log()).sum(1)
 
 
 def _prior_corrected(logits: Tensor) -> Tensor:

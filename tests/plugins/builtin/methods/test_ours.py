@@ -2,15 +2,12 @@
 
 from functools import cache
 
-import numpy as np
 import pandas as pd
 import pytest
 
 from zoo import Labelled, Source, Target
 from zoo import run as run_recipe
-from zoo_builtin.methods.auto.segments import Segmenter
 from zoo_builtin.methods.few_shot.surprise_plus.method import SurprisePlus
-from zoo_builtin.stats.image_statistics import ImageStatistics
 
 RECIPE = """
 data: {use: glyphs, size: 16, per_pair: 24}
@@ -176,21 +173,6 @@ def test_surprise_plus_refits_the_classifier_to_familiar_images_that_it_misses(m
     method.fit(Target(support=images))
     assert "often missed" in method.explain()
     assert not method.export().heads["class"].weight.equal(model.heads["class"].weight)
-
-
-@pytest.mark.parametrize("size", [1, 50, 64])
-def test_a_stream_is_cut_where_its_looks_change(size):
-    points = np.random.default_rng(0).normal(0, 0.1, (300, 4))
-    points[130:, 0] += 0.9
-    segmenter, altered = (
-        Segmenter(ImageStatistics(np.zeros(4), np.eye(4), np.zeros((1, 4)), np.array(0.04))),
-        [],
-    )
-    for first in range(0, 300, size):
-        for span, _, is_altered in segmenter.pieces(points[first : first + size]):
-            altered += [is_altered] * (span.stop - span.start)
-    assert len(altered) == 300 and len(segmenter.points) == pytest.approx(170, abs=2)
-    assert not any(altered[:130]) and all(altered[132:])
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 64])

@@ -1,0 +1,95 @@
+"""When the learner learns, whatever the batches' size, and on whichever thread."""
+
+from concurrent.futures import Executor, Future
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zoo import Logits, Model
+from zoo_builtin.methods.auto.learner import WINDOW, Learner
+from zoo_builtin.methods.auto.units import UnitReference
+
+
+class Schedule:
+    """Answers one segment's images with `model`, and takes a step for every WINDOW of them.
+
+    A step reads the latest scenes. Until WINDOW have come, it is due whenever their number has
+    doubled, and the early layers are corrected anew.
+    """
+
+    def __init__(
+        self, model: Model, source: Model, reference: UnitReference, background: Executor | None
+    ) -> None:
+        self.model, self.background = model, background
+        self.learner = Learner(deepcopy(model) if background else model, source, reference)
+        self.pending: Future[Logits] | None = None
+        """A step that is under way in the background, on the learner's own copy."""
+        self.window: list[Tensor] = []
+        self.waiting = 0
+        """How many images have come since the last step."""
+        self.corrected_for = 0
+        """How many scenes the last correction read."""
+
+    def restart(self) -> None:
+        """Begin a new segment. What the steps learnt stays, as much of it suits any shift."""
+        self._finish_pending()
+        self.window, self.waiting, self.corrected_for = [], 0, 0
+
+    def answer(self, images: Tensor, new_scene: np.ndarray) -> Logits:
+        """The logits for the segment's next images."""
+        count = max(len(images) // WINDOW, 1)
+        parts = zip(images.tensor_split(count), np.array_split(new_scene, count), strict=True)
+        answers = [self._answer(*part) for part in parts]
+        return {head: torch.cat([own[head] for own in answers]) for head in answers[0]}
+
+    def _answer(self, images: Tensor, new_scene: np.ndarray) -> Logits:
+        scenes = [image for image, is_new in zip(images, new_scene, strict=True) if is_new]
+        self.window = [*self.window, *scenes][-max(WINDOW, len(scenes)) :]
+        self.waiting += len(images)
+        if self.pending and self.pending.done():
+            self._finish_pending()
+        size = len(self.window)
+        corrects = self.corrected_for < WINDOW and size >= min(2 * self.corrected_for, WINDOW)
+        if size > 1 and not self.pending and (corrects or self.waiting >= WINDOW):
+            self.waiting, self.corrected_for = 0, size if corrects else self.corrected_for
+            if self.background:
+                window = torch.stack(self.window)
+                self.pending = self.background.submit(self._learn, window, corrects)
+            else:
+                logits = self._learn(torch.stack(self.window), corrects)
+                if len(scenes) == len(images):  # The step's own pass has answered them.
+                    return {head: scores[-len(images) :] for head, scores in logits.items()}
+        with torch.no_grad():
+            return self.model(images)
+
+    def _learn(self, window: Tensor, corrects: bool) -> Logits:
+        if corrects:
+            self.learner.correct(window)
+        return self.learner.step(window)
+
+    def _finish_pending(self) -> None:
+        if pending := self.pending:
+            self.pending = None
+            pending.result()
+            self.model.load_state_dict(self.learner.model.state_dict())
+
+    def state_dict(self) -> dict[str, Any]:
+        """All but the model's weights."""
+        if self.pending:
+            self.pending.result()
+        return {
+            "learner": self.learner.state_dict(),
+            "window": [image.clone() for image in self.window],  # A view would save its batch.
+            "waiting": self.waiting,
+            "corrected_for": 0 if self.pending else self.corrected_for,  # `model` may lack it.
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The inverse of `state_dict`."""
+        if state["learner"]:
+            self.learner.load_state_dict(state["learner"])
+        self.window, self.waiting = state["window"], state["waiting"]
+        self.corrected_for = state["corrected_for"]

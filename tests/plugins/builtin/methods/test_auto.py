@@ -1,0 +1,136 @@
+"""`auto`'s parts, on noise whose class is its colour."""
+
+import numpy as np
+import pytest
+import timm
+import torch
+from torch import nn
+
+import zoo
+from zoo import Source
+from zoo.data.activations import Activations
+from zoo.data.batches import labelled
+from zoo_builtin.methods.auto.learner import compare, self_training_loss
+from zoo_builtin.methods.auto.method import Auto
+from zoo_builtin.methods.auto.units import UnitReference, early_layers
+
+PLAIN = {"mean": [0.5] * 3, "std": [0.5] * 3}
+
+
+@pytest.fixture(scope="module")
+def colours(make_split):
+    """Noise in which the class's channel is brighter."""
+    labels, rng = np.arange(450) % 3, np.random.default_rng(0)
+    pixels = rng.integers(0, 160, (450, 32, 32, 3), dtype=np.uint8)
+    pixels[np.arange(450), ..., labels] += 40
+    return make_split({"class": labels}, pixels)
+
+
+def by_colour(convolution):
+    """A classifier of the mean colour. Its body also puts out the brightness, thrice."""
+    convolution.weight.data = torch.cat([torch.eye(3), torch.ones(3, 3) / 3])[..., None, None]
+    convolution.bias.data.zero_()
+    head = nn.Linear(6, 3, bias=False)
+    head.weight.data = 10 * torch.eye(3, 6)
+    network = nn.Sequential(convolution, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
+    return zoo.load(network, classes="rgb", size=32, **PLAIN)
+
+
+def source_and_reddened(model, split):
+    def redden(images, _):
+        return images + torch.tensor([0.25, 0.05, 0.05])[:, None, None]
+
+    seen, rng = Activations(model), np.random.default_rng(0)
+    data = labelled(split.take(np.arange(300)), seen)
+    target = labelled(split.take(np.arange(300, 450)).alter(redden, rng), seen)
+    return Source(data[:240], data[240:]), target
+
+
+ONE_COLOUR = pytest.mark.xfail(
+    strict=True, reason="Where the class is the mean colour, one class passes for part of the tint."
+)
+
+
+@pytest.mark.parametrize("classes", [(0, 1, 2), pytest.param((1,), marks=ONE_COLOUR)])
+def test_it_undoes_a_tint_with_no_normalisation_to_train(colours, classes):
+    model = by_colour(nn.Conv2d(3, 6, 1))
+    source, target = source_and_reddened(model, colours)
+    target = target[np.flatnonzero(np.isin(target.labels["class"], classes))]
+    method = Auto().begin(model, Auto().calibrate(model, source))
+    logits = torch.cat([method.predict(part)["class"] for part in target.batch.split(32)])
+    before, after = (
+        (z.argmax(1) == target.labels["class"]).float().mean()
+        for z in (target.batch.logits["class"], logits)
+    )
+    assert before < 0.4 and after > 0.9
+    assert "restored the early layers' moments" in method.explain()
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_convnext", "test_mambaout", "test_nfnet"])
+def test_the_export_gives_the_streams_logits(name, colours):
+    torch.manual_seed(0)
+    options = {"img_size": 32} if name == "test_vit" else {}
+    network = timm.create_model(name, num_classes=3, **options)
+    model = zoo.load(network, classes="rgb", size=32, **PLAIN)
+    source, target = source_and_reddened(model, colours)
+    options = Auto(labels=False)
+    method = options.begin(model, options.calibrate(model, source))
+    method.predict(target.batch[:128])
+    exported, rest = method.export(), target.batch[128:]  # These are too few for another step.
+    logits = method.predict(rest)["class"]
+    assert not torch.allclose(logits, rest.logits["class"], atol=1e-6, rtol=0)
+    temperature = method.reweighting.filter.statistics.temperature["class"]
+    torch.testing.assert_close(
+        exported(rest.images)["class"] * temperature, logits, atol=1e-4, rtol=1e-3
+    )
+
+
+def test_a_transformers_early_layer_is_its_patch_embedding():
+    network = timm.create_model("test_vit", num_classes=3, img_size=32)
+    (layer,) = early_layers(zoo.load(network, classes="rgb", size=32, **PLAIN))
+    assert layer.endswith("patch_embed.proj")
+
+
+def test_the_reference_holds_no_images_and_needs_two_a_class(colours):
+    model = by_colour(nn.Conv2d(3, 6, 1))
+    source, _ = source_and_reddened(model, colours)
+    sizes = []
+    for data in (source, Source(source.train[:6], source.validation[:3])):
+        stored = Auto().calibrate(model, data)
+        assert all(tensor.isfinite().all() for tensor in stored.values())
+        sizes.append({name: t.shape for name, t in UnitReference.restore(stored).stored().items()})
+    assert sizes[0] == sizes[1]
+
+
+def test_unchanged_images_cost_no_copy_and_no_pass_of_its_own(colours):
+    model = by_colour(nn.Conv2d(3, 6, 1))
+    source, _ = source_and_reddened(model, colours)
+    method = Auto().begin(model, Auto().calibrate(model, source))
+    logits = method.predict(source.validation.batch)["class"]
+    assert logits.argmax(1).equal(source.validation.batch.logits["class"].argmax(1))
+    assert not {"model", "schedule"} & set(vars(method))
+
+
+@pytest.mark.parametrize("classes", [2, 10, 1000])
+def test_a_shift_surprises_the_units_and_another_mix_does_not(classes):
+    generator = torch.Generator().manual_seed(0)
+    effects = torch.randn(classes, 500, generator=generator)
+    effects -= effects.mean(0)
+    between, mix = effects.square().mean(0), torch.full((classes,), 1 / classes)
+    reference = UnitReference(torch.zeros(500), between + 1, between, mix, {})
+
+    def surprise(labels, offset=0):
+        units = effects[labels] + torch.randn(32, 500, generator=generator) + offset
+        return compare(units, 20.0 * nn.functional.one_hot(labels, classes), reference).surprise
+
+    mixed, alone = torch.randint(classes, (32,), generator=generator), torch.zeros(32).long()
+    assert surprise(mixed) < 0.2 and surprise(alone) < 0.2
+    assert surprise(mixed, 1) > 0.8 and surprise(alone, 3) > 0.8
+
+
+def test_self_training_sharpens_answers_and_favours_no_class():
+    logits = torch.randn(32, 10, generator=torch.Generator().manual_seed(0))
+    logits[:, 0] += 1
+    (gradient,) = torch.autograd.grad(self_training_loss(logits.requires_grad_()), logits)
+    torch.testing.assert_close(gradient.sum(0), torch.zeros(10))
+    assert (logits - 10 * gradient).softmax(1).amax(1).mean() > logits.softmax(1).amax(1).mean()
