@@ -122,6 +122,11 @@ def as_those_releases_did(logits):
     return logits * (prior + smoothing) / (1 + smoothing * len(prior))
 
 
+def their_baseline(self):
+    """The label filter's baseline on this source. It too was no part of the state."""
+    return np.array([0.339697, 0.328904, 0.3314])
+
+
 @pytest.mark.parametrize(
     ("version", "name", "method"),
     [
@@ -132,6 +137,7 @@ def as_those_releases_did(logits):
 )
 def test_a_stored_state_goes_on(version, name, method, tmp_path, monkeypatch):
     monkeypatch.setattr("zoo_builtin.methods.online.roid._prior_corrected", as_those_releases_did)
+    monkeypatch.setattr("zoo_builtin.methods.label_shift.mix_filter.Baseline.now", their_baseline)
     stored = STORED / f"states-{version}" / f"{name}.pt"
     expected = json.loads(stored.with_name("expected.json").read_text())[name]
     adapter = zoo.Adapter(*model_and_source(tmp_path / "source"), method=method, device="cpu")

@@ -55,7 +55,7 @@ def test_misuse_is_named(own):
     for message, mistake in {
         r"in \[0, 1\]": lambda: adapter(torch.randn(2, 3, 16, 16)),
         "16, 16": lambda: adapter(torch.rand(2, 3, 8, 8)),
-        "needs `source`": lambda: zoo.Adapter(model, method="prior_filter"),
+        "needs `source`": lambda: zoo.Adapter(model, method="flh_ftl"),
         "Use zoo.adapt": lambda: zoo.Adapter(model, own.source, method="shot"),
         "another model or method": lambda: zoo.Adapter(model, method="sar").load("tent.pt"),
         "not a whole state": lambda: adapter.load(own.model),

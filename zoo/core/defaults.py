@@ -21,7 +21,7 @@ ESTIMATOR = f"{DISTRIBUTION}:accuracy_estimate"
 UNFAMILIAR = f"{DISTRIBUTION}:unfamiliar"
 
 REFERENCE_MONITORS = (SHIFT_TEST, ALARM, ESTIMATOR, UNFAMILIAR)
-REFERENCE_METHODS = (f"{DISTRIBUTION}:auto", SEMI_SUPERVISED_METHOD)
+REFERENCE_METHODS = (f"{DISTRIBUTION}:auto", f"{DISTRIBUTION}:prior_filter", SEMI_SUPERVISED_METHOD)
 """A model's reference holds the parts of these monitors and methods."""
 
 MAX_STREAMS = 32

@@ -33,25 +33,16 @@ def as_mix(estimate: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class LabelStatistics:
-    """Each field has a tensor for each head."""
+class Temperatures:
+    """Calibrates each head's probabilities."""
 
     temperature: dict[str, Tensor]
-    mean_prediction: dict[str, Tensor]
-    confusion: dict[str, Tensor]
-    """Entry (i, j) is the joint frequency of the soft prediction i and the label j."""
 
     @classmethod
     def of(cls, validation: Labelled) -> Self:
         """Measure the source model on images that it was not trained on."""
-        found = cls({}, {}, {})
-        for head, logits in validation.batch.logits.items():
-            labels, classes = validation.labels[head], logits.shape[1]
-            found.temperature[head] = temperature(logits, labels)
-            p = (logits / found.temperature[head]).softmax(1)
-            found.mean_prediction[head] = p.mean(0).clamp_min(FLOOR)
-            found.confusion[head] = p.T @ one_hot(labels, classes).to(p) / len(p)
-        return found
+        logits = validation.batch.logits
+        return cls({head: temperature(z, validation.labels[head]) for head, z in logits.items()})
 
     def stored(self) -> dict[str, Tensor]:
         """As tensors, for a calibration."""
@@ -66,6 +57,35 @@ class LabelStatistics:
         """Calibrated by the temperatures."""
         return {head: (z / self.temperature[head]).log_softmax(1) for head, z in logits.items()}
 
+    def fold_into(self, model: Model, offsets: Logits) -> Model:
+        """Build the temperatures, and these additions to the logits, into the model's heads."""
+        require_linear_heads(model)
+        for name, head in model.heads.items():
+            layer, divisor = classifier(head), self.temperature[name]
+            layer.weight.div_(divisor)
+            bias_of(layer).div_(divisor).add_(offsets.get(name, 0))
+        return model
+
+
+@dataclass(frozen=True)
+class LabelStatistics(Temperatures):
+    """Each field has a tensor for each head."""
+
+    mean_prediction: dict[str, Tensor]
+    confusion: dict[str, Tensor]
+    """Entry (i, j) is the joint frequency of the soft prediction i and the label j."""
+
+    @classmethod
+    def of(cls, validation: Labelled) -> Self:
+        """Measure the source model on images that it was not trained on."""
+        found = cls(Temperatures.of(validation).temperature, {}, {})
+        for head, logits in validation.batch.logits.items():
+            labels, classes = validation.labels[head], logits.shape[1]
+            p = (logits / found.temperature[head]).softmax(1)
+            found.mean_prediction[head] = p.mean(0).clamp_min(FLOOR)
+            found.confusion[head] = p.T @ one_hot(labels, classes).to(p) / len(p)
+        return found
+
     def label_frequencies(self, head: str) -> Tensor:
         """The source's mix of labels."""
         return self.confusion[head].sum(0).clamp_min(FLOOR)
@@ -79,12 +99,3 @@ class LabelStatistics:
         normal = confusion.T @ confusion + 1e-8 * torch.eye(len(confusion))
         inverse = torch.linalg.solve(normal, confusion.T).float().to(frequencies)
         return frequencies[:, None] * inverse
-
-    def fold_into(self, model: Model, offsets: Logits) -> Model:
-        """Build the temperatures, and these additions to the logits, into the model's heads."""
-        require_linear_heads(model)
-        for name, head in model.heads.items():
-            layer, divisor = classifier(head), self.temperature[name]
-            layer.weight.div_(divisor)
-            bias_of(layer).div_(divisor).add_(offsets.get(name, 0))
-        return model

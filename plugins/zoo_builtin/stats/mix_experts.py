@@ -1,7 +1,7 @@
 """The forward-backward algorithm over experts, each of which estimates the mix of labels.
 
 Expert 0 is the source's mix. The next `memory` experts are remembered mixes, and the rest are
-change-point hypotheses, each of which began at a recent image. With counts n, the source's mix p
+change-point hypotheses, each of which began at a recent image. With counts n, the baseline p
 and concentration k, an expert's mix is the Dirichlet mean (n + k p) / (sum(n) + k).
 """
 
@@ -28,17 +28,19 @@ def forward_backward(
 ) -> tuple[Array, Array]:
     """Each image's posterior over classes, and its probability of coming from a shifted mix.
 
-    `ratios` are the (images, classes) calibrated probabilities divided by `prior`. The experts'
-    (experts, classes) `counts` and their `weights` are updated in place. At each image, the
-    source's mix ends with probability `onset` and any other with probability `hazard`; and all
-    but the source's pay `penalty` nats. With `look_ahead`, later images count too (smoothing).
+    `ratios` are the (images, classes) calibrated probabilities divided by `prior`, which is one
+    baseline for all images or one for each. The experts' (experts, classes) `counts` and their
+    `weights` are updated in place. At each image, the source's mix ends with probability `onset`
+    and any other with probability `hazard`; and all but the source's pay `penalty` nats. With
+    `look_ahead`, later images count too (smoothing).
     """
     steps, experts, first_hypothesis = len(ratios), len(weights), memory + 1
     posteriors = np.empty((steps, *counts.shape), np.float32)
     filtered, likelihoods, entries = np.zeros((3, steps, experts))
     successors = np.tile(np.arange(experts), (steps, 1))
     switch = np.r_[onset, np.full(experts - 1, hazard)]
-    stay, bonus, pseudo_counts = 1 - switch, np.exp(penalty), concentration * prior
+    stay, bonus = 1 - switch, np.exp(penalty)
+    pseudo_counts = np.broadcast_to(concentration * prior, ratios.shape)
     sizes = counts.sum(1)
 
     for t, (likelihood, entry, successor) in enumerate(
@@ -55,7 +57,7 @@ def forward_backward(
         weights[:] = weights * stay + (weights @ switch) * entry
 
         is_live = weights > 0
-        joint = (counts + pseudo_counts) * ratios[t]
+        joint = (counts + pseudo_counts[t]) * ratios[t]
         totals = joint.sum(1)
         posteriors[t] = joint / totals[:, None]
         likelihood[:] = is_live * totals / (sizes + concentration)
