@@ -3,12 +3,15 @@
 from copy import deepcopy
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from zoo import Target
 from zoo_builtin.methods.few_shot.refit.corrections import correct
 from zoo_builtin.methods.few_shot.refit.head import refit_layer
+from zoo_builtin.methods.few_shot.refit.method import Refit
 from zoo_builtin.methods.few_shot.refit.stand_ins import describe_classes
 
 WIDTH = 32
@@ -72,3 +75,17 @@ def test_a_new_class_leaves_the_old_ones_their_confidence():
     layer, x = refitted(own, own.draw(new), new), own.draw(old)
     assert accuracy(layer, own.draw(new.repeat(10)), new.repeat(10)) > 0.9
     assert accuracy(layer, x, old) > 0.97 and layer(x).softmax(1).amax(1).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("shift", "classes", "part"),
+    [("inverted", 10, "whole network"), ("inverted", 5, "classifier"), ("clean", 10, "classifier")],
+)
+def test_the_body_trains_only_if_the_model_is_poor_and_every_class_is_there(
+    learned, learned_source, shifted_digits, shift, classes, part
+):
+    target, options = shifted_digits(shift)[:300], Refit(steps=1, source_images=200)
+    target = target[np.flatnonzero(target.labels["class"] < classes)]
+    method = options.begin(learned, options.calibrate(learned, learned_source))
+    method.fit(Target(support=target[:30], stream=target[30:].batch))
+    assert f"refitted the {part}" in method.explain()

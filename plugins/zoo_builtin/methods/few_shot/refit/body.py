@@ -1,14 +1,14 @@
-"""Train the body on the labels, beside the clusters' pseudo-labels or replayed source images."""
+"""Train the body on the labels, beside the pseudo-labels of the target's clusters."""
 
 from math import ceil
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, pad
+from torch.nn.functional import cross_entropy
 from torch.special import entr
 
 from zoo import Model, Task, batch_norms, choose_statistics
+from zoo_builtin.methods.few_shot.refit.fine_tuning import jittered
 from zoo_builtin.stats.clusters import embed, relabel, standardised
 
 BATCH = 50
@@ -19,17 +19,9 @@ STEPS_A_ROUND = 10
 INFORMATION_WEIGHT = 0.5
 MOST_TRUST = 0.5
 STATISTICS_IMAGES = 128
-TAUGHT_WEIGHT = 0.25
 
 
-class Labelled(NamedTuple):
-    """uint8 images, and their classes."""
-
-    images: Tensor
-    labels: Tensor
-
-
-def pseudo_labels(features: Tensor, logits: Tensor, labels: Tensor, trust: float = 0) -> Tensor:
+def pseudo_labels(features: Tensor, logits: Tensor, labels: Tensor, trust: float) -> Tensor:
     """Soft labels from the clusters. The model's own get the share `trust`, as it learns."""
     scaled = standardised(logits)
     points = embed(features, scaled, logit_weight=0.2)
@@ -37,9 +29,7 @@ def pseudo_labels(features: Tensor, logits: Tensor, labels: Tensor, trust: float
     return soft.lerp(logits.softmax(1), trust * (labels < 0)[:, None].to(soft))
 
 
-def self_train(
-    model: Model, images: Tensor, labels: Tensor, steps: int, lr: float, batch_size: int = BATCH
-) -> None:
+def self_train(model: Model, images: Tensor, labels: Tensor, steps: int, lr: float) -> None:
     """Fit the body in place to uint8 images in random order. A label is -1 where there is none.
 
     The loss is CE(labelled) / 2 + confidence * CE(pseudo-labels) + INFORMATION_WEIGHT *
@@ -51,17 +41,16 @@ def self_train(
         features = torch.cat([model.features(images[part] / 255) for part in parts])
     optimizer = torch.optim.Adam(model.body.requires_grad_().parameters(), lr)
     decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.1, max(steps, 1))
-    known, size = (labels.cpu() >= 0).nonzero()[:, 0], min(batch_size, len(images))
+    known, size = (labels.cpu() >= 0).nonzero()[:, 0], min(BATCH, len(images))
     order = torch.cat(
         [torch.randperm(len(images)) for _ in range(ceil(steps * size / len(images)))]
     )
-    title = f"Training on {'the labels and ' if len(known) else ''}the clusters"
-    with Task(title, steps) as task:
+    with Task("Training on the labels and the clusters", steps) as task:
         for step, batch in enumerate(order.split(size)[:steps]):
             if step % STEPS_A_ROUND == 0:
                 own = model.classify(features)["class"]
                 soft = pseudo_labels(features, own, labels, MOST_TRUST * step / steps)
-            taught = known[torch.randint(len(known), (LABELLED_BATCH,))] if len(known) else known
+            taught = known[torch.randint(len(known), (LABELLED_BATCH,))]
             fresh = model.features(jittered(images[torch.cat([batch, taught])] / 255))
             logits, features[batch] = model.classify(fresh)["class"], fresh[:size].detach()
             confidence, guesses = soft[batch].max(1)
@@ -77,42 +66,6 @@ def self_train(
             task.advance()
     model.requires_grad_(False)
     _store_statistics(model, [images[part] for part in parts[:4]])
-
-
-def train_with_replay(
-    model: Model, taught: Labelled, replayed: Labelled, steps: int, lr: float
-) -> None:
-    """Fit all of it in place to new images and to source images, under the stored statistics.
-
-    The loss is CE(a batch of replayed images) + TAUGHT_WEIGHT * CE(LABELLED_BATCH new ones).
-    """
-    optimizer = torch.optim.Adam(model.requires_grad_().parameters(), lr)
-    decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.1, steps)
-    with Task("Training on the labels and on source images", steps) as task:
-        for _ in range(steps):
-            for own, size, weight in (
-                (replayed, BATCH, 1),
-                (taught, LABELLED_BATCH, TAUGHT_WEIGHT),
-            ):
-                batch = torch.randint(len(own.labels), (size,))
-                logits = model(jittered(own.images[batch] / 255))["class"]
-                (weight * cross_entropy(logits, own.labels[batch])).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            decay.step()
-            task.advance()
-    model.requires_grad_(False)
-
-
-def jittered(images: Tensor) -> Tensor:
-    """Each moved by up to an eighth of its side. A flip could change a character's class."""
-    side, most = images.shape[-1], images.shape[-1] // 8
-    padded, corners = (
-        pad(images, (most,) * 4, "replicate"),
-        torch.randint(2 * most + 1, (len(images), 2)),
-    )
-    crops = zip(padded, corners.tolist(), strict=True)
-    return torch.stack([x[:, top : top + side, left : left + side] for x, (top, left) in crops])
 
 
 @torch.no_grad()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
-from zoo import Labelled, Model, Task
+from zoo import Batch, Labelled, Model, Task
 
 BATCH = 32
 WARM_UP = 0.1
@@ -22,9 +22,7 @@ class Examples(NamedTuple):
     @classmethod
     def of(cls, labelled: Labelled) -> Self:
         """With the labels of the head `class`."""
-        parts = labelled.batch.split(BATCH)
-        images = torch.cat([(255 * part.images).round().byte() for part in parts])
-        return cls(images, labelled.labels["class"])
+        return cls(as_bytes(labelled.batch), labelled.labels["class"])
 
     def at(self, places: Tensor) -> "Examples":
         """Some of them, by positions or by a mask."""
@@ -35,6 +33,11 @@ class Examples(NamedTuple):
         """For each, whether the model gets it right."""
         logits = torch.cat([model(part / 255)["class"] for part in self.images.split(BATCH)])
         return logits.argmax(1) == self.labels
+
+
+def as_bytes(batch: Batch) -> Tensor:
+    """Its images, as uint8."""
+    return torch.cat([(255 * part.images).round().byte() for part in batch.split(BATCH)])
 
 
 def fine_tune(model: Model, examples: Examples, steps: int, lr: float) -> None:

@@ -6,22 +6,28 @@ from typing import Self
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
-from scipy.stats import binom
+from scipy.stats import binom, chisquare
 from torch import Tensor
 
-from zoo import Batch, Labelled, Logits, Method, Model, Source, Target, has_gradients
+from zoo import Batch, Logits, Method, Model, Source, Target, batch_norms, has_gradients
+from zoo_builtin.methods.few_shot.refit.body import self_train
 from zoo_builtin.methods.few_shot.refit.corrections import Correction, correct
-from zoo_builtin.methods.few_shot.refit.fine_tuning import Examples, fine_tune
+from zoo_builtin.methods.few_shot.refit.fine_tuning import Examples, as_bytes
 from zoo_builtin.methods.few_shot.refit.head import refit_layer
 from zoo_builtin.methods.few_shot.refit.replay import keep_images, with_replay
 from zoo_builtin.methods.few_shot.refit.stand_ins import describe_classes
 from zoo_builtin.nn.heads import classifier, penultimate, require_linear_heads
 
 MOST_UNLABELLED = 2000
-JUDGES = 3
-"""One label in this many judges whether training the whole network helps."""
-LUCK = 0.1
-"""The chance that it wins by luck where it does not."""
+FEWEST_FOR_BODY = 32
+"""Fewer images cannot train the body."""
+LEAST_ERROR = 0.1
+"""A model that errs less is not worth the risk of self-training."""
+LUCK = 0.05
+"""The level of the two tests that decide on self-training."""
+COVERED_SHARE = 2 / 3
+"""If evenly spread labels name this share of the classes, the others are taken to be there too."""
+LABELS_TO_KEEP = 5
 CHUNK = 64
 
 
@@ -37,8 +43,8 @@ class Refit(Method):
     replay: bool = False
     """Keep source images, to guard the old classes while it learns new ones."""
     steps: PositiveInt = 80
-    """On the whole network, if there are enough labels to show that this helps."""
-    lr: PositiveFloat = 2e-4
+    """On the whole network, if the last layer is not enough."""
+    lr: PositiveFloat = 4e-4
     """Adam's peak rate in those steps."""
     source_images: PositiveInt = 4000
     """At most this many training images stand for the source."""
@@ -65,7 +71,11 @@ class Refit(Method):
         train = source.train[: self.source_images]
         inputs = _inputs(model, [train.batch], has_own_body=False)
         classes = describe_classes(inputs, train.labels["class"], len(model.classes["class"]))
-        if not (self.replay and source.validation):
+        if not source.validation:
+            return classes
+        answers = source.validation.batch.logits["class"].argmax(1)
+        classes["error"] = (answers != source.validation.labels["class"]).float().mean()
+        if not self.replay:
             return classes
         guard = {
             "guard/inputs": _inputs(model, [source.validation.batch], has_own_body=False),
@@ -77,7 +87,7 @@ class Refit(Method):
         assert target.support is not None
         support, batches = target.support, [target.support.batch]
         labels = support.labels["class"]
-        self.adapted, self.has_own_body = deepcopy(self.model), False
+        self.adapted, self.has_own_body, self.is_self_trained = deepcopy(self.model), False, False
         if target.stream:
             batches.append(
                 target.stream[torch.randperm(len(target.stream)).numpy()[:MOST_UNLABELLED]]
@@ -88,13 +98,16 @@ class Refit(Method):
         )
 
         x, found = self._correct(batches, labels)
-        # No label could show what training costs a class that they leave out.
-        if not self.left_out and self._try_training(support, found.mistakes.to(labels.device)):
-            x, found = self._correct(batches, labels)
+        stored = self.calibration
+        if self._should_self_train(labels, found.mistakes):
+            self._self_train(batches, labels)
+            # The body now knows the labelled images by heart, and the source's features are stale.
+            x, after = self._correct(batches, labels)
+            found, stored = after._replace(mistakes=found.mistakes), {}
         layer = classifier(self.adapted.heads["class"])
-        refit_layer(layer, x, labels, found, self.calibration, forget=self.forget)
-        if self.left_out and "replay/images" in self.calibration and self._can_train():
-            known = Examples.of(support), self.calibration
+        refit_layer(layer, x, labels, found, stored, forget=self.forget)
+        if self.left_out and "replay/images" in stored and self._can_train():
+            known = Examples.of(support), stored
             if trained := with_replay(self.adapted, self.model, *known, self.steps, self.lr):
                 self.adapted, self.has_own_body = trained, True
 
@@ -106,19 +119,21 @@ class Refit(Method):
         """Nothing would keep another head right."""
         return len(self.model.heads) == 1 and has_gradients(self.model, self.model.parameters())
 
-    def _try_training(self, support: Labelled, mistakes: Tensor) -> bool:
-        """Train a copy on most labels, and take it if the others show it to be better."""
-        judges = support.labels["class"].argsort(stable=True)[1::JUDGES]
-        was_wrong = mistakes[judges]
-        if not (_is_clear(int(was_wrong.sum()), 0) and self._can_train()):
+    def _should_self_train(self, labels: Tensor, mistakes: Tensor) -> bool:
+        """Whether corrections leave the model clearly worse than usual, and it is safe to try."""
+        usual = max(float(self.calibration.get("error", 0)), LEAST_ERROR)
+        if binom.sf(int(mistakes.sum()) - 1, len(labels), usual) > LUCK:
             return False
-        examples, trained = Examples.of(support), deepcopy(self.adapted)
-        teaches = torch.ones_like(mistakes).index_fill(0, judges, False)
-        fine_tune(trained, examples.at(teaches), self.steps, self.lr)
-        is_right = examples.at(judges).hits(trained)
-        if _is_clear(int((is_right & was_wrong).sum()), int((~is_right & ~was_wrong).sum())):
-            self.adapted, self.has_own_body = trained, True
-        return self.has_own_body
+        counts = labels.bincount(minlength=len(self.model.classes["class"]))
+        is_suited = bool(batch_norms(self.model)) and sum(self.counts) >= FEWEST_FOR_BODY
+        return is_suited and _holds_every_class(counts.cpu()) and self._can_train()
+
+    def _self_train(self, batches: list[Batch], labels: Tensor) -> None:
+        images = torch.cat([as_bytes(batch) for batch in batches])
+        known = torch.cat([labels, labels.new_full((self.counts[1],), -1)])
+        order = torch.randperm(len(images))
+        self_train(self.adapted, images[order], known[order], self.steps, self.lr)
+        self.has_own_body, self.is_self_trained = True, True
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> Logits:
@@ -131,9 +146,9 @@ class Refit(Method):
         text = f"It refitted {'the whole network' if self.has_own_body else 'the classifier'}"
         text += f" to {labelled:,} labelled images"
         text += f" and the clusters of {unlabelled:,} others." if unlabelled else "."
-        if self.left_out and self.has_own_body:
+        if self.has_own_body and not self.is_self_trained:
             text += " It replayed source images."
-        if self.left_out:
+        if self.left_out and not self.is_self_trained:
             text += f" It guarded the classes that the labels leave out: {self.left_out:,}."
         return text
 
@@ -141,9 +156,12 @@ class Refit(Method):
         return self.adapted
 
 
-def _is_clear(wins: int, losses: int) -> bool:
-    """The sign test."""
-    return bool(binom.sf(wins - 1, wins + losses, 0.5) < LUCK)
+def _holds_every_class(counts: Tensor) -> bool:
+    """Self-training starves a class that is rare or absent, unless its own labels keep it."""
+    if counts.min() >= LABELS_TO_KEEP:
+        return True
+    is_covered = counts.count_nonzero() >= COVERED_SHARE * len(counts)
+    return bool(is_covered and chisquare(counts.numpy()).pvalue > LUCK)
 
 
 @torch.no_grad()
