@@ -11,7 +11,6 @@ BACKBONE = "resnet18"
 
 STREAM_METHOD = "auto"
 FOLDER_METHOD = f"{{use: '{DISTRIBUTION}:auto', whole_target: true}}"
-FEW_SHOT_METHOD = f"{DISTRIBUTION}:surprise_plus"
 SEMI_SUPERVISED_METHOD = f"{DISTRIBUTION}:refit"
 
 SHIFT_TEST = f"{{use: '{DISTRIBUTION}:shift_test', map_images: 0}}"

@@ -166,7 +166,7 @@ def _least_familiar(seen: Inspection) -> tuple[np.ndarray, np.ndarray]:
 def _method_for(kind: Kind, *, is_unrelated: bool) -> str:
     if kind == "none" or is_unrelated:
         return "static"
-    method = defaults.FEW_SHOT_METHOD if kind in NEED_LABELS else defaults.STREAM_METHOD
+    method = defaults.SEMI_SUPERVISED_METHOD if kind in NEED_LABELS else defaults.STREAM_METHOD
     return method.rpartition(":")[2]
 
 

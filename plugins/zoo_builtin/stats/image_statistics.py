@@ -1,4 +1,4 @@
-"""Tell a change in how images look from a change in what they show.
+"""Whether a support set looks new, for `surprise_plus`. Its figures rest on this test.
 
 Each image gets 30 statistics of its brightness, colour and detail at three scales. Another mix
 of classes moves their mean too, but only within the convex hull of the classes' own means. What
@@ -17,7 +17,6 @@ from torch.nn.functional import avg_pool2d
 
 from zoo import Batch, Labelled
 from zoo_builtin.nn.portable import average_pool
-from zoo_builtin.stats.shared import once_a_batch
 from zoo_builtin.stats.stored import flattened, group_of
 
 SCALES = 3
@@ -30,7 +29,6 @@ SAMPLING_MARGIN = 3.5
 """A change must also exceed this many times the squared distance that sampling causes."""
 
 
-@once_a_batch
 def measure(images: Tensor) -> Tensor:
     """(N, 30) statistics of [0, 1] images: six levels, then the logarithms of 24 amplitudes."""
     red, green, blue = images.unbind(1)
@@ -78,35 +76,19 @@ class ImageStatistics:
             centre, whitening, means, np.array(np.square(points - means[members]).sum(1).mean())
         )
 
-    def whitened(self, batch: Batch) -> np.ndarray:
-        """Each image's statistics, whitened but not yet clipped."""
-        return (_measured(batch) - self.centre) @ self.whitening
-
     def points(self, batch: Batch) -> np.ndarray:
         """Each image's point."""
-        return clipped(self.whitened(batch))
+        return clipped((_measured(batch) - self.centre) @ self.whitening)
 
-    def points_of(self, images: Tensor) -> np.ndarray:
-        """Likewise, for (N, 3, H, W) images in [0, 1]."""
-        return clipped((measure(images).cpu().double().numpy() - self.centre) @ self.whitening)
+    def differ(self, points: np.ndarray) -> bool:
+        """Whether these n points differ in appearance from the source.
 
-    def residual(self, points: np.ndarray) -> np.ndarray:
-        """The vector from the nearest mix of the source's classes to these points' mean."""
-        return beyond_hull(points.mean(0), self.class_means)
-
-    def differ(self, points: np.ndarray, others: np.ndarray | None = None) -> bool:
-        """Whether these n points differ in appearance from the source, or from m `others`.
-
-        They do if the residual r, or the difference of the two residuals, has
-        |r|^2 > TOLERANCE + SAMPLING_MARGIN * variance * (1 / n + 1 / m).
+        They do if the vector r from the nearest mix of its classes to their mean has
+        |r|^2 > TOLERANCE + SAMPLING_MARGIN * variance / n.
         """
-        sampling = 1 / len(points) + (0 if others is None else 1 / len(others))
-        limit = TOLERANCE + SAMPLING_MARGIN * self.variance * sampling
-        if others is None:
-            return bool(np.square(self.residual(points)).sum() > limit)
-        if np.square(points.mean(0) - others.mean(0)).sum() <= limit:
-            return False  # The residuals, which are slow to find, lie no further apart.
-        return bool(np.square(self.residual(points) - self.residual(others)).sum() > limit)
+        residual = beyond_hull(points.mean(0), self.class_means)
+        limit = TOLERANCE + SAMPLING_MARGIN * self.variance / len(points)
+        return bool(np.square(residual).sum() > limit)
 
     def stored(self) -> dict[str, Tensor]:
         """As tensors, for a calibration."""
