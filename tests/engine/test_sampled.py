@@ -141,9 +141,10 @@ def test_a_stream_shows_harm_only_once_the_losses_are_beyond_chance():
 
 def test_the_labels_that_are_asked_for_about_settle_the_question(rng, answers):
     hits, chances = answers
-    total = 50 + labels_for_accuracy(hits.mean(), 50, IMAGES, chances.var())
-    draws = [Draw(rng.permutation(IMAGES)[:total], IMAGES, (50, total)) for _ in range(3)]
-    widths = [width(sampled_accuracy(hits, draw, chances)) for draw in draws]
+    total = 50 + labels_for_accuracy(hits.mean(), 50, IMAGES)
+    assert 50 + labels_for_accuracy(hits.mean(), 50, IMAGES, chances.var()) < total
+    draws = [Draw(rng.permutation(IMAGES)[:total], IMAGES, (50, total)) for _ in range(4)]
+    widths = [width(sampled_accuracy(hits, draw)) for draw in draws]
     assert np.mean(widths) == pytest.approx(0.1, 0.1)
     assert labels_for_accuracy(0.8, 50, population=100) <= 50
     total = 12 + labels_for_gain(running_gain(8, 4, 12), 1, 12)

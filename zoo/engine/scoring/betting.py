@@ -24,7 +24,7 @@ CLAIMS = np.linspace(0, 1, 1001)
 HORIZONS = np.array([3, 12, 50, 200, 800, 3200, 12800])[:, None]
 SHARES = np.array([0.1, 0.12, 0.38, 0.22, 0.1, 0.05, 0.03])[:, None]
 """Patient wealth is split among steady bets, each the best for one number of labels."""
-ROUND_STAKE = 0.8
+ROUND_STAKE = 0.9
 """The share of the wealth that is bet on ruling a claim out by the end of a first round."""
 LEAST_GAMBLED = 0.15
 """A stake that has got this far to its goal when its round ends is gambled on a coin."""

@@ -18,9 +18,7 @@ TIE = 0.01
 UNPLANNED_DRAWS = 50
 """Where nobody planned a round, the risk is split as for one of this size."""
 FIRST_DEVIATIONS, LATER_DEVIATIONS = 2.0, 2.9
-"""About how many standard errors a gain's interval reaches, after a first round and later."""
-ACCURACY_DEVIATIONS = 2.2
-"""Likewise for an accuracy, in any round."""
+"""About how many standard errors an interval reaches, after a first round and after later ones."""
 FALSE_SUSPICION = 0.01
 """The chance that a random draw is taken for a biased one, at most."""
 
@@ -175,7 +173,8 @@ def labels_for_accuracy(
     """
     share = min(max(accuracy, 2 * MARGIN), 1 - 2 * MARGIN)
     variance = max(share * (1 - share) - explained, share * (1 - share) / 2)
-    needed = variance * (ACCURACY_DEVIATIONS / MARGIN) ** 2
+    # A first round is small, so it plans for a later one.
+    needed = variance * (LATER_DEVIATIONS / MARGIN) ** 2
     return _more_labels(needed, labelled, population)
 
 
