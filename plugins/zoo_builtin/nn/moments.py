@@ -141,13 +141,12 @@ def restore_moments(
     moments: Mapping[str, Tensor],
     images: Tensor,
     mix: Tensor,
-    share: Tensor | float | None = None,
 ) -> Logits:
     """Correct `model`, a copy of the source, for these images of this mix. Returns their logits.
 
     Layer by layer, a channel with mean m and variance v, where the source would have m' and v',
-    becomes a x + b, where a = (v' / v)^(s / 2) and b moves the mean to m + s (m' - m). The `share`
-    s is by default n / (n + PRIOR_STRENGTH). The map goes into the layer's running statistics, or
+    becomes a x + b, where a = (v' / v)^(s / 2) and b moves the mean to m + s (m' - m). The share
+    s is n / (n + PRIOR_STRENGTH). The map goes into the layer's running statistics, or
     else its parameters, in the place of any earlier correction.
     """
     layers = {name: model.body.get_submodule(name) for name in moments}
@@ -155,7 +154,7 @@ def restore_moments(
         original = source.body.get_submodule(name)
         statistics = original.named_buffers() if isinstance(layer, BatchNorm) else ()
         layer.load_state_dict(dict(statistics) or original.state_dict(), strict=False)
-    share = len(images) / (len(images) + PRIOR_STRENGTH) if share is None else share
+    share = len(images) / (len(images) + PRIOR_STRENGTH)
 
     def correct(name: str, x: Tensor) -> Tensor | None:
         layer = layers[name]

@@ -36,8 +36,8 @@ class Auto(MixFiltering):
     labels: bool = True
     """Adapt to changes in the mix of labels."""
     toll: NonNegativeFloat = 0.3
-    """A penalty. Changed images bias predictions, which looks like another mix. On such images,
-    and on a video, a mix must explain each prediction better than the source's by so many nats."""
+    """A penalty. A video's frames that pass for scenes look like a run of one class. So there a mix
+    must explain each prediction better than the source's by this many nats."""
     source_images: PositiveInt = 3000
     """At most this many training images describe the source."""
     whole_target: bool = False
@@ -92,6 +92,8 @@ class Auto(MixFiltering):
         seen, parts = self._observe(batch), []
         for span, segment, is_shifted in seen.pieces():
             last, self.segment = self.segment, segment if is_shifted and self.images else None
+            if self.segment != last:
+                self.reweighting.filter.restart(is_changed=self.segment is not None)
             if self.segment not in (None, last):
                 self.schedule.restart()
             own = batch if span == slice(0, len(batch)) else batch[span]  # A part is read again.
@@ -112,14 +114,19 @@ class Auto(MixFiltering):
         logits = self.schedule.answer(batch.images, new_scene) if is_shifted else batch.logits
         self.answers = logits["class"].argmax(1).tolist() if is_shifted else []
         if self.labels:
-            logits, other_mix = self.reweighting.apply(logits, new_scene, is_shifted)
+            logits, other_mix = self.reweighting.apply(logits, new_scene)
         self.verdicts.update(VERDICTS[is_shifted, own] for own in other_mix.tolist())
         return logits
+
+    @property
+    def is_adapting(self) -> bool:
+        """Whether the latest images met a changed network."""
+        return self.segment is not None and self.schedule.learner.has_begun
 
     def current_action(self) -> str:
         if self.delegate:
             return self.delegate.current_action()
-        actions = ["correcting the network's statistics"] if self.segment is not None else []
+        actions = ["correcting the network's statistics"] if self.is_adapting else []
         actions += ["reweighting the classes"] if self.reweighting.has_other_mix else []
         return ", and ".join(actions) or "nothing"
 
@@ -147,7 +154,7 @@ class Auto(MixFiltering):
         return {
             "detector": self.detector.state_dict(),
             "segment": self.segment,
-            "schedule": None if self.segment is None else self.schedule.state_dict(),
+            "schedule": self.schedule.state_dict() if "schedule" in vars(self) else None,
             "reweighting": self.reweighting.state_dict(),
             "answers": self.answers,
             "verdicts": dict(self.verdicts),

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from zoo import Model
-from zoo_builtin.methods.auto.learner import WINDOW
+from zoo_builtin.methods.auto.objective import WINDOW
 from zoo_builtin.methods.auto.verdicts import VERDICTS
 from zoo_builtin.nn.heads import bias_of, classifier
 from zoo_builtin.stats.detector import Detector

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from zoo import Logits
-from zoo_builtin.methods.auto.learner import WINDOW
+from zoo_builtin.methods.auto.objective import WINDOW
 from zoo_builtin.methods.label_shift.mix_filter import MixFilter, MixFiltering
 
 LEAST_LOG_PROBABILITY = log(1e-30)
@@ -29,9 +29,7 @@ class Reweighting:
         self.since_repeat = WINDOW
         """How many images have come since the last repeated frame."""
 
-    def apply(
-        self, logits: Logits, new_scene: np.ndarray, is_shifted: bool
-    ) -> tuple[Logits, np.ndarray]:
+    def apply(self, logits: Logits, new_scene: np.ndarray) -> tuple[Logits, np.ndarray]:
         """The next images' log-posteriors, and for each whether it comes from another mix."""
         firsts, repeats = np.flatnonzero(new_scene), np.flatnonzero(~new_scene)
         last_repeat = repeats[-1] if len(repeats) else -1 - self.since_repeat
@@ -46,8 +44,7 @@ class Reweighting:
         }
         other_mix = np.array([self.has_other_mix])
         if len(firsts):
-            # In a video, frames that pass for scenes look like a run of one class.
-            penalty = self.toll if is_shifted or self.since_repeat < WINDOW else 0
+            penalty = self.toll if self.since_repeat < WINDOW else 0
             posteriors, chances = self.filter.update(
                 {h: z[firsts] for h, z in logits.items()}, penalty
             )

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from zoo import Logits, Model
-from zoo_builtin.methods.auto.learner import WINDOW, Learner
+from zoo_builtin.methods.auto.learner import Learner
+from zoo_builtin.methods.auto.objective import WINDOW
 from zoo_builtin.methods.auto.units import UnitReference
 
 
@@ -91,5 +92,7 @@ class Schedule:
         """The inverse of `state_dict`."""
         if state["learner"]:
             self.learner.load_state_dict(state["learner"])
+        else:  # An older state's weights are corrected ones.
+            self.learner.is_corrected = True
         self.window, self.waiting = state["window"], state["waiting"]
         self.corrected_for = state["corrected_for"]

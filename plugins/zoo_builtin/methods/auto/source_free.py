@@ -13,15 +13,16 @@ from torch import Tensor, nn
 from torch.special import entr
 
 from zoo import Batch, Logits, Method, Model, Target, affines, batch_norms, has_gradients
-from zoo_builtin.methods.auto.learner import WINDOW
+from zoo_builtin.methods.auto.objective import WINDOW
 from zoo_builtin.methods.auto.older_states import adopt_weights
 from zoo_builtin.methods.auto.schedule import Schedule
 from zoo_builtin.methods.auto.units import (
     UnitReference,
-    early_layers,
+    early_half,
     floored,
     measure_units,
     probed_layers,
+    settable_layers,
 )
 from zoo_builtin.methods.online.roid import Roid
 from zoo_builtin.nn.moments import restore_moments, stored_moments
@@ -60,12 +61,13 @@ class RunningStatistics(Method):
     """As `auto` has it."""
 
     def start(self) -> None:
-        layers = {name: self.model.body.get_submodule(name) for name in early_layers(self.model)}
+        layers = {name: self.model.body.get_submodule(name) for name in settable_layers(self.model)}
         self.moments = {
             name: stored_moments(layer)
             for name, layer in layers.items()
             if isinstance(layer, BatchNorm)
         }
+        self.moments = early_half(self.moments)
         self.background: Executor | None = None
         self.schedule: Schedule | None = None
         self.latest: list[Tensor] = []
@@ -125,6 +127,7 @@ class RunningStatistics(Method):
 
     def _begin_schedule(self, reference: UnitReference) -> None:
         self.schedule = Schedule(self.model, self._source, reference, self.background)
+        self.schedule.learner.is_corrected = True
 
     @property
     def trains_on_target(self) -> bool:

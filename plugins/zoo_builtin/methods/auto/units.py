@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from math import ceil
 from typing import Self
 
@@ -45,17 +46,21 @@ def probed_layers(model: Model) -> list[str]:
     return [name for name, calls in rows.items() if calls == [2]]
 
 
-def early_layers(model: Model) -> list[str]:
-    """The first half of the layers whose moments can be set: later ones hold the classes' signal.
+def settable_layers(model: Model) -> list[str]:
+    """Those whose moments can be set outright.
 
     None lies behind a layer normalisation, so in a transformer it is the patch embedding alone.
     """
-    layers, reached = correctable_layers(model), []
-    for name, module in model.body.named_modules():
-        if isinstance(module, ImageNorm):
-            break
-        reached.append(name)
-    return [name for name in layers[: ceil(len(layers) / 2)] if name in reached]
+    modules = takewhile(
+        lambda named: not isinstance(named[1], ImageNorm), model.body.named_modules()
+    )
+    reached = dict(modules)
+    return [name for name in correctable_layers(model) if name in reached]
+
+
+def early_half(moments: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Those of the early layers, which respond to how images look more than to what they show."""
+    return dict(list(moments.items())[: ceil(len(moments) / 2)])
 
 
 def channel_means(layer: nn.Module, x: Tensor) -> Tensor:
@@ -82,7 +87,7 @@ def measure_units(model: Model, layers: list[str], images: Tensor) -> tuple[Tens
 
 @dataclass(frozen=True)
 class UnitReference:
-    """Three numbers for each unit, and two for each channel of an early layer."""
+    """Three numbers for each unit, and two for each channel of a settable layer."""
 
     mean: Tensor
     variance: Tensor
@@ -92,7 +97,7 @@ class UnitReference:
     mix: Tensor
     """Each class's share of the images."""
     moments: dict[str, Tensor]
-    """By early layer, as `restore_moments` takes them for a single class."""
+    """By settable layer, as `restore_moments` takes them for a single class."""
 
     @classmethod
     def of(cls, model: Model, source: Labelled) -> Self:
@@ -107,7 +112,7 @@ class UnitReference:
             sums["by class"] = sums.get("by class", 0) + members.T @ units
             sums["squares"] = sums.get("squares", 0) + units.square().sum(0)
 
-        by_class = class_moments(model, source, add, early_layers(model))
+        by_class = class_moments(model, source, add, settable_layers(model))
         sizes, count = source.labels["class"].bincount(minlength=classes), len(source)
         mean, present = sums["by class"].sum(0) / count, int(sizes.count_nonzero())
         variance = (sums["squares"] / count - mean.square()).clamp_min(0)

@@ -6,7 +6,8 @@ from math import ceil
 import torch
 
 from zoo import Batch, Logits, Method, Model, Target, Task
-from zoo_builtin.methods.auto.learner import WINDOW, Learner
+from zoo_builtin.methods.auto.learner import Learner
+from zoo_builtin.methods.auto.objective import WINDOW
 from zoo_builtin.methods.auto.units import UnitReference
 from zoo_builtin.methods.auto.verdicts import VERDICTS
 from zoo_builtin.stats.detector import judge_folder
@@ -44,10 +45,12 @@ class WholeTarget(Method):
             for step, batch in enumerate(batches):
                 self.learner.step(scenes[batch.numpy()].images, pace=1 - step / len(batches))
                 task.advance()
+                if not self.learner.has_begun:  # The images do not surprise it.
+                    break
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> Logits:
-        return self.model(batch.images) if self.learner else batch.logits
+        return self.model(batch.images) if self.learner and self.learner.has_begun else batch.logits
 
     @property
     def trains_on_target(self) -> bool:
@@ -59,4 +62,4 @@ class WholeTarget(Method):
     def explain(self) -> str:
         if not self.learner:
             return "It found that the images' appearance is as ever, so the model is unchanged."
-        return f"It found that {VERDICTS[True, False]}. {self.learner.account()}".strip()
+        return f"It found that {VERDICTS[True, False]}. {self.learner.account()}"

@@ -10,9 +10,9 @@ import zoo
 from zoo import Source
 from zoo.data.activations import Activations
 from zoo.data.batches import labelled
-from zoo_builtin.methods.auto.learner import compare, self_training_loss
 from zoo_builtin.methods.auto.method import Auto
-from zoo_builtin.methods.auto.units import UnitReference, early_layers
+from zoo_builtin.methods.auto.objective import compare, self_training_loss
+from zoo_builtin.methods.auto.units import UnitReference, settable_layers
 
 PLAIN = {"mean": [0.5] * 3, "std": [0.5] * 3}
 
@@ -85,9 +85,9 @@ def test_the_export_gives_the_streams_logits(name, colours):
     )
 
 
-def test_a_transformers_early_layer_is_its_patch_embedding():
+def test_a_transformers_settable_layer_is_its_patch_embedding():
     network = timm.create_model("test_vit", num_classes=3, img_size=32)
-    (layer,) = early_layers(zoo.load(network, classes="rgb", size=32, **PLAIN))
+    (layer,) = settable_layers(zoo.load(network, classes="rgb", size=32, **PLAIN))
     assert layer.endswith("patch_embed.proj")
 
 
@@ -124,8 +124,8 @@ def test_a_shift_surprises_the_units_and_another_mix_does_not(classes):
         return compare(units, 20.0 * nn.functional.one_hot(labels, classes), reference).surprise
 
     mixed, alone = torch.randint(classes, (32,), generator=generator), torch.zeros(32).long()
-    assert surprise(mixed) < 0.2 and surprise(alone) < 0.2
-    assert surprise(mixed, 1) > 0.8 and surprise(alone, 3) > 0.8
+    assert surprise(mixed) < 1.3 and surprise(alone) < 1.3
+    assert surprise(mixed, 1) > 5 and surprise(alone, 3) > 5
 
 
 def test_self_training_sharpens_answers_and_favours_no_class():
