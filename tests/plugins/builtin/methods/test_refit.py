@@ -57,6 +57,16 @@ def test_twenty_labels_of_a_lopsided_site_keep_the_rare_and_the_absent_classes(
     assert accuracy(layer, x, own.everyone) > accuracy(own.layer, x, own.everyone) - 0.05
 
 
+def test_one_label_of_a_rare_class_does_not_cost_it_its_guard():
+    own, labels, rare = (
+        world(2, 1.0),
+        torch.tensor([1] + [0] * 190 + [1] * 9),
+        torch.ones(500).long(),
+    )
+    layer, x = refitted(own, own.draw(labels), labels[:20]), own.draw(rare)
+    assert accuracy(layer, x, rare) > accuracy(own.layer, x, rare) - 0.05
+
+
 def test_unlabelled_images_carry_a_few_labels_further_and_confidence_follows():
     own, labels = world(5, 5), torch.arange(5).repeat(80)
     x = own.draw(labels) + 1.5 * own.means[0]

@@ -20,6 +20,8 @@ SHRINKAGE = 0.3
 """Of the mean variance, added to that of each direction before whitening."""
 STAND_IN_WORTH = 5.0
 """Each kind of stand-ins for a class counts as this many images."""
+COMMON_SHARE = 0.2
+"""A class with less than this share of the commonest one's labels is guarded, as if it had none."""
 STEP_SHARES = (1, 0.5, 0.25, 0)
 """Of the fitted change. Guarding the other classes may cost a large one more than it gains."""
 TOLERATED_LOSS = 0.02
@@ -40,16 +42,16 @@ def refit_layer(
     claimed = float(layer(x).softmax(1).amax(1).mean())
     _rescale(layer, found.scale)
     targets, taught = found.targets.to(x), labels.unique()
-    is_left_out = ~torch.isin(torch.arange(layer.out_features, device=x.device), taught)
-    guards = []
+    counts = labels.bincount(minlength=layer.out_features)
+    is_common, guards = counts >= COMMON_SHARE * counts.max(), []
     if forget:
-        targets = targets * ~is_left_out
-    elif is_left_out.any():
-        left_out, answers = is_left_out.nonzero()[:, 0], layer(x).argmax(1)
+        targets = targets * (counts > 0)
+    elif not is_common.all():
+        rare, answers = (~is_common).nonzero()[:, 0], layer(x).argmax(1)
         is_upheld = targets.argmax(1) == answers
-        guards = [like_the_target(layer, x[is_upheld & ~is_left_out[answers]], left_out)]
-        guards += [like_the_source(stored, left_out)] if stored else []
-        guards += [held_out(stored, left_out)] if "guard/inputs" in stored else []
+        guards = [like_the_target(layer, x[is_upheld & is_common[answers]], rare)]
+        guards += [like_the_source(stored, rare)] if stored else []
+        guards += [held_out(stored, rare)] if "guard/inputs" in stored else []
         guards = [_answered_rightly(layer, *guard) for guard in guards]
     rows = [(x, targets)] + [
         (own, one_hot(k, layer.out_features) * (STAND_IN_WORTH / k.bincount()[k])[:, None])
@@ -66,7 +68,7 @@ def refit_layer(
         own.weight[taught] += share * step
         own.bias[taught] += share * shift
         for guard in guards:
-            protect(own, *guard, taught)
+            protect(own, *guard, is_common.nonzero()[:, 0])
         return own
 
     def agreement(own: nn.Linear) -> float:

@@ -1,4 +1,4 @@
-"""Features that stand in for images of classes that the labels leave out."""
+"""Features that stand in for images of classes that have few labels or none."""
 
 from collections.abc import Mapping
 
