@@ -104,6 +104,14 @@ class Comparison:
         return self.original.estimated_accuracy
 
     @property
+    def _before_on_checks(self) -> Interval | None:
+        """The same, but of a labelled folder only on the images that grade the candidate."""
+        grade = self._grades[1]
+        if not (grade.is_complete and self.labels_for(is_kept=False)):
+            return self.before
+        return measured(self.original.hits[grade.checks], self.original.target.scenes[grade.checks])
+
+    @property
     def estimated_after(self) -> Interval | None:
         """The candidate's accuracy by the estimate alone."""
         found = self.estimate
@@ -133,7 +141,7 @@ class Comparison:
             for hits in self._source_hits(final)[1:]
         ]
         accuracies = {
-            "before": self.before,
+            "before": self.before if is_kept else self._before_on_checks,
             "after": self.before if is_kept else self.after,
             "source_before": on_source[0],
             "source_after": on_source[1],
@@ -202,10 +210,9 @@ class Comparison:
             verb = "did" if gain.high < 0 and self.labels_for(is_kept=False) else "probably did"
             found.append(f"Adapting {verb} harm on these images: {gain}. Keep the original.")
         elif gain.low < -TOLERATED_LOSS:
-            found.append(
-                f"The gain is not certain, and may be a loss: {gain}. "
-                "Labels from `zoo label --against` would tell."
-            )
+            can_label = self._contest.more_labels > 0
+            advice = " Labels from `zoo label --against` would tell." if can_label else ""
+            found.append(f"The gain is not certain, and may be a loss: {gain}.{advice}")
         if fallen := [name for name, own in self.per_class.items() if _has_fallen(own)]:
             found.append(f"Recall seems to have fallen for: {first_few(fallen)}.")
         return found

@@ -40,7 +40,7 @@ def judge_unlabelled(old: Inspection, new: Inspection, estimate: Report | None) 
     distinct = old.target.distinct
     is_changed = old.answers != new.answers
     if not (changed := float(is_changed[distinct].mean())):
-        return Verdict(False, "no answer would change")
+        return Verdict(False, "without labels no answer would change")
     checks = _checks(old, new)
     outcomes = _outcomes(old, new)[checks[is_changed[checks]]]
     guess = estimated_gain(estimate)
@@ -52,7 +52,7 @@ def judge_unlabelled(old: Inspection, new: Inspection, estimate: Report | None) 
     recall = _recall_gain(old, new, checks, estimate.recall_gains if estimate else None)
     evidence = [f"the estimated gain is {guess}"] if guess else []
     if len(checks):
-        evidence.append(f"it {_tally(outcomes)} of {_labels(len(checks))}")
+        evidence.append(f"it {_tally(outcomes)} of {_images(len(checks))} with labels")
     told = ", and ".join(evidence)
     if gain.value < LEAST_GAIN or gain.low < -TOLERATED_LOSS:
         return Verdict(False, f"adapting showed no clear gain: {told}")
@@ -73,7 +73,8 @@ def judge_taught(old: Inspection, new: Inspection) -> Verdict:
     if not len(checks):
         return Verdict(True, "it learned from the labels, of which none was left to check it")
     won, lost = (outcomes[checks] > 0).sum(), (outcomes[checks] < 0).sum()
-    evidence = f"learning from the labels {_tally(outcomes[checks])} of {len(checks):,} held out"
+    tally = f"{_tally(outcomes[checks])} of {_images(len(checks))} held out"
+    evidence = f"learning from the labels {tally}"
     if lost > won + 1:  # A single image decides nothing.
         return Verdict(False, evidence)
     if lost > 1 and _recall_gain(old, new, checks, None) < -TOLERATED_RECALL_LOSS:
@@ -137,5 +138,5 @@ def _tally(outcomes: np.ndarray) -> str:
     return f"won {(outcomes > 0).sum():,} and lost {(outcomes < 0).sum():,}"
 
 
-def _labels(count: int) -> str:
-    return "1 label" if count == 1 else f"{count:,} labels"
+def _images(count: int) -> str:
+    return "1 distinct image" if count == 1 else f"{count:,} distinct images"
