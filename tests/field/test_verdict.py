@@ -40,8 +40,8 @@ def estimate(gain, margin, recalls=(0, 0)):
 @pytest.mark.parametrize(
     ("report", "is_better"),
     [
-        (estimate(0.1, 0.05), True),
-        (estimate(0.1, 0.2), False),
+        (estimate(0.03, 0.05), True),
+        (estimate(0.03, 0.2), False),
         (estimate(0.005, 0.001), False),
         (estimate(0.1, 0.05, (0.12, -0.3)), False),
         (estimate(0.1, 0.05, (0.1, np.nan)), True),

@@ -14,8 +14,10 @@ from zoo.engine.scoring.intervals import Interval, measured
 from zoo.field.changed_answers import ChangedAnswers
 from zoo.field.grading import Contest, Grade
 from zoo.field.inspection import Inspection
-from zoo.field.verdict import TOLERATED_LOSS, estimated_gain
+from zoo.field.verdict import estimated_gain
 
+NOTABLE_LOSS = 0.02
+"""A greater loss of accuracy, found or possible, gets a warning."""
 NOTABLE_RECALL_LOSS = 0.15
 """A class whose recall falls by more is named."""
 FEWEST_OF_A_CLASS = 10
@@ -209,7 +211,7 @@ class Comparison:
         elif not was_judged and gain.value < 0:
             verb = "did" if gain.high < 0 and self.labels_for(is_kept=False) else "probably did"
             found.append(f"Adapting {verb} harm on these images: {gain}. Keep the original.")
-        elif gain.low < -TOLERATED_LOSS:
+        elif gain.low < -NOTABLE_LOSS:
             can_label = self._contest.more_labels > 0
             advice = " Labels from `zoo label --against` would tell." if can_label else ""
             found.append(f"The gain is not certain, and may be a loss: {gain}.{advice}")
@@ -222,7 +224,7 @@ class Comparison:
         (labels, before, after), found = self._source_hits(final), list[str]()
         if not len(labels):
             return found
-        if before.mean() - after.mean() > TOLERATED_LOSS:
+        if before.mean() - after.mean() > NOTABLE_LOSS:
             found.append(
                 f"On source images accuracy fell from {before.mean():.0%} to {after.mean():.0%}. "
                 "Use the adapted model only on images like the target's."
@@ -231,7 +233,7 @@ class Comparison:
         is_left_out = ~np.isin(labels, taught)
         if (taught >= 0).any() and is_left_out.any() and not forget:
             was, now = before[is_left_out].mean(), after[is_left_out].mean()
-            if was - now > TOLERATED_LOSS:
+            if was - now > NOTABLE_LOSS:
                 found.append(f"The classes with no labels fell from {was:.0%} to {now:.0%} there.")
         return found
 

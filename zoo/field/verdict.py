@@ -11,8 +11,8 @@ from zoo.field.inspection import Inspection
 
 LEAST_GAIN = 0.01
 """A smaller gain is not worth another model."""
-TOLERATED_LOSS = 0.02
-"""The gain's interval must rule out a greater loss of accuracy."""
+LEAST_DEVIATIONS = 0.44
+"""At this distance from 0, a normal gain is expected to win three times what it loses."""
 TOLERATED_RECALL_LOSS = 0.025
 """Of the mean recall on the target's classes: half of the 5 points that it must never lose."""
 RECALL_WORTH = 4
@@ -54,7 +54,7 @@ def judge_unlabelled(old: Inspection, new: Inspection, estimate: Report | None) 
     if len(checks):
         evidence.append(f"it {_tally(outcomes)} of {_images(len(checks))} with labels")
     told = ", and ".join(evidence)
-    if gain.value < LEAST_GAIN or gain.low < -TOLERATED_LOSS:
+    if gain.value < max(LEAST_GAIN, LEAST_DEVIATIONS * (gain.high - gain.low) / (2 * Z)):
         return Verdict(False, f"adapting showed no clear gain: {told}")
     if recall < -TOLERATED_RECALL_LOSS:
         loss = f"about {-100 * recall:.0f} points of mean recall"
