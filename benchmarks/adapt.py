@@ -55,13 +55,14 @@ def inspect(model, source, target):
 
 
 def with_reference(pair, path):
-    """A published model has none. It gets that of its source, as from a first `zoo adapt`."""
-    model = zoo.load(path if path.exists() else pair.model)
-    if not (model.reference and model.reference.parts):
+    """The model, with the reference that today's code makes of its source."""
+    if not path.exists():
+        model = zoo.load(pair.model)
+        model.reference = model.reference and model.reference.history()
         seen = inspect(model, pair.source, pair.target)
         model.reference = describe_source(seen.calibrations, "export")
         zoo.save(model, path)
-    return model
+    return zoo.load(path)
 
 
 def fitting_once(path):
