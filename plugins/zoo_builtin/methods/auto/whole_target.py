@@ -4,21 +4,31 @@ from copy import deepcopy
 from math import ceil
 
 import torch
+from torch import Tensor, nn
+from torch.nn.functional import one_hot
 
-from zoo import Batch, Logits, Method, Model, Target, Task
+from zoo import Batch, Logits, Method, Model, Target, Task, batch_norms, has_gradients
 from zoo_builtin.methods.auto.learner import Learner
 from zoo_builtin.methods.auto.objective import WINDOW
 from zoo_builtin.methods.auto.units import UnitReference
 from zoo_builtin.methods.auto.verdicts import VERDICTS
+from zoo_builtin.methods.few_shot.refit.body import BATCH, pseudo_labels, self_train
+from zoo_builtin.nn.heads import bias_of, classifier, penultimate
 from zoo_builtin.stats.detector import judge_folder
 
 EPOCHS = 4
-MOST_STEPS = 200
-CORRECTION_IMAGES = 128
+MOST_STEPS = 150
+CHUNK = 128
+CLUSTERED_IMAGES = 1200
+IMAGES_A_CLUSTER = 10
+"""With fewer for each class, an image's neighbours are of other classes."""
+LEAST_COVERAGE = 0.7
+"""The answers must show this share of the source's effective classes, or clusters would split."""
+CLUSTER_RATE = 4e-4
 
 
 class WholeTarget(Method):
-    """Take the stream's steps for a few epochs, at a falling rate, and keep the last model.
+    """Take the stream's steps for a few epochs, and then learn from the target's own clusters.
 
     It reweights no class: a saved model that did would miss the rare ones.
     """
@@ -27,34 +37,53 @@ class WholeTarget(Method):
     """As `auto` has it."""
 
     def start(self) -> None:
+        self.reference = UnitReference.restore(self.calibration)
         self.learner: Learner | None = None
+        self.is_clustered = False
 
     def fit(self, target: Target) -> None:
         assert target.stream is not None
         verdict = judge_folder(self.calibration, target.stream)
         scenes = target.stream[verdict.scenes]
-        if not (self.images and verdict.shifted and len(scenes) > 1):
-            return
-        self.learner = Learner(self.model, self._source, UnitReference.restore(self.calibration))
-        self.learner.correct(scenes[:CORRECTION_IMAGES].images)
-        generator, count = torch.Generator().manual_seed(0), ceil(len(scenes) / WINDOW)
-        epochs = (torch.randperm(len(scenes), generator=generator) for _ in range(EPOCHS))
-        batches = [batch for order in epochs for batch in order.tensor_split(count)]
-        batches = batches[: MOST_STEPS if self.learner.trained else 0]
-        with Task("Adapting to the images", len(batches)) as task:
-            for step, batch in enumerate(batches):
-                self.learner.step(scenes[batch.numpy()].images, pace=1 - step / len(batches))
-                task.advance()
-                if not self.learner.has_begun:  # The images do not surprise it.
-                    break
+        if self.images and verdict.shifted and len(scenes) > 1:
+            self.learner = Learner(self.model, self._source, self.reference)
+            _take_steps(self.learner, scenes)
+            self.is_clustered = self._fit_clusters(scenes[:CLUSTERED_IMAGES])
+
+    def _fit_clusters(self, scenes: Batch) -> bool:
+        """Train a network with batch normalisation, or else refit the head, where that is safe."""
+        model, classes = self.model, 1 / self.reference.mix.square().sum()
+        if len(model.heads) > 1 or not 2.5 < classes <= len(scenes) / IMAGES_A_CLUSTER:
+            return False
+        with torch.no_grad():
+            features = torch.cat([model.features(part.images) for part in scenes.split(CHUNK)])
+            logits = model.classify(features)["class"]
+        shares = one_hot(logits.argmax(1), logits.shape[1]).float().mean(0)
+        if 1 / shares.square().sum() < LEAST_COVERAGE * classes:
+            return False
+        unknown, head = torch.full((len(scenes),), -1, device=model.device), model.heads["class"]
+        if batch_norms(model.body) and has_gradients(model, model.parameters()):
+            images = torch.cat([(255 * part.images).round().byte() for part in scenes.split(CHUNK)])
+            self_train(model, images, unknown, EPOCHS * ceil(len(scenes) / BATCH), CLUSTER_RATE)
+        elif isinstance(layer := classifier(head), nn.Linear):
+            labels = pseudo_labels(features, logits, unknown, trust=0)
+            _refit(layer, penultimate(head, model.neck(features)), logits, labels)
+        else:
+            return False
+        return True
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether the model differs from the source."""
+        return self.is_clustered or bool(self.learner and self.learner.has_begun)
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> Logits:
-        return self.model(batch.images) if self.learner and self.learner.has_begun else batch.logits
+        return self.model(batch.images) if self.is_changed else batch.logits
 
     @property
     def trains_on_target(self) -> bool:
-        return bool(self.learner and self.learner.steps)
+        return self.is_clustered or bool(self.learner and self.learner.steps)
 
     def export(self) -> Model:
         return deepcopy(self.model).requires_grad_(False)
@@ -62,4 +91,42 @@ class WholeTarget(Method):
     def explain(self) -> str:
         if not self.learner:
             return "It found that the images' appearance is as ever, so the model is unchanged."
-        return f"It found that {VERDICTS[True, False]}. {self.learner.account()}"
+        said = [f"It found that {VERDICTS[True, False]}."]
+        if self.learner.has_begun or not self.is_clustered:
+            said.append(self.learner.account())
+        if self.is_clustered:
+            said.append("The images show most classes, so it trained the model on their clusters.")
+        return " ".join(said)
+
+
+def _take_steps(learner: Learner, scenes: Batch) -> None:
+    """At a falling rate, so that the last model is a settled one."""
+    learner.correct(scenes[:CHUNK].images)
+    generator, count = torch.Generator().manual_seed(0), ceil(len(scenes) / WINDOW)
+    epochs = (torch.randperm(len(scenes), generator=generator) for _ in range(EPOCHS))
+    batches = [batch for order in epochs for batch in order.tensor_split(count)][:MOST_STEPS]
+    with Task("Adapting to the images", len(batches)) as task:
+        for step, batch in enumerate(batches):
+            learner.step(scenes[batch.numpy()].images, pace=1 - step / len(batches))
+            task.advance()
+            if not learner.steps:  # The images do not surprise it, or it has nothing to train.
+                break
+
+
+@torch.no_grad()
+def _refit(layer: nn.Linear, x: Tensor, logits: Tensor, labels: Tensor) -> None:
+    """Ridge regression moves the logits towards these soft labels, at the logits' own margin."""
+    logits = logits - logits.mean(1, keepdim=True)
+    aims = labels - labels.mean(1, keepdim=True)
+    moves = (aims * logits.amax(1).mean() / aims.amax(1).mean() - logits).cpu()
+    centre = x.mean(0).cpu()
+    x = x.cpu() - centre
+    gram = x @ x.T  # The penalty is an image's mean squared length.
+    change = (
+        torch.linalg.solve(
+            gram + gram.diagonal().mean() * torch.eye(len(x)), moves - moves.mean(0)
+        ).T
+        @ x
+    )
+    layer.weight.add_(change.to(layer.weight))
+    bias_of(layer).add_((moves.mean(0) - change @ centre).to(layer.weight))
