@@ -11,7 +11,6 @@ from zoo.engine.scoring.classes import calibration_error
 from zoo.engine.scoring.gain import estimated_gain, measured_gain
 from zoo.engine.scoring.intervals import Interval, prediction_powered, together, wilson
 from zoo_builtin.stats.looks import changes_in_words, looks
-from zoo_builtin.stats.restyle import Style, restyle
 
 
 @pytest.mark.parametrize(("hits", "count"), [(0, 5), (17, 40), (300, 300)])
@@ -92,5 +91,3 @@ def test_a_change_is_named_and_restyling_imitates_it(pictures, word):
     source, target = pictures[:30], CHANGES[word](pictures[30:])
     assert changes_in_words(looks(source), looks(pictures[30:])) == []
     assert changes_in_words(looks(source), looks(target))[0] == word
-    restyled = restyle(source, Style.of(source), Style.of(target))
-    assert word in changes_in_words(looks(source), looks(restyled))

@@ -8,7 +8,7 @@ import json
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
@@ -20,15 +20,13 @@ from zoo.core.contracts.monitor import Monitor, Report
 from zoo.core.errors import ZooError
 from zoo.core.progress import note
 from zoo.engine.calibration import can_calibrate
-from zoo.engine.monitoring import report_on
 from zoo.engine.preparation import parse_component, refuse_unfit
-from zoo.engine.scoring.gain import estimated_gain
 from zoo.engine.steps import implements, part_name
 from zoo.field.adaptation import Adaptation, Comparison
 from zoo.field.finding import what_changed
 from zoo.field.fitting import Fitted, fit_labelled, fit_unlabelled, has_purposes, held_out
 from zoo.field.head_edits import widened
-from zoo.field.inspection import FEWEST_SCENES, Inspection
+from zoo.field.inspection import Inspection
 from zoo.field.next_reference import after_adapting, after_keeping, after_lesson
 from zoo.field.source import SourceFolder
 from zoo.field.target import TargetFolder
@@ -37,6 +35,12 @@ from zoo.field.verdict import Verdict, judge_taught, judge_unlabelled
 AUTO_IMAGES = 1200
 AUTO_IMAGES_A_CLASS = 10
 """Without labels the default reads the larger of these."""
+
+
+class _Estimator(Protocol):
+    """What the monitor ESTIMATOR takes beyond its contract."""
+
+    adapted: Model | None
 
 
 @dataclass(frozen=True)
@@ -170,19 +174,13 @@ def _with_labels(
 
 
 def _estimate(original: Inspection, candidate: Inspection) -> Report:
-    """Of the candidate's answers, by the original's view of the images. It has not fitted that."""
+    """Of the candidate's answers, by what it has not fitted: the original, and a second view."""
     estimator, distinct = parse_component(Monitor, defaults.ESTIMATOR, ""), original.target.distinct
     calibration, answers = original.calibrations.of(estimator), candidate.target.batch[distinct]
-    images = original.target.batch[distinct]
-    report = report_on(estimator, original.model, calibration, images, answers.logits)
-    if report.gain is not None or report.accuracy is None or original.estimate.accuracy is None:
-        return report
-    if original.is_unrelated or len(distinct) < FEWEST_SCENES:
-        doubt = "The images are too few, or resemble no class of the source."
-        return Report(explanation="", cannot_tell=doubt)
-    changed = (original.answers != candidate.answers)[distinct].mean()
-    gain = estimated_gain(report.accuracy - original.estimate.accuracy, changed, np.zeros(0))
-    return replace(report, gain=gain.value, gain_low=gain.low, gain_high=gain.high)
+    started = estimator.begin(original.model, calibration)
+    cast(_Estimator, started).adapted = candidate.model
+    started.observe(original.target.batch[distinct], answers.logits)
+    return started.report()
 
 
 def _adapted(outcome: _Outcome, new: list[str], *, forget: bool) -> Adaptation:

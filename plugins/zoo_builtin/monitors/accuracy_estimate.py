@@ -1,139 +1,162 @@
-"""zoo's estimate of accuracy without labels. `docs/evaluate.md` has the formulas and results.
+"""zoo's estimate of accuracy without labels, and when it gives none."""
 
-Its constants were fitted on the development half of `benchmarks/pairs.py`.
-"""
-
-from math import sqrt
+from math import hypot, sqrt
+from typing import Any, ClassVar
 
 import torch
-from scipy.optimize import brentq
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from zoo import Batch, Logits, Model, Monitor, Report, Source
-from zoo_builtin.stats.clusters import centred, embed, narrowed, relabel, standardised
-from zoo_builtin.stats.rehearsal import calibrate_rehearsal, rehearse
-from zoo_builtin.stats.restyle import StyleMeter
-from zoo_builtin.stats.transport import matched_probabilities
+from zoo_builtin.stats.baseline import PART, calibrate_estimator
+from zoo_builtin.stats.beliefs import chances, recalls, with_mean
+from zoo_builtin.stats.estimation import (
+    GAIN_ERROR,
+    Anchor,
+    Estimate,
+    Evidence,
+    Z,
+    believed_gain,
+    with_gain,
+    without_reference,
+)
+from zoo_builtin.stats.familiarity import Familiarity
 
-CLUSTERED_TOGETHER = 2500
-"""More images are clustered in parts."""
-IMAGES_A_CLASS = 6
-"""With fewer for each class that is answered, clusters are weak evidence."""
-Z = 1.645
+FEWEST_IMAGES = 30
+UNRELATED_SHARE = 0.5
+"""With more images than this that resemble no class, the target shows something else."""
+WIDEST = 0.5
+"""A wider interval says too little to be given, unless it shows a loss."""
+OFFSET_EXCUSE = 1.5
+"""Fitted: an offset of the features may move so many times its size in answers to other classes."""
 
 
 class AccuracyEstimate(Monitor):
-    """Estimate accuracy from the target's clusters, and a rehearsal on restyled source images."""
+    """Estimate the mix of classes, and then the accuracy given that mix."""
+
+    reference_part: ClassVar[str | None] = PART
 
     @property
     def needs_source(self) -> bool:
         return False
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
-        return calibrate_rehearsal(model, source)
+        return calibrate_estimator(model, source)
 
     def start(self) -> None:
+        self.familiarity = Familiarity(self.model, self.calibration) if self.calibration else None
         self.features: list[Tensor] = []
-        self.logits: list[Tensor] = []
-        self.meter = StyleMeter()
-        self.can_rehearse = bool(self.calibration)
-        """A rehearsal runs the source model, so it says nothing of another method's answers."""
+        self.own: list[Tensor] = []
+        self.given: list[Tensor] = []
+        """The model's own logits, and those that were observed, which a method may have changed."""
+        self.adapted: Model | None = None
+        """The model that gave the observed logits, if a caller has it. It sharpens the estimate."""
 
     def observe(self, batch: Batch, logits: Logits) -> None:
-        self.features.append(narrowed(batch.features))
-        self.logits.append(logits["class"].float().cpu())
-        if self.can_rehearse:
-            self.can_rehearse = torch.allclose(logits["class"], batch.logits["class"], atol=1e-3)
-            for part in batch.split(64):
-                self.meter.add(part.images)
+        self.features.append(batch.features.float().cpu())
+        self.own.append(batch.logits["class"].float().cpu())
+        self.given.append(logits["class"].float().cpu())
+        if self.familiarity:
+            self.familiarity.observe(batch)
 
     @torch.no_grad()
     def report(self) -> Report:
-        logits = torch.cat(self.logits)
-        scaled, (count, classes) = standardised(logits), logits.shape
-        answers, beliefs = logits.argmax(1), _beliefs(torch.cat(self.features), scaled)
-        agreement = (beliefs.argmax(1) == answers).float().mean().item()
-        clustered = _from_clusters(scaled, agreement)
-        shares = answers.bincount(minlength=classes) / count
-        density = min(count / (IMAGES_A_CLASS * shares.count_nonzero().item()), 1)
-        if self.can_rehearse:
-            labels = self.calibration["rehearsal/labels"].cpu()
-            mix = labels.bincount(minlength=classes) / len(labels)
-            rehearsed = self._from_rehearsal(logits, labels, density * agreement, density)
-            accuracy = rehearsed + density / 2 * (clustered - rehearsed)
-            margin = 0.03 + 0.05 * (1 - accuracy) + 0.3 * density * abs(clustered - rehearsed)
-            sampling = 1 / count + (1 - density / 2) ** 2 / len(labels)
-            basis = "the images' clusters, and a rehearsal on source images restyled like them"
-        else:
-            mix, accuracy = torch.full((classes,), 1 / classes), clustered
-            margin = 0.06 + 0.12 * (1 - accuracy) + 0.3 * (1 - density)
-            sampling, basis = 1 / count, "the images' clusters alone"
-        # Answers in another mix may be right, or a collapse onto a few classes.
-        margin += 0.2 * (shares - mix).abs().sum().item() / 2
-        margin = sqrt(margin**2 + Z**2 * max(accuracy * (1 - accuracy), 0.05) * sampling)
-        chances = (beliefs.gather(1, answers[:, None])[:, 0] + scaled.softmax(1).amax(1)) / 2
-        return Report(
-            explanation=f"The estimate of {accuracy:.1%} rests on {basis}.",
-            accuracy=accuracy,
-            low=max(accuracy - margin, 0),
-            high=min(accuracy + margin, 1),
-            correctness=_with_mean(chances, accuracy).numpy(),
-            class_mix=((shares + beliefs.mean(0)) / 2).tolist(),
+        features, known = torch.cat(self.features), self.familiarity
+        logits, given = _bounded(torch.cat(self.own)), _bounded(torch.cat(self.given))
+        answers = given.argmax(1)
+        is_own = answers.equal(logits.argmax(1))
+        if known is None:
+            own = without_reference(features, logits)
+            found = own if is_own else without_reference(features, given)
+            # Alone, each would be marked down for an uneven mix, which may be the true one.
+            paired = with_gain(own, answers, believed_gain(own, answers))
+            return self._report(found, _gains(own, paired), usual=0)
+        seen = Evidence(self.model, known.geometry, known.baseline, features, logits, known.sample)
+        found = seen.own if is_own else seen.of_method(given, self.adapted)
+        return self._report(
+            found,
+            _gains(seen.own, found),
+            usual=seen.anchor.accuracy,
+            unfamiliar=known.unfamiliar().numpy(),
+            mix_changed=seen.usual_mix.differs(seen.own.answers, OFFSET_EXCUSE * seen.offset),
+            own_accuracy=seen.own.accuracy,
         )
 
-    def _from_rehearsal(
-        self, logits: Tensor, labels: Tensor, agreed: float, density: float
-    ) -> float:
-        """The rehearsal's accuracy, less what the target shows beyond the rehearsed change."""
-        restyled = rehearse(self.model, self.calibration, self.meter.style())
-        clean, rehearsal = (
-            self.model.classify(features)["class"].float().cpu()
-            for features in (self.calibration["rehearsal/features"], restyled)
+    def _report(self, found: Estimate, gains: dict[str, Any], usual: float, **rest: Any) -> Report:
+        """Without the figures that cannot be told. `usual` is the accuracy on the reference."""
+        margin, marks = Z * found.error, rest.get("unfamiliar")
+        low, high = max(found.accuracy - margin, 0), min(found.accuracy + margin, 1)
+        each = with_mean(chances(found.beliefs, found.answers), found.accuracy)
+        rest |= {"correctness": each.numpy(), "class_mix": found.beliefs.mean(0).tolist()}
+        doubt = _unfit(len(each), 0 if marks is None else marks.mean())
+        if not doubt:
+            rest |= gains
+            is_vague = high - low > WIDEST and high >= usual
+            doubt = self._unanchored() or (self._vagueness() if is_vague else None)
+        if doubt:
+            return Report(explanation=doubt, cannot_tell=doubt, **rest | {"own_accuracy": None})
+        explanation = f"The estimate of {found.accuracy:.1%} rests on {self._basis()}."
+        return Report(explanation=explanation, accuracy=found.accuracy, low=low, high=high, **rest)
+
+    @property
+    def _is_anchored(self) -> bool:
+        return bool(self.familiarity and Anchor.of(self.model, self.familiarity.baseline))
+
+    def _unanchored(self) -> str | None:
+        if self._is_anchored or not (self.model.reference and self.model.reference.fitted_by):
+            return None
+        return (
+            "The model was trained on unlabelled images, so its confidence is no evidence, and its "
+            "accuracy there is not known. A few labels would tell."
         )
-        on_source, on_target = _calibrated(clean, labels, logits)
-        is_shifted = min(max(_confidence(on_source) - _confidence(on_target), 0) / 0.15, 1)
-        p, q = _calibrated(rehearsal, labels, logits)
-        fall = _confidence(p) - _confidence(q)
-        estimate = (p.argmax(1) == labels).float().mean().item() - fall
-        # Confidence that is lost when the answers are forced into the source's mix of classes.
-        mix = labels.bincount(minlength=p.shape[1]).float()
-        lost, usual = (_confidence(x) - matched_probabilities(x, mix).mean().item() for x in (q, p))
-        doubts = 0.35 * (agreed - density * estimate) - 0.7 * min(lost - usual, 0.2)
-        return min(max(estimate - 0.8 * max(fall, 0) + is_shifted * doubts, 0.02), 1)
+
+    def _vagueness(self) -> str:
+        if self.familiarity is None:
+            return (
+                "The answers favour some classes, which may be right or a bias. "
+                "--source or a few labels would tell."
+            )
+        return (
+            "The images have changed so much that answers which favour some classes may be right "
+            "or a bias. A few labels would tell."
+        )
+
+    def _basis(self) -> str:
+        if not self._is_anchored:
+            return "the model's own answers, which no labelled images have checked"
+        assert self.familiarity is not None
+        if self.model.reference and self.model.reference.written_by == "adapt":
+            return "a comparison with the images that the model was adapted to"
+        if self.familiarity.baseline.is_held_out:
+            return "a comparison with held-out source images"
+        return "a comparison with source images that may have trained the model, so it may be high"
 
 
-def _beliefs(features: Tensor, scaled: Tensor) -> Tensor:
-    """Each image's soft label, by the clusters."""
-    beliefs, parts = torch.empty_like(scaled), -(-len(scaled) // CLUSTERED_TOGETHER)
-    for own in (slice(first, None, parts) for first in range(parts)):
-        points = embed(features[own], scaled[own], logit_weight=0.6)
-        beliefs[own] = relabel(points, 0.5 * scaled[own].log_softmax(1))
-    return beliefs
+def _unfit(count: int, unfamiliar: float) -> str | None:
+    """Why nothing can be said of these images, if so."""
+    if unfamiliar > UNRELATED_SHARE:
+        return f"{unfamiliar:.0%} of the images resemble no class of the source."
+    if count < FEWEST_IMAGES:
+        return f"An estimate needs {FEWEST_IMAGES} distinct images, and there are {count}."
+    return None
 
 
-def _from_clusters(scaled: Tensor, agreement: float) -> float:
-    """The share of answers that the clusters uphold, less those that a bias in the logits gives."""
-    overturned = (centred(scaled).argmax(1) != scaled.argmax(1)).float().mean().item()
-    # Clear answers that favour some classes show another mix, and no bias.
-    vagueness = min((1 - _confidence(scaled.softmax(1))) / 0.2, 1)
-    return max(agreement - vagueness * min(overturned, 0.3), 0.02)
+def _gains(own: Estimate, found: Estimate) -> dict[str, Any]:
+    """Fields of a report. Only the answers that changed can be won or lost."""
+    gain, beliefs = found.accuracy - own.accuracy, found.beliefs
+    changed = (found.answers != own.answers).float().mean().item()
+    # Among few classes, a change of answer that is not a win is mostly a loss.
+    images, classes = beliefs.shape
+    margin = Z * hypot(changed * hypot(GAIN_ERROR, 1 / classes), sqrt(changed / 2 / images))
+    recall_gains = recalls(beliefs, found.answers) - recalls(beliefs, own.answers)
+    is_present = beliefs.argmax(1).bincount(minlength=len(recall_gains)) > 0
+    return {
+        "gain": gain,
+        "gain_low": max(gain - margin, -changed),
+        "gain_high": min(gain + margin, changed),
+        "recall_gains": recall_gains.where(is_present, torch.nan).numpy(),
+    }
 
 
-def _calibrated(reference: Tensor, labels: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
-    """Both as probabilities, at the temperature that suits the labelled reference."""
-    candidates = reference.std(1).mean().clamp_min(1e-9) * torch.logspace(-1.5, 1, 101)
-    smoothing = 1 / (len(labels) + 2)  # Or, with every image right, colder would always be better.
-    losses = [cross_entropy(reference / t, labels, label_smoothing=smoothing) for t in candidates]
-    temperature = candidates[torch.stack(losses).argmin()]
-    return (reference / temperature).softmax(1), (logits / temperature).softmax(1)
-
-
-def _confidence(p: Tensor) -> float:
-    return p.amax(1).mean().item()
-
-
-def _with_mean(chances: Tensor, mean: float) -> Tensor:
-    """The chances, with their log-odds shifted until they have this mean."""
-    odds, mean = chances.logit(1e-4), min(max(mean, 1e-3), 1 - 1e-3)
-    return (odds + brentq(lambda by: (odds + by).sigmoid().mean().item() - mean, -30, 30)).sigmoid()
+def _bounded(logits: Tensor) -> Tensor:
+    """A class that a method has ruled out is only unlikely."""
+    return logits.nan_to_num(neginf=logits.nan_to_num(neginf=0).min().item() - 10)

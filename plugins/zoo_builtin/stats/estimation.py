@@ -1,0 +1,223 @@
+"""Accuracy without labels. `docs/evaluate.md` has the formulas and the results.
+
+The constants that are called fitted were chosen on the development half of `benchmarks/pairs.py`.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import hypot, sqrt
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from zoo import Model
+from zoo_builtin.stats.baseline import Baseline
+from zoo_builtin.stats.beliefs import UsualMix, chances, infer, recalls
+from zoo_builtin.stats.class_geometry import ClassGeometry, variance
+from zoo_builtin.stats.clusters import centred, embed, relabel, standardised
+from zoo_builtin.stats.second_view import ImageSample, consistency, second_logits
+
+EVEN_OFFSET = 0.3
+"""Fitted. At this offset, in units of the images' own spread, a bias and a mix are as likely."""
+VIEW_WEIGHT = 0.6
+"""Fitted: the accuracy that is lost with each point of correlation between the two views."""
+LOPSIDED_WEIGHT = 0.35
+"""Fitted: the share of surplus answers that is wrong besides, under the greatest shift."""
+SHIFT_ERROR = 0.11
+"""Fitted: the deviation of an estimate under the greatest shift."""
+ALLOWANCE = 0.3
+"""Fitted: by so much a model's beliefs favour its own answer, where a method changed it."""
+GAIN_ERROR = 0.15
+"""Fitted: the deviation of a gain among many classes, as a share of the answers that changed."""
+BLIND_ERROR = 0.1
+"""Fitted: the deviation of an estimate that no label has anchored."""
+TRAINING_GAP = 0.03
+"""Assumed: by this share a model is less accurate on new images than on those that trained it."""
+CLUSTERED_IMAGES = 2500
+IMAGES_A_CLUSTER = 12
+"""With fewer for each class that is answered, clusters are weak evidence."""
+Z = 1.645
+
+
+class Estimate(NamedTuple):
+    """Of the accuracy of some answers, with its deviation."""
+
+    accuracy: float
+    error: float
+    answers: Tensor
+    beliefs: Tensor
+    """(N, classes): the chance that each image shows each class."""
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """The model's accuracy on its reference's images, and the deviation of that figure."""
+
+    accuracy: float
+    error: float
+
+    @classmethod
+    def of(cls, model: Model, baseline: Baseline) -> Self | None:
+        """None if neither labels nor `zoo adapt` have given one."""
+        known = model.reference
+        if known and known.written_by == "adapt":  # Its confidence on those images was trained.
+            if known.accuracy is None:
+                return None
+            accuracy, low, high = known.accuracy
+            return cls(accuracy, (high - low) / (2 * Z))
+        if baseline.labels_are_answers:
+            return None
+        right, count = baseline.hits.tolist()
+        accuracy = (right + 0.5) / (count + 1)
+        error = sqrt(accuracy * (1 - accuracy) / count)
+        if baseline.is_held_out:
+            return cls(accuracy, error)
+        return cls((1 - TRAINING_GAP) * accuracy, hypot(error, TRAINING_GAP))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A model's features and logits for a target, beside its reference."""
+
+    model: Model
+    geometry: ClassGeometry
+    baseline: Baseline
+    features: Tensor
+    logits: Tensor
+    sample: ImageSample
+
+    @cached_property
+    def offset(self) -> float:
+        """How far the features have moved in a way that no mix of classes explains."""
+        distance = self.geometry.offset(self._points, self.logits.argmax(1))
+        return distance / sqrt(self.baseline.variance)
+
+    @cached_property
+    def usual_mix(self) -> UsualMix:
+        """Of the answers."""
+        return UsualMix(self.baseline.answer_counts, len(self.logits))
+
+    @cached_property
+    def own(self) -> Estimate:
+        """Of the model's own answers. Without an offset, it is their calibrated confidence."""
+        temperature, mix = self.baseline.calibrated(self.anchor.accuracy)
+        beliefs = infer(self.logits, temperature, mix, self._shift**2, self._bias_given)
+        answers = self.logits.argmax(1)
+        accuracy = believed = chances(beliefs, answers).mean().item()
+        if self._shift:  # Confidence survives some shifts that the answers do not.
+            unforeseen = max(self._dissent(answers) - (self.anchor.accuracy - believed), 0)
+            wavering = VIEW_WEIGHT * self._wavering(self.model, self.logits)
+            surplus = LOPSIDED_WEIGHT * believed * self.usual_mix.excess(answers)
+            accuracy -= self._shift * (unforeseen + wavering + surplus)
+        accuracy = min(max(accuracy, min(believed, 1 / len(mix))), 1)  # A guess is right at times.
+        # Under a shift the mix is open. For a flat Dirichlet over K classes, the accuracy then
+        # varies by the variance of their recalls over K + 1.
+        found = recalls(beliefs, answers)
+        by_mix = sqrt(mix @ (found - mix @ found).square() / (1 / mix.square().sum() + 1))
+        return Estimate(accuracy, self._error(accuracy, by_mix), answers, beliefs)
+
+    def of_method(self, logits: Tensor, adapted: Model | None) -> Estimate:
+        """Of the answers of a method that adapted to these images, and whose model this may be.
+
+        It may have trained its features' moments and its confidence, so only a fall in that counts.
+        The more the shift has harmed the original, the less its dissent can say.
+        """
+        own, answers, anchor = self.own, logits.argmax(1), self.anchor.accuracy
+        loss = min(own.accuracy / anchor, 1) * self._dissent(answers)
+        if adapted is not None and self._shift:
+            temperature, _ = self.baseline.calibrated(anchor)
+            unsure = max(anchor - (logits / temperature).softmax(1).amax(1).mean().item(), 0)
+            loss = VIEW_WEIGHT * (loss + unsure + self._wavering(adapted, logits))
+        surplus = self.usual_mix.excess(answers) - self.usual_mix.excess(own.beliefs.argmax(1))
+        afresh = (anchor - loss) * (1 - max(surplus, 0))
+        gain = (1 - self._shift) * believed_gain(own, answers, min(self._shift / EVEN_OFFSET, 1))
+        found = with_gain(own, answers, gain + self._shift * (afresh - own.accuracy))
+        # The original's error carries over as far as its answers do.
+        changed = (answers != own.answers).float().mean().item()
+        anew = hypot(self._error(found.accuracy, 0), SHIFT_ERROR * sqrt(changed))
+        return found._replace(error=own.error + min(2 * changed, 1) * (anew - own.error))
+
+    @cached_property
+    def anchor(self) -> Anchor:
+        """The known one, or else the confidence on the reference at a standard scale."""
+        known = Anchor.of(self.model, self.baseline)
+        return known or Anchor(self.baseline.standard_confidence.item(), BLIND_ERROR)
+
+    @cached_property
+    def _points(self) -> Tensor:
+        return self.geometry.points(self.features)
+
+    @property
+    def _shift(self) -> float:
+        """From 0, with no offset, towards 1."""
+        return self.offset / hypot(self.offset, EVEN_OFFSET)
+
+    @cached_property
+    def _fading(self) -> float:
+        """Features that vary less than they did leave less of their class in the mean."""
+        return min(sqrt(variance(self._points) / self.baseline.variance), 1)
+
+    def _bias_given(self, mix: Tensor) -> Tensor:
+        known = self.geometry
+        shares = mix[known.classes] / mix[known.classes].sum().clamp_min(1e-9)
+        expected = known.centre.lerp(torch.tensordot(shares, known.means, 1), self._fading)
+        both = torch.stack([self.features.mean(0), expected]).to(self.model.mean)
+        met, explained = self.model.classify(both)["class"].float().cpu()
+        return met - explained
+
+    def _dissent(self, answers: Tensor) -> float:
+        """How much less often than on the reference these answers name the nearest class mean."""
+        points = self._points - self._shift * self._points.mean(0)
+        agreement = self.geometry.agreement(points, answers)
+        return 0 if agreement is None else self.baseline.agreement.item() - agreement
+
+    def _wavering(self, model: Model, logits: Tensor) -> float:
+        """How much less than on the reference its logits correlate with those of a second view."""
+        second = second_logits(model, self.sample.images, mirror=bool(self.baseline.mirror))
+        usual = self.baseline.mean_logits.lerp(logits.mean(0), self._shift)
+        found = consistency(logits[self.sample.positions], second, usual)
+        return self.baseline.consistency.item() - found
+
+    def _error(self, accuracy: float, by_mix: float) -> float:
+        by_shift = self._shift * hypot(SHIFT_ERROR, by_mix)
+        return hypot(self.anchor.error, _by_chance(accuracy, len(self.logits)), by_shift)
+
+
+def without_reference(features: Tensor, logits: Tensor) -> Estimate:
+    """From the logits at a standard scale, and from the target's own clusters if it has any."""
+    scaled, answers = standardised(logits), logits.argmax(1)
+    clustered, parts = torch.empty_like(scaled), -(-len(scaled) // CLUSTERED_IMAGES)
+    for own in (slice(first, None, parts) for first in range(parts)):
+        points = embed(features[own], scaled[own], logit_weight=0.6)
+        clustered[own] = relabel(points, 0.5 * scaled[own].log_softmax(1))
+    density = min(len(answers) / (IMAGES_A_CLUSTER * len(answers.unique())), 1)
+    beliefs = scaled.softmax(1).lerp(clustered, density / 2)
+    # Answers that centring the logits would overturn are right under a mix, and wrong under a bias.
+    doubt = density * (centred(scaled).argmax(1) != answers).float().mean().item() / 2
+    accuracy = max(chances(beliefs, answers).mean().item() - doubt, 0)
+    error = hypot(BLIND_ERROR, doubt, _by_chance(accuracy, len(answers)))
+    return Estimate(accuracy, error, answers, beliefs)
+
+
+def believed_gain(own: Estimate, answers: Tensor, fallibility: float = 1) -> float:
+    """What these answers gain over the model's own, by its beliefs, which a shift makes fallible."""
+    gains = chances(own.beliefs, answers) - chances(own.beliefs, own.answers)
+    return (gains + fallibility * ALLOWANCE * (answers != own.answers)).mean().item()
+
+
+def with_gain(own: Estimate, answers: Tensor, gain: float) -> Estimate:
+    """Of other answers. Where they differ, the beliefs move towards them until they show it."""
+    is_changed = (answers != own.answers).float()
+    changed = is_changed.mean().item()
+    accuracy = min(max(own.accuracy + min(max(gain, -changed), changed), 0), 1)
+    shown = (chances(own.beliefs, answers) - chances(own.beliefs, own.answers)).mean().item()
+    pull = min(max((accuracy - own.accuracy - shown) / max(changed - shown, 1e-9), 0), 1)
+    certain = one_hot(answers, own.beliefs.shape[1]).float()
+    beliefs = own.beliefs.lerp(certain, pull * is_changed[:, None])
+    return Estimate(accuracy, own.error, answers, beliefs)
+
+
+def _by_chance(accuracy: float, images: int) -> float:
+    return sqrt((accuracy * (1 - accuracy) + 1 / images) / images)
