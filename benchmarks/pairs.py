@@ -1,13 +1,14 @@
-"""Pairs of a model and a shifted folder, from PACS and Imagenette, for `trust.py`.
+"""Pairs of a model and a shifted folder, for `trust.py`.
 
-    python benchmarks/pairs.py PACS_DIR IMAGENETTE_DIR OUT
+    python benchmarks/pairs.py PACS_DIR IMAGENETTE_DIR PRODUCTS_DIR IMAGENET_DIR OUT
 
-Half of PACS's pairs of domains and half of the corruptions are for development. The rest are for
-reporting, and no constant of zoo was chosen on them.
+Half of the pairs of domains and half of the corruptions are for development. The rest, on other
+photos, are for reporting: no constant of zoo was chosen on them.
 """
 
 import shutil
 import sys
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,45 +19,48 @@ from torchvision.transforms.functional import to_pil_image, to_tensor
 
 import zoo
 from zoo.core import registry
+from zoo.core.device import keep_freed_memory
 
+HALVES = ("development", "report")
+PATCH = 14
+"""DINOv2 takes multiples of this."""
+PRETRAINED = {
+    "cnn": "microsoft/resnet-18",
+    "transformer": "timm/vit_small_patch16_224.augreg_in21k_ft_in1k",
+}
+SIZES = {"imagenette": 64, "photo": 64, "cartoon": 64, "art_painting": 64, "dog_horse": 64}
+SIZES |= {"shop": 48, "shoes": 48, "imagenet": 112}
+"""Each source, with the side of its images."""
+TARGETS = {
+    "development": {
+        "imagenette": "clean gaussian_noise-3 defocus_blur-2 fog-3 contrast-5 jpeg_compression-4",
+        "photo": "clean art_painting sketch",
+        "cartoon": "clean photo sketch",
+        "dog_horse": "art_painting sketch",
+        "shoes": "clean gaussian_noise-4 defocus_blur-3 contrast-4",
+        "shop": "clean gaussian_noise-2 defocus_blur-1 snow-2",
+        "imagenet": "clean gaussian_noise-2 fog-3",
+    },
+    "report": {
+        "imagenette": "clean shot_noise-2 motion_blur-3 frost-3 brightness-5 pixelate-4",
+        "photo": "cartoon",
+        "cartoon": "art_painting",
+        "art_painting": "clean photo sketch",
+        "dog_horse": "cartoon",
+        "shoes": "clean impulse_noise-3 motion_blur-4 pixelate-5",
+        "shop": "clean shot_noise-1 motion_blur-2 frost-2",
+        "imagenet": "clean motion_blur-2 frost-2",
+    },
+}
 DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
-SOURCE_IMAGES = 1150
-TARGET_IMAGES = 500
-MODELS = {
-    "resnet18": {"size": 96, "epochs": 5, "flip": True},
-    "dinov2": {"backbone": "facebook/dinov2-small", "size": 84, "frozen": True},
-}
-DOMAIN_PAIRS = {
-    "development": [
-        ("photo", "art_painting"),
-        ("photo", "sketch"),
-        ("art_painting", "cartoon"),
-        ("cartoon", "photo"),
-        ("cartoon", "sketch"),
-        ("sketch", "art_painting"),
-    ],
-    "report": [
-        ("photo", "cartoon"),
-        ("art_painting", "photo"),
-        ("art_painting", "sketch"),
-        ("cartoon", "art_painting"),
-        ("sketch", "cartoon"),
-        ("sketch", "photo"),
-    ],
-}
-CORRUPTIONS = {
-    "development": "gaussian_noise defocus_blur zoom_blur snow fog contrast jpeg_compression",
-    "report": "shot_noise impulse_noise glass_blur motion_blur frost brightness "
-    "elastic_transform pixelate",
-}
-SEVERITIES = (2, 5)
 
 
 @dataclass(frozen=True)
 class Pair:
     """A model, the folder that trained it, and a target with a folder for each class."""
 
-    kind: str
+    architecture: str
+    shift: str
     model: Path
     source: Path
     target: Path
@@ -67,64 +71,99 @@ class Pair:
 
 def pairs(out, half):
     """Those of the `development` or the `report` half."""
-    named = [("domain", *both) for both in DOMAIN_PAIRS[half]]
-    corrupted = [f"{name}-{s}" for name in CORRUPTIONS[half].split() for s in SEVERITIES]
-    named += [("corruption", "imagenette", target) for target in corrupted]
-    clean = ("imagenette", "cartoon") if half == "development" else ("photo", "sketch")
-    named += [("clean", name, name) for name in clean]
-    for kind, source, target in (named[0], named[2], named[7], named[-1]):
-        named += [(f"{kind}, {part}", source, f"{target}-{part}") for part in ("third", "64")]
     return [
-        Pair(kind, out / f"{model}-{source}.safetensors", out / "sources" / source, out / target)
-        for model in MODELS
-        for kind, source, target in named
+        Pair(
+            architecture,
+            "clean" if name == "clean" else "domain" if name in DOMAINS else "corruption",
+            out / f"{architecture}-{source}.safetensors",
+            out / "sources" / source,
+            out / half / f"{source}-{name}",
+        )
+        for architecture in PRETRAINED
+        for source, names in TARGETS[half].items()
+        for name in names.split()
     ]
 
 
-def shuffled(folder, seed=0):
-    paths = sorted(folder.glob("*/*"))
-    return [paths[place] for place in np.random.default_rng(seed).permutation(len(paths))]
+def shuffled(folder, classes=None):
+    """(path, class) for its images. A shop folder's name is a colour and then the class."""
+    found = [(path, path.parent.name.split(" ")[-1]) for path in sorted(folder.glob("*/*"))]
+    found = [one for one in found if classes is None or one[1] in classes]
+    return [found[place] for place in np.random.default_rng(0).permutation(len(found))]
 
 
-def copy(paths, folder):
-    for path in paths:
-        (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, folder / path.parent.name)
+def cut(photos, *counts):
+    ends = np.cumsum(counts)
+    return [photos[end - count : end] for count, end in zip(counts, ends, strict=True)]
 
 
-def corrupt(paths, name, severity, folder):
-    shift = registry.find("shift", name).load()(severity=severity)
-    fitted = (ImageOps.fit(Image.open(path).convert("RGB"), (96, 96)) for path in paths)
-    altered = shift.alter(torch.stack(list(map(to_tensor, fitted))), torch.manual_seed(0))
-    for path, image in zip(paths, altered.clamp(0, 1), strict=True):
-        (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
-        to_pil_image(image).save(folder / path.parent.name / f"{path.stem}.png", compress_level=1)
+def divide_imagenet(folder):
+    """Each half has all the photos of 40 classes, and one each of 200 others."""
+    photos = shuffled(folder / "test")
+    names = [name for name, _ in Counter(name for _, name in photos).most_common()]
+    halves = []
+    for first in range(2):
+        whole, single = names[first:80:2], names[80 + first : 480 : 2]
+        singles = {name: (path, name) for path, name in photos if name in single}
+        halves.append([one for one in photos if one[1] in whole] + list(singles.values()))
+    rest = [one for one in photos if one not in {*halves[0], *halves[1]}]
+    return [shuffled(folder / "train"), rest[:300], *halves]
 
 
-def main(pacs, imagenette, out):
-    for domain in DOMAINS:
-        paths = shuffled(pacs / domain)
-        copy(paths[:SOURCE_IMAGES], out / "sources" / domain)
-        copy(paths[SOURCE_IMAGES:][:TARGET_IMAGES], out / domain)
-    copy(shuffled(imagenette / "train")[:SOURCE_IMAGES], out / "sources/imagenette")
-    photos = shuffled(imagenette / "val")
-    copy(photos[:TARGET_IMAGES], out / "imagenette")
-    for place, (half, names) in enumerate(CORRUPTIONS.items(), 1):
-        own = photos[place * TARGET_IMAGES :][:TARGET_IMAGES]
-        for name in names.split():
-            for severity in SEVERITIES:
-                corrupt(own, name, severity, out / f"{name}-{severity}")
-        for pair in pairs(out, half):
-            whole, _, part = pair.target.name.rpartition("-")
-            if part in ("third", "64"):
-                paths = shuffled(out / whole)
-                third = sorted({path.parent.name for path in paths})[1::3]
-                few = [path for path in paths if path.parent.name in third]
-                copy(few if part == "third" else paths[:64], pair.target)
-    for model, options in MODELS.items():
-        for source in (*DOMAINS, "imagenette"):
-            trained = zoo.train(out / "sources" / source, **options)
-            zoo.save(trained, out / f"{model}-{source}.safetensors")
+def divide(pacs, imagenette, products, imagenet):
+    """For each source or domain: photos to train, to validate, and for each half's targets."""
+    shop = products / "release_dataset/images"
+    parts = {name: cut(shuffled(pacs / name), 600, 200, 350, 350) for name in DOMAINS}
+    return parts | {
+        "imagenette": cut(shuffled(imagenette / "train"), 800, 200)
+        + cut(shuffled(imagenette / "val"), 400, 400),
+        "dog_horse": cut(shuffled(pacs / "photo", ("dog", "horse")), 280, 100),
+        "shoes": cut(shuffled(shop, ("casual-shoes", "formal-shoes")), 140, 60, 150, 150),
+        "shop": cut(shuffled(shop), 1700, 400, 600, 600),
+        "imagenet": divide_imagenet(imagenet),
+    }
+
+
+def write(photos, size, folder, corruption="clean"):
+    fitted = (ImageOps.fit(Image.open(path).convert("RGB"), (size, size)) for path, _ in photos)
+    images = torch.stack(list(map(to_tensor, fitted)))
+    if "-" in corruption:
+        name, severity = corruption.split("-")
+        shift = registry.find("shift", name).load()(severity=int(severity))
+        images = shift.alter(images, torch.manual_seed(0)).clamp(0, 1)
+    shutil.rmtree(folder, ignore_errors=True)
+    for (path, name), image in zip(photos, images, strict=True):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        to_pil_image(image).save(folder / name / f"{path.stem}.png", compress_level=1)
+
+
+def model_for(architecture, source, folder):
+    size = SIZES[source]
+    if source == "imagenet":
+        return zoo.load(PRETRAINED[architecture], size=size, crop=1.0)
+    if architecture == "cnn":
+        return zoo.train(folder, backbone=PRETRAINED["cnn"], size=size, epochs=2, flip=True)
+    size += -size % PATCH
+    return zoo.train(folder, backbone="facebook/dinov2-small", size=size, frozen=True)
+
+
+def main(pacs, imagenette, products, imagenet, out):
+    keep_freed_memory()
+    parts = divide(pacs, imagenette, products, imagenet)
+    for source, size in SIZES.items():
+        folder = out / "sources" / source
+        for part, photos in zip(("train", "val"), parts[source], strict=False):
+            write(photos, size, folder / part)
+        for place, half in enumerate(HALVES, 2):
+            for name in TARGETS[half].get(source, "").split():
+                if source == "dog_horse":
+                    photos = shuffled(pacs / name, ("dog", "horse"))[:200]
+                else:
+                    photos = parts[name if name in DOMAINS else source][place]
+                write(photos, size, out / half / f"{source}-{name}", name)
+        for architecture in PRETRAINED:
+            model = model_for(architecture, source, folder)
+            zoo.save(model, out / f"{architecture}-{source}.safetensors")
 
 
 if __name__ == "__main__":
