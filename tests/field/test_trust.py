@@ -59,7 +59,8 @@ def test_the_default_keeps_a_model_that_it_would_harm(model, own, harmful_auto):
 def test_a_named_method_is_obeyed_with_a_warning(model, own, harmful_auto):
     found = library.adapt(model, own.source, own.clean, labels=False, method="auto")
     assert found.verdict == "adapted" and found.after < 0.6 < found.before
-    assert "probably did harm" in found.warnings[0] and "On source images" in found.warnings[1]
+    harm, recall, source = found.warnings
+    assert "probably did harm" in harm and "Recall" in recall and "On source images" in source
     assert "asked for" in found.reason and found.confidence == 1  # It is never rescaled.
 
 

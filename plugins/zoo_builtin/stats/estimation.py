@@ -202,7 +202,7 @@ def without_reference(features: Tensor, logits: Tensor) -> Estimate:
 
 
 def believed_gain(own: Estimate, answers: Tensor, fallibility: float = 1) -> float:
-    """What these answers gain over the model's own, by its beliefs, which a shift makes fallible."""
+    """What these answers gain over the model's own, by beliefs that a shift makes fallible."""
     gains = chances(own.beliefs, answers) - chances(own.beliefs, own.answers)
     return (gains + fallibility * ALLOWANCE * (answers != own.answers)).mean().item()
 
