@@ -1,9 +1,6 @@
-"""`auto` with one part taken out at a time, on the development streams.
+"""`auto` with one part taken out at a time, on the development corruptions.
 
-python benchmarks/ablation.py IMAGENETTE PACS
-
-The corrupted streams are of Imagenette's validation images. The folders are PACS's photos and
-sketches, for a model of its cartoons. See "Blind streams" in docs/auto.md.
+python benchmarks/ablation.py IMAGENETTE IMAGENET
 """
 
 import sys
@@ -20,55 +17,62 @@ from zoo.bench.runner.run import Run
 from zoo.core.device import keep_freed_memory
 from zoo.core.progress import silence
 from zoo.models.training.models import Models
-from zoo_builtin.methods.auto import class_means, correction, rehearsal, whole_target
+from zoo_builtin.methods.auto import learner, objective, reweighting
+from zoo_builtin.nn.losses import likelihood_ratio
 
 RECIPES = Path(__file__).parent / "recipes"
-STREAMS = [
-    "split=validation",
-    "repeats=1",
-    "methods=[static, auto]",
-    "shifts=[&noise {use: gaussian_noise, name: noise, severity: 5}, "
-    "{use: compose, name: ordered, shifts: [{use: class_shift, tasks: 5}, *noise]}, "
-    "{use: compose, name: third, shifts: [{use: subset, classes: 0.33}, *noise]}]",
-]
-FOLDERS = [
-    "holdout={use: single_domain, domain: cartoon}",
-    "methods=[static, {use: auto, whole_target: true}]",
-    "shifts={use: domain, folder: {sweep: [photo, sketch]}}",
-]
-
-
-def no_change(self, head, layer):
-    return torch.zeros_like(layer.weight), torch.zeros_like(layer.bias), 0
-
-
-BOTH = {
-    "auto": nullcontext(),
-    "always takes most classes to show": patch.object(
-        class_means.ClassMeans, "breadth", lambda *_: 1
-    ),
-    "never does": patch.object(class_means.ClassMeans, "breadth", lambda *_: 0),
-    "no other mix": patch.object(correction.Correction, "_penalty", lambda *_: 30),
+VIT = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
+NOISY = "{{use: compose, name: {}, shifts: [{{{}}}, {{use: gaussian_noise, severity: {}}}]}}"
+ORDERED = NOISY.format("ordered", "use: class_shift, tasks: 5", 5)
+MILD = NOISY.format("mild", "use: subset, classes: 0.33", 1)
+TEN_CLASSES = ["repeats=1", "images=384", "tuning=null"]
+STREAMS = {
+    "streams_resnet": [
+        *TEN_CLASSES,
+        "backbone={use: resnet18, precision: bfloat16}",
+        f"shifts=[{{use: contrast, severity: 4}}, {ORDERED}, {MILD}]",
+    ],
+    "streams_dinov2": [*TEN_CLASSES, "backbone.precision=bfloat16", f"shifts={ORDERED}"],
+    "streams_imagenet": [
+        f"backbone.model={VIT}",
+        "images=320",
+        "shifts={use: defocus_blur, severity: 3}",
+    ],
 }
+
+
+def without_distance(*arguments):
+    fit = objective.compare(*arguments)
+    return fit._replace(distance=0 * fit.distance)
+
+
+def unweighted(self, logits, new_scene):
+    return logits, ~new_scene
+
+
 VARIANTS = {
-    "resnet": BOTH | {"no training": patch.object(whole_target, "_can_train", lambda *_: False)},
-    "dinov2": BOTH
-    | {
-        "no other mix": patch.object(correction.Correction, "penalty", 30),
-        "no rehearsal": patch.object(rehearsal.Rehearsal, "change", no_change),
-        "no clusters": patch.object(class_means, "IMAGES_A_CLUSTER", 10**9),
-    },
+    "auto": nullcontext(),
+    "no distance": patch.object(learner, "compare", without_distance),
+    "no self-training": patch.object(learner, "SELF_TRAINING", 0),
+    "self-training not centred": patch.object(
+        learner, "self_training_loss", lambda z: likelihood_ratio(z).mean()
+    ),
+    "no allowance for the mix": patch.object(objective, "mix_change", lambda *_: 0),
+    "no coverage": patch.object(learner, "coverage", lambda _: 1),
+    "no least surprise": patch.object(learner, "LEAST_SURPRISE", 0),
+    "no correction": patch.object(learner.Learner, "correct", lambda *_: None),
+    "no reweighting": patch.object(reweighting.Reweighting, "apply", unweighted),
 }
 
 
-def scores(recipe, overrides, variants):
-    plan = planned(RECIPES / f"{recipe}.yaml", [*overrides, "tuning=null"], smoke=False)
+def scores(recipe, overrides):
+    plan = planned(RECIPES / f"{recipe}.yaml", overrides, smoke=False)
     run = Run(plan, torch.device("cpu"))
     models, episodes = Models(run.data, run.parts[plan.recipe.holdouts[0]], run.device), {}
     for cell in plan.cells:
         episode = episodes.setdefault(cell.shift.label, Episode(models.parts, cell))
         for name, change in (
-            variants if cell.method.name == "auto" else {"static": BOTH["auto"]}
+            VARIANTS if cell.method.name == "auto" else {"static": nullcontext()}
         ).items():
             with change, play(cell, episode, models) as played:
                 hits = played.predictions.classes["class"] == episode.stream.labels["class"]
@@ -78,11 +82,9 @@ def scores(recipe, overrides, variants):
 if __name__ == "__main__":
     silence()
     keep_freed_memory()
-    imagenette, pacs = (f"data.root={Path(path).resolve()}" for path in sys.argv[1:])
-    for model, variants in VARIANTS.items():
-        rows = [
-            *scores(f"streams_{model}", [imagenette, *STREAMS], variants),
-            *scores(f"domains_{model}", [pacs, *FOLDERS], variants),
-        ]
+    imagenette, imagenet = (f"data.root={Path(path).resolve()}" for path in sys.argv[1:])
+    for recipe, overrides in STREAMS.items():
+        root = imagenet if recipe == "streams_imagenet" else imagenette
+        rows = scores(recipe, [root, "methods=[static, auto]", *overrides])
         table = pd.DataFrame(rows).pivot_table(2, 0, 1, sort=False)
-        print(model, table.round(1).to_string(), sep="\n", flush=True)
+        print(recipe, table.round(1).to_string(), sep="\n", flush=True)

@@ -75,8 +75,10 @@ def gap(name, source):
         usual = model.eval()(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255)["class"].mean(0)
         bias_of(classifier(model.heads["class"])).sub_(usual)
     adapter = zoo.Adapter(model, source, method="{use: auto, labels: false}", device="cpu")
-    logits, method = adapter(images)["class"], adapter._streams[""].session.method
-    exported = method.export()(images)["class"] * method.filter.statistics.temperature["class"]
+    adapter(images)
+    method, images = adapter._streams[""].session.method, images[:8]  # Too few for another step.
+    temperature = method.reweighting.filter.statistics.temperature["class"]
+    exported, logits = method.export()(images)["class"] * temperature, adapter(images)["class"]
     return method.current_action(), ((exported - logits).abs().max() / logits.std()).item()
 
 

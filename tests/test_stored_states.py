@@ -138,6 +138,9 @@ def their_baseline(self):
 def test_a_stored_state_goes_on(version, name, method, tmp_path, monkeypatch):
     monkeypatch.setattr("zoo_builtin.methods.online.roid._prior_corrected", as_those_releases_did)
     monkeypatch.setattr("zoo_builtin.methods.label_shift.mix_filter.Baseline.now", their_baseline)
+    if name == "auto":  # The penalty that it then put on another mix. That is no state either.
+        penalty = {1: 0.3, 2: 0.1}[version]
+        monkeypatch.setattr("zoo_builtin.methods.label_shift.mix_filter.LEAST_PENALTY", penalty)
     stored = STORED / f"states-{version}" / f"{name}.pt"
     expected = json.loads(stored.with_name("expected.json").read_text())[name]
     adapter = zoo.Adapter(*model_and_source(tmp_path / "source"), method=method, device="cpu")
@@ -149,7 +152,11 @@ def test_a_stored_state_goes_on(version, name, method, tmp_path, monkeypatch):
             adapter.load(path)
         logits = torch.cat([adapter(batch)["class"] for batch in batches()[1]])
         torch.testing.assert_close(logits, torch.tensor(expected["logits"]), rtol=0, atol=1e-3)
-        assert adapter.explain() == expected["said"]
+        sentences = 1 if name == "auto" else None  # Its later ones tell how it corrects.
+        said, then = (
+            text.rstrip(".").split(". ") for text in (adapter.explain(), expected["said"])
+        )
+        assert said[:sentences] == then[:sentences]
     assert name in STATELESS or not torch.allclose(fresh, logits, atol=1e-2)
 
 
