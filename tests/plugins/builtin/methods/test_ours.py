@@ -78,7 +78,6 @@ def scores_under(tmp_path_factory, results):
 
 
 MILD_NOISE = "This noise costs the model 10 points in all, and moments win back few of them."
-MIX_MISSED = "The ordered classes do not outweigh the penalty that changed images put on a mix."
 BY_PROCESSOR = "The lead is 2 to 6 points, by how a processor rounds in training. So not strict."
 
 
@@ -108,10 +107,7 @@ def test_auto_beats_bn_on_ordered_and_single_images(scores_under, shift, stream)
     assert scores["auto"] > scores["bn"] + 0.05
 
 
-@pytest.mark.parametrize(
-    "shift",
-    ["inverse", "impulse_noise", fails("contrast", reason=MIX_MISSED)],
-)
+@pytest.mark.parametrize("shift", ["inverse", "impulse_noise", "contrast"])
 def test_auto_names_both_changes(scores_under, shift):
     said = scores_under(shift)[1]
     assert said["changed"].startswith("It found that the images' appearance changed")
