@@ -23,7 +23,7 @@ from zoo.data.images import to_float
 from zoo.field.stream.watch import WINDOW
 
 BATCH = 16
-MOST_IMAGES = 400
+MOST_IMAGES = 600
 HARMFUL = "{use: tent, optimizer: adam, lr: 0.1}"
 
 
@@ -56,7 +56,7 @@ def beside(status, hits):
 
 
 def orders(model, folders):
-    """The manual's rules without their waits, for an accuracy 10 points below the stream's."""
+    """The manual's rules without their waits, for an accuracy 10 points below the truth."""
     clean = folders[0]
     by_class = np.argsort(clean.labels, kind="stable")
     cases = {"random": None, "by class": by_class, "by class, backwards": by_class[::-1].copy()}
@@ -67,8 +67,9 @@ def orders(model, folders):
         hits, _, seen = play(zoo.Adapter(model), clean, order)
         alerts = Counter()
         for one in seen:
+            truth = hits[: one.images][-WINDOW:].mean()
             alerts["shifted"] += one.shifted
-            alerts["low"] += one.high is not None and one.high < hits.mean() - 0.1
+            alerts["low"] += one.high is not None and bool(one.high < truth - 0.1)
             alerts["unfamiliar"] += (one.unfamiliar or 0) > 0.3
         print(f"{name}: {beside(seen[-1], hits)}; alerts in {len(seen)} looks: {dict(+alerts)}")
 

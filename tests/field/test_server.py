@@ -32,9 +32,7 @@ STREAMS = 8
 @pytest.fixture(scope="module")
 def running(own, shared_cache, tmp_path_factory):
     state = tmp_path_factory.mktemp("served") / "state.pt"
-    with served(
-        own.model, shared_cache, state, "--source", own.source, "--max-streams", str(STREAMS)
-    ) as server:
+    with served(own.model, shared_cache, state, "--max-streams", str(STREAMS)) as server:
         yield server
 
 

@@ -44,9 +44,9 @@ class Adapter:
 
     A model with no reference needs `source`, the images that it was trained on, for the alarm.
     `on_change` gets a stream's status whenever `shifted`, `since`, `changes` or `action` has
-    changed. With `background`, refits run on another thread: no call waits for one, but answers
-    then depend on timing. Besides the unnamed stream there may be `max_streams` named ones, each
-    with its own method's state, alarm and figures.
+    changed. With `background`, a method may learn on another thread: no call waits for that,
+    but answers then depend on timing. Besides the unnamed stream there may be `max_streams` named
+    ones, each with its own method's state, alarm and figures.
     """
 
     def __init__(

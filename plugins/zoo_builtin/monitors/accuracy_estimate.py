@@ -20,6 +20,7 @@ from zoo_builtin.stats.estimation import (
     without_reference,
 )
 from zoo_builtin.stats.familiarity import Familiarity
+from zoo_builtin.stats.runs import given_runs
 
 FEWEST_IMAGES = 30
 UNRELATED_SHARE = 0.5
@@ -33,7 +34,11 @@ OFFSET_EXCUSE = 1.5
 class AccuracyEstimate(Monitor):
     """Estimate the mix of classes, and then the accuracy given that mix."""
 
+    calibration_options = ()
     reference_part: ClassVar[str | None] = PART
+
+    in_order: bool = False
+    """The images come as a stream gave them, so classes that come in runs are evidence too."""
 
     @property
     def needs_source(self) -> bool:
@@ -72,13 +77,14 @@ class AccuracyEstimate(Monitor):
             return self._report(found, _gains(own, paired), usual=0)
         seen = Evidence(self.model, known.geometry, known.baseline, features, logits, known.sample)
         found = seen.own if is_own else seen.of_method(given, self.adapted)
+        own, found = _with_order(seen.own, found) if self.in_order else (seen.own, found)
         return self._report(
             found,
-            _gains(seen.own, found),
+            _gains(own, found),
             usual=seen.anchor.accuracy,
             unfamiliar=known.unfamiliar().numpy(),
             mix_changed=seen.usual_mix.differs(seen.own.answers, OFFSET_EXCUSE * seen.offset),
-            own_accuracy=seen.own.accuracy,
+            own_accuracy=own.accuracy,
         )
 
     def _report(self, found: Estimate, gains: dict[str, Any], usual: float, **rest: Any) -> Report:
@@ -129,6 +135,18 @@ class AccuracyEstimate(Monitor):
         if self.familiarity.baseline.is_held_out:
             return "a comparison with held-out source images"
         return "a comparison with source images that may have trained the model, so it may be high"
+
+
+def _with_order(own: Estimate, found: Estimate) -> tuple[Estimate, Estimate]:
+    """The longer the runs, the more the model's beliefs about an image's neighbours decide."""
+    beliefs, stickiness = given_runs(own.beliefs)
+
+    def revised(one: Estimate) -> Estimate:
+        change = chances(beliefs, one.answers).mean().item() - one.accuracy
+        blended = one.beliefs.lerp(beliefs, stickiness)
+        return one._replace(accuracy=one.accuracy + stickiness * change, beliefs=blended)
+
+    return revised(own), revised(found)
 
 
 def _unfit(count: int, unfamiliar: float) -> str | None:

@@ -64,9 +64,7 @@ class Stream:
             answers = Answers(batch.logits if was_reverted else self.session.predict(batch))
             self._batches += 1
             self.session.require_finite()
-            before, self._action = self._action, self.session.method.current_action()
-            if self.watch.shifted and before == "nothing" != self._action:
-                self.watch.window = Window()  # Its answers came before the correction.
+            self._action = self.session.method.current_action()
             has_changed = self.watch.observe(pixels, batch, answers)
             ids = self._ids(first, answers, batch.logits)
         self._arrivals.append((first, time.time()))

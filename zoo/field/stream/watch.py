@@ -15,7 +15,7 @@ from zoo.core.contracts.batch import Batch
 from zoo.core.contracts.model import Logits, Model
 from zoo.core.contracts.monitor import Monitor, Report
 from zoo.core.contracts.stores import FrozenModel
-from zoo.core.defaults import ALARM, ESTIMATOR, UNFAMILIAR
+from zoo.core.defaults import ALARM, ESTIMATOR
 from zoo.data.activations import Activations
 from zoo.data.feed import rows_of, to_device
 from zoo.data.images import GivenPixels, Images
@@ -26,7 +26,7 @@ from zoo.field.status import NOT_YET
 
 FIRST_WINDOW = 30
 WINDOW = 256
-"""An estimate is of the latest scenes, and is renewed when those have doubled or been replaced."""
+"""An estimate is of the latest scenes, and is renewed when half as many more have come."""
 SHOWN_IMAGES = 12
 
 
@@ -65,7 +65,7 @@ class Monitors:
     def __init__(self, calibrations: Calibrations) -> None:
         self._model, self._calibrations = calibrations.model, calibrations
         self._alarm = parse_component(Monitor, ALARM, "")
-        self._estimator = parse_component(Monitor, ESTIMATOR, "")
+        self._estimator = parse_component(Monitor, f"{{use: '{ESTIMATOR}', in_order: true}}", "")
         self._for_alarm = calibrations.of(self._alarm)
         self._lock = Lock()
 
@@ -89,12 +89,7 @@ class Monitors:
             given = batch.logits if logits is None else {"class": to_device(logits, device)}
             estimator.observe(batch, given)
             report = estimator.report()
-            marks, marker = report.unfamiliar, parse_component(Monitor, UNFAMILIAR, "")
-            if marks is None and (calibration := self._calibrations.of(marker)):
-                marker = marker.begin(self._model, calibration)
-                marker.observe(batch, batch.logits)
-                marks = marker.report().unfamiliar
-        estimated = None
+        estimated, marks = None, report.unfamiliar
         if report.accuracy is not None and report.low is not None and report.high is not None:
             estimated = Interval(float(report.accuracy), float(report.low), float(report.high))
         if marks is None:
@@ -150,7 +145,7 @@ class Window:
 
     def take(self) -> tuple[Tensor, ...]:
         """A copy of what `Monitors.estimate` needs, so that the stream can go on meanwhile."""
-        self._until_due = len(self._scenes)
+        self._until_due = len(self._scenes) // 2
         return tuple(map(torch.stack, zip(*self._scenes, strict=True)))
 
 
