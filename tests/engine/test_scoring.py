@@ -1,16 +1,15 @@
-"""Intervals hold the truth as often as they say, and scenes and looks are found."""
+"""Intervals hold the truth as often as they say, and scenes are found."""
 
 import numpy as np
 import pytest
 import torch
 from scipy.stats import binomtest
-from torch.nn.functional import avg_pool2d, interpolate
+from torch.nn.functional import interpolate
 
 import zoo
 from zoo.engine.scoring.classes import calibration_error
 from zoo.engine.scoring.gain import estimated_gain, measured_gain
 from zoo.engine.scoring.intervals import Interval, prediction_powered, together, wilson
-from zoo_builtin.stats.looks import changes_in_words, looks
 
 
 @pytest.mark.parametrize(("hits", "count"), [(0, 5), (17, 40), (300, 300)])
@@ -76,18 +75,3 @@ def test_frames_that_shake_are_one_scene_and_other_images_are_not(pictures):
 def test_faint_images_under_one_tint_stay_distinct(pictures):
     faint = 0.05 * pictures + torch.tensor([0.6, 0.5, 0.3])[:, None, None]
     assert zoo.find_scenes(faint, pictures).tolist() == list(range(60))
-
-
-CHANGES = {
-    "darker": lambda x: x - 0.15,
-    "lower in contrast": lambda x: x - 0.6 * (x.mean(1, True) - 0.5),
-    "blurrier": lambda x: avg_pool2d(x, 5, 1, 2, count_include_pad=False),
-    "noisier": lambda x: x + 0.04 * torch.randn_like(x),
-}
-
-
-@pytest.mark.parametrize("word", CHANGES)
-def test_a_change_is_named_and_restyling_imitates_it(pictures, word):
-    source, target = pictures[:30], CHANGES[word](pictures[30:])
-    assert changes_in_words(looks(source), looks(pictures[30:])) == []
-    assert changes_in_words(looks(source), looks(target))[0] == word

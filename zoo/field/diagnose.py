@@ -16,7 +16,7 @@ from zoo.core.errors import ZooError
 from zoo.core.outputs import unused
 from zoo.engine.preparation import parse_component, refuse_uncalibrated
 from zoo.field.exhibits import Exhibits
-from zoo.field.finding import Kind, answer_shares, clear_loss, estimate_of, in_words, what_changed
+from zoo.field.finding import Kind, answer_shares, clear_loss, in_words, what_changed
 from zoo.field.inspection import Inspection
 from zoo.field.source import SourceFolder
 from zoo.field.target import TargetFolder
@@ -124,7 +124,7 @@ def diagnose(
     if kind == "appearance" or not len(strangest):
         strangest = sample.distinct[np.argsort(-looks.image_scores)]
     surprise, files = _surprise(seen), sample.files
-    before, (now, cannot_tell) = seen.source_accuracy, estimate_of(seen)
+    before, now = seen.source_accuracy, seen.estimated_accuracy
     loss = None if kind == "mix" else clear_loss(seen)
     is_unrelated = kind == "unfamiliar" and seen.is_unrelated
     return Diagnosis(
@@ -144,7 +144,7 @@ def diagnose(
         class_mix=_class_mix(seen),
         source_accuracy=vars(before) if before else None,
         estimated_accuracy=vars(now) if now else None,
-        cannot_tell=cannot_tell,
+        cannot_tell=seen.estimate.cannot_tell,
         loss=vars(loss) if loss else None,
         surprise=surprise,
         surprise_reading="" if kind not in ("appearance", "unfamiliar") else _read_map(surprise),

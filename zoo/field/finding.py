@@ -5,8 +5,8 @@ from math import hypot
 from typing import Literal
 
 import numpy as np
-from scipy.stats import chi2_contingency
 
+from zoo.core.class_names import titles
 from zoo.core.defaults import SHIFT_TEST, UNFAMILIAR
 from zoo.engine.scoring.intervals import Interval, wilson
 from zoo.field.inspection import Inspection
@@ -45,7 +45,7 @@ def what_changed(seen: Inspection) -> Kind:
             return "unfamiliar"
     if looks_changed:
         return "appearance"
-    if _has_another_mix(seen):
+    if seen.estimate.mix_changed:
         return "mix"
     return "accuracy" if clear_loss(seen) else "none"
 
@@ -94,16 +94,9 @@ def in_words(kind: Kind, seen: Inspection) -> Finding:
     )
 
 
-def estimate_of(seen: Inspection) -> tuple[Interval | None, str | None]:
-    """The accuracy on the target without labels, or else why there is none."""
-    if seen.is_unrelated:
-        return None, "Most of the images resemble no class that the model knows."
-    return seen.estimated_accuracy, seen.estimate.cannot_tell
-
-
 def clear_loss(seen: Inspection) -> Interval | None:
-    """The fall from the source's accuracy to that estimate, if its interval lies above 0."""
-    before, (now, _) = seen.source_accuracy, estimate_of(seen)
+    """The fall from the source's accuracy to the estimate, if its interval lies above 0."""
+    before, now = seen.source_accuracy, seen.estimated_accuracy
     if before is None or now is None:
         return None
     loss = before.value - now.value
@@ -118,13 +111,6 @@ def answer_shares(seen: Inspection) -> np.ndarray:
     return np.asarray(counts / counts.sum())
 
 
-def _has_another_mix(seen: Inspection) -> bool:
-    if seen.estimate.mix_changed is not None or seen.source_mix is None:
-        return bool(seen.estimate.mix_changed)
-    table = len(seen.target.distinct) * np.stack([answer_shares(seen), seen.source_mix])
-    return bool(chi2_contingency(table[:, table.any(0)]).pvalue < 0.01)
-
-
 def _unfamiliar_share(seen: Inspection) -> Interval:
     return wilson(seen.unfamiliar or 0.0, len(seen.target.distinct))
 
@@ -132,7 +118,8 @@ def _unfamiliar_share(seen: Inspection) -> Interval:
 def _largest_move(seen: Inspection) -> str:
     now, before = answer_shares(seen), seen.source_mix
     k = int((now if before is None else now - before).argmax())
-    text = f"the model takes {_percent(now[k])} for '{seen.model.classes['class'][k]}'"
+    names = seen.model.classes["class"]
+    text = f"the model takes {_percent(now[k])} of them for '{titles(names)[names[k]]}'"
     return text if before is None else f"{text}, which made up {_percent(before[k])}"
 
 
