@@ -127,10 +127,11 @@ def diagnose(
     before, now = seen.source_accuracy, seen.estimated_accuracy
     loss = None if kind == "mix" else clear_loss(seen)
     is_unrelated = kind == "unfamiliar" and seen.is_unrelated
+    command, arguments = _next_step(kind, source, target, len(sample.distinct))
     return Diagnosis(
         finding=kind,
         **vars(in_words(kind, seen)),
-        command=(spell or _spelled)(*_next_step(kind, source, target, len(sample.distinct))),
+        command=(spell or _spelled)(command, *arguments),
         recommended=_method_for(kind, is_unrelated=is_unrelated),
         shifted=LEVELS[kind] != "none",
         level=LEVELS[kind],
@@ -172,17 +173,17 @@ def _method_for(kind: Kind, *, is_unrelated: bool) -> str:
 
 def _next_step(
     kind: Kind, source: str | Path | None, target: str | Path, scenes: int
-) -> list[str | Path | int]:
+) -> tuple[str, list[str | Path | int]]:
     """A command's name and arguments."""
     given = [] if source is None else ["--source", source]
     if kind == "none":
-        return ["predict", target, *given, "--out", unused(Path("predictions.csv"))]
+        return "predict", [target, *given, "--out", unused(Path("predictions.csv"))]
     if kind in NEED_LABELS:
         budget = min(FIRST_LABELS, scenes)
-        return ["label", target, *given, "--budget", budget, "--out", unused(Path("labels.csv"))]
+        return "label", [target, *given, "--budget", budget, "--out", unused(Path("labels.csv"))]
     # No folder's name was read as a class here, so none may become one there.
     out = unused(Path("adapted.safetensors"))
-    return ["adapt", *given, "--target", target, "--no-labels", "--out", out]
+    return "adapt", [*given, "--target", target, "--no-labels", "--out", out]
 
 
 def _spelled(command: str, *arguments: str | Path | int) -> str:
