@@ -133,6 +133,6 @@ def _next_step(
     budget, out = more if labels else min(more, FIRST_ROUND), unused(labels or Path("labels.csv"))
     flags = ("--source", source, "--against", against, "--labels", labels, "--budget", budget)
     return (
-        f"Next: about {more:,}{' more' if labels else ''} labels would {aim}.",
+        f"Next: about {more:,}{' more' if labels else ''} label{'s' * (more > 1)} would {aim}.",
         typed(model, "label", target, *flags, "--out", out),
     )
