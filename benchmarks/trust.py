@@ -1,161 +1,138 @@
-"""How true zoo's estimates, verdicts and diagnoses are, on the pairs that `pairs.py` wrote to DIR.
+"""How true zoo's estimates of accuracy are, on the pairs that `pairs.py` wrote to DIR.
 
-    python benchmarks/trust.py DIR estimates|labels|diagnoses development|report [MODEL]
+    python benchmarks/trust.py DIR development|report [PATTERN]
 
-Each pair's figures are kept in DIR, so it resumes. The folders' labels only score the results.
+PATTERN is a regular expression that picks pairs by their names. Each case's figures are kept in
+DIR/results/estimates, so it resumes. A case is also measured after adapting if `adapt.py` has kept
+a model for it. The folders' labels only score the results.
 """
 
-import csv
 import json
+import re
 import sys
+from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import torch
+from PIL import Image
 
 import zoo
-from pairs import copy, pairs, shuffled
-from zoo.core.defaults import FOLDER_METHOD
+from adapt import MIXES, thinned
+from pairs import pairs, shuffled
 from zoo.core.device import keep_freed_memory
 from zoo.core.progress import silence
+from zoo.data.activations import Activations
 from zoo.engine.monitoring import report_on
-from zoo.engine.preparation import parse_component
-from zoo.field.adapt import AUTO_IMAGES
-from zoo.field.fitting import fit
-from zoo.field.inspection import Inspection
-from zoo.field.source import SourceFolder
-from zoo.field.target import TargetFolder
+from zoo.engine.preparation import frozen_copy, parse_component
+from zoo.field.stream.watch import batch_of
 
-BASELINES = ["atc", "doc", "cott", "{use: cott, mix: source}"]
-LABELS_A_CLASS = 3
+BASELINES = ("atc", "doc", "cott")
+MONITORS = {name: parse_component(zoo.Monitor, name, "") for name in BASELINES}
+MONITORS["zoo"] = parse_component(zoo.Monitor, "accuracy_estimate", "")
+GROUPS = ("classes", "architecture", "mix", "shift", "when")
 
 
-def truth(model, folder, without=()):
-    """The accuracy, and the mean confidence."""
-    found = [one for one in zoo.predict(model, folder) if one.path not in without]
-    hits = [one.labels["class"] == Path(one.path).parent.name for one in found]
-    return np.mean(hits), np.mean([one.confidences["class"] for one in found])
+def read(paths, model):
+    """Square images in folders named by class, as this frozen model meets them."""
+    images = [
+        Image.open(path).resize((model.size,) * 2, Image.Resampling.BICUBIC) for path in paths
+    ]
+    names = sorted({path.parent.name for path in paths})
+    outputs = dict(zip(names, model.outputs_for(names), strict=True))
+    labels = torch.tensor([outputs[path.parent.name] for path in paths])
+    batch = batch_of(torch.from_numpy(np.stack(images)), Activations(model))
+    return zoo.Labelled(batch, {"class": labels})
 
 
-def inspect(model, pair):
-    target = TargetFolder(pair.target, model, False)
-    return Inspection.of(model, SourceFolder(pair.source, model), target, None)
+def files(folder):
+    return [path for path, _ in shuffled(folder)]
 
 
-def estimates(pair):
-    """Before and after `auto`, whether or not `zoo adapt` kept that, and what it did hand back."""
-    model = zoo.load(pair.model)
-    found, seen = zoo.adapt(model, pair.source, pair.target, labels=False), inspect(model, pair)
-    adapted = found.model
-    if found.verdict == "kept":
-        adapted = fit(
-            parse_component(zoo.Method, FOLDER_METHOD, ""), seen, np.arange(0), AUTO_IMAGES
-        ).model
-    row = {"verdict": found.verdict, "warnings": found.warnings, "reason": found.reason}
-    row["accuracy"], row["confidence"] = truth(found.model, pair.target)
-    for when, own, there in (("before", model, seen), ("after", adapted, inspect(adapted, pair))):
-        row[when] = figures = {"truth": truth(own, pair.target)[0]}
-        for name, source in (("zoo", pair.source), ("zoo without source", None)):
-            estimate = zoo.evaluate(own, pair.target, source, labels=False)
-            figures[name] = [estimate.accuracy, estimate.low, estimate.high]
-        for name in BASELINES:
-            monitor = parse_component(zoo.Monitor, name, "")
-            calibration = there.source.calibration(monitor)
-            figures[name] = [report_on(monitor, own, calibration, there.target.batch).accuracy]
-    return row
+@cache
+def calibrated(path, source):
+    model = frozen_copy(zoo.load(path), None).model
+    data = zoo.Source(*(read(files(source / part), model) for part in ("train", "val")))
+    return model, {name: monitor.calibrate(model, data) for name, monitor in MONITORS.items()}
 
 
-def summarise_estimates(rows):
-    cases = []
-    for row in rows:
-        for when in ("before", "after"):
-            for name, (value, *ends) in ((n, v) for n, v in row[when].items() if n != "truth"):
-                true, (low, high) = row[when]["truth"], ends or (np.nan, np.nan)
-                holds = float(low <= true <= high) if ends else np.nan
-                group = row["kind"].rpartition(", ")[2]
-                cases.append(
-                    (name, row["model"], when, group, abs(value - true), holds, high - low)
-                )
-    table = pd.DataFrame(
-        cases, columns=["name", "model", "when", "kind", "error", "holds", "width"]
-    )
-    main = table[table["kind"].isin(["domain", "corruption"])]
-    overall = main.groupby("name").agg({"error": "mean", "holds": "mean", "width": "median"})
-    print((100 * overall).round(1), f"over {len(main) // len(overall)} cases", sep="\n")
-    for part, column in ((main, "model"), (main, "when"), (table, "kind")):
-        print((100 * part.pivot_table("error", "name", column)).round(1))
-    print((100 * table.pivot_table("holds", "name", "kind")).round())
-
-    table = pd.DataFrame(rows)
-    before, after = (table[when].map(lambda own: own["truth"]) for when in ("before", "after"))
-    gains, on_offer, is_adapted = (
-        table["accuracy"] - before,
-        after - before,
-        table["verdict"] != "kept",
-    )
-    is_warned = table["warnings"].map(lambda own: any("source" not in one for one in own))
-    print(f"{len(table)} pairs, {is_adapted.sum()} adapted, {is_warned.sum()} with a warning")
-    print("auto alone loses over 2 points on", (on_offer < -0.02).sum(), f"{on_offer.min():.3f}")
-    print("zoo adapt does on", (gains < -0.02).sum(), f"{gains.min():.3f}")
-    print("in silence:", table["pair"][(gains < -0.02) & ~is_warned].tolist())
-    print(f"Of the gain on offer it keeps {gains.clip(0).sum() / on_offer.clip(0).sum():.0%}")
-    print(f"Mean gain {100 * gains.mean():.1f}, against {100 * on_offer.mean():.1f} for auto alone")
-    gaps = (table["confidence"] - table["accuracy"]).abs()
-    print("Confidence against accuracy:", gaps.groupby(table["verdict"]).agg(["mean", "max"]))
-    print("Within 10 points:", (gaps <= 0.1).groupby(table["verdict"]).agg(["sum", "size"]))
+def measure(model, calibrations, target, adapted=None, logits=None):
+    """The estimator, called as `zoo evaluate` does or, with an adapted model, as `zoo adapt`."""
+    logits = logits or target.batch.logits
+    started = MONITORS["zoo"].begin(model, calibrations["zoo"])
+    started.adapted = adapted
+    started.observe(target.batch, logits)
+    found, hits = started.report(), logits["class"].argmax(1) == target.labels["class"]
+    row = {name: getattr(found, name) for name in ("low", "high", "cannot_tell", "mix_changed")}
+    for name in BASELINES:
+        other = report_on(MONITORS[name], model, calibrations[name], target.batch, logits)
+        row[name] = other.accuracy
+    return row | {
+        "zoo": found.accuracy,
+        "classes": len(model.classes["class"]),
+        "unfamiliar": float(found.unfamiliar.mean()),
+        "hits": hits.tolist(),
+        "correctness": found.correctness.round(3).tolist(),
+    }
 
 
-def labels(pair):
-    """`zoo label` and `zoo adapt --labels`, beside `auto` on as many labels drawn at random."""
-    model = zoo.load(pair.model)
-    budget = LABELS_A_CLASS * len(model.classes["class"])
-    picks = zoo.label(model, pair.target, pair.source, budget=budget)
-    with TemporaryDirectory() as scratch:
-        with (table := Path(scratch, "labels.csv")).open("w") as file:
-            filled = [(path, Path(path).parent.name, purpose) for path, purpose in picks.items()]
-            csv.writer(file).writerows([("path", "class", "purpose"), *filled])
-        found = zoo.adapt(model, pair.source, pair.target, labels=table)
-        both = zoo.evaluate(model, pair.target, pair.source, labels=table)
-        models, labelled = {"unadapted": model, "zoo label": found.model}, set(picks)
-        if "resnet" in pair.model.name:  # On a transformer, auto with labels only does harm.
-            paths = shuffled(pair.target)
-            drawn = pd.Series(paths).groupby([p.parent for p in paths]).head(LABELS_A_CLASS)
-            copy(drawn, folder := Path(scratch, "drawn"))
-            models["random labels"] = zoo.adapt(model, pair.source, folder, method="auto").model
-            labelled |= set(map(str, drawn))
-    row = {name: truth(own, pair.target, labelled)[0] for name, own in models.items()}
-    return row | {"evaluated": both.accuracy, "said after": found.after, "verdict": found.verdict}
+def cases(pair, results, half):
+    """Its rows: one for each mix, before and after adapting."""
+    paths, whole = files(pair.target), None
+    for mix in MIXES:
+        fitted = results / "adapt" / half / f"{pair}, {mix}.safetensors"
+        for when in ("before", "after") if fitted.exists() else ("before",):
+            stored = results / "estimates" / half / f"{pair}, {mix}, {when}.json"
+            if not stored.exists():
+                model, calibrations = calibrated(pair.model, pair.source)
+                whole, kept = whole or read(paths, model), set(thinned(pair.target, mix))
+                target = whole[np.flatnonzero([path in kept for path in paths])]
+                if when == "before":
+                    row = measure(model, calibrations, target)
+                else:
+                    adapted = frozen_copy(zoo.load(fitted), None).model
+                    logits = read([path for path in paths if path in kept], adapted).batch.logits
+                    row = measure(model, calibrations, target, adapted, logits)
+                stored.parent.mkdir(parents=True, exist_ok=True)
+                stored.write_text(json.dumps(row))
+            groups = {"architecture": pair.architecture, "mix": mix, "shift": pair.shift}
+            yield {"pair": str(pair), "when": when, **groups, **json.loads(stored.read_text())}
 
 
-def summarise_labels(rows):
-    table = pd.DataFrame(rows).drop(columns="kind")
-    print(table.round(3).to_string(), table.groupby("model").mean(numeric_only=True), sep="\n")
+def figures(table):
+    """In points. The baselines are scored on the cases in which zoo gives a figure."""
+    told = table.dropna(subset="zoo")
+    errors = told[["zoo", *BASELINES]].sub(told["truth"], axis=0).abs().mean()
+    return {
+        "cases": len(table),
+        "declined": 100 * table["zoo"].isna().mean(),
+        "holds": 100 * told["truth"].between(told["low"], told["high"]).mean(),
+        "width": 100 * (told["high"] - told["low"]).median(),
+        **(100 * errors),
+    }
 
 
-def diagnoses(pair):
-    found = zoo.diagnose(zoo.load(pair.model), pair.source, pair.target)
-    return {"level": found.level, "unfamiliar": found.unfamiliar, "changes": found.changes}
+def summarise(rows):
+    table = pd.DataFrame(rows).replace({"classes": {7: 10}})
+    table["truth"] = table["hits"].map(np.mean)
+    before = table.query("when == 'before'")
+    parts = {"all": table, "whole, 7 or 10": before.query("mix == 'whole' and classes == 10")}
+    parts |= {f"{by}: {name}": own for by in GROUPS for name, own in table.groupby(by)}
+    print(pd.DataFrame({name: figures(own) for name, own in parts.items()}).T.round(1).to_string())
+    print(table["cannot_tell"].str.replace(r"\d+", "N", regex=True).value_counts().to_string())
+    # No target has all of 1,000 classes, so each of those is another mix.
+    named = before.query("classes < 1000").pivot_table("mix_changed", "shift", "mix")
+    print("Called another mix:", named.round(2), sep="\n")
 
 
-def summarise_diagnoses(rows):
-    print(pd.DataFrame(rows).drop(columns="model").round(2).to_string())
-
-
-def main(out, task, half, only=""):
+@torch.no_grad()
+def main(out, half, pattern=""):
     keep_freed_memory()
     silence()
-    out, rows = Path(out).absolute(), []
-    for pair in pairs(out, half):
-        is_wanted = task == "estimates" or pair.kind == "domain"
-        if only in pair.model.name and (is_wanted or task == "diagnoses"):
-            stored = out / "results" / task / f"{pair}.json"
-            if not stored.exists():
-                stored.parent.mkdir(parents=True, exist_ok=True)
-                stored.write_text(json.dumps(globals()[task](pair)))
-            named = {"pair": str(pair), "kind": pair.kind, "model": pair.model.name.split("-")[0]}
-            rows.append(named | json.loads(stored.read_text()))
-    globals()[f"summarise_{task}"](rows)
+    out = Path(out).absolute()
+    chosen = [pair for pair in pairs(out, half) if re.search(pattern, str(pair))]
+    summarise([row for pair in chosen for row in cases(pair, out / "results", half)])
 
 
 if __name__ == "__main__":
