@@ -138,5 +138,5 @@ def test_the_page_says_what_changed_and_what_it_costs(zoo, own):
     assert sum(own["target"] for own in found["class_mix"].values()) == pytest.approx(1, abs=0.01)
     loss = found["source_accuracy"]["value"] - found["estimated_accuracy"]["value"]
     page = Path("p.html").read_text()
-    assert loss > 0.4 and f"{100 * loss:.0f} points" in page
+    assert loss > 0.4 and f"{100 * loss:.0f} <small>points" in page
     assert "brighter" in page and found["finding"] == "appearance"

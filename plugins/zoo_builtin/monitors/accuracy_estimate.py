@@ -97,7 +97,8 @@ class AccuracyEstimate(Monitor):
         if not doubt:
             rest |= gains
             is_vague = high - low > WIDEST and high >= usual
-            doubt = self._unanchored() or (self._vagueness() if is_vague else None)
+            doubt = self._unanchored() or self._too_far()
+            doubt = doubt or (self._vagueness() if is_vague else None)
         if doubt:
             return Report(explanation=doubt, cannot_tell=doubt, **rest | {"own_accuracy": None})
         explanation = f"The estimate of {found.accuracy:.1%} rests on {self._basis()}."
@@ -113,6 +114,14 @@ class AccuracyEstimate(Monitor):
         return (
             "The model was trained on unlabelled images, so its confidence is no evidence, and its "
             "accuracy there is not known. A few labels would tell."
+        )
+
+    def _too_far(self) -> str | None:
+        if not (self.familiarity and self.familiarity.may_be_unrelated()):
+            return None
+        return (
+            "The images are so unlike the source's that they may show none of its classes. "
+            "A few labels would tell."
         )
 
     def _vagueness(self) -> str:

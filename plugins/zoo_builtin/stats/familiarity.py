@@ -15,6 +15,9 @@ UNRELATED_LIKENESS = 2 / 3
 """A target may be unrelated if its median likeness is under this share of the reference's."""
 LEAST_STRUCTURE = 0.45
 """It is, if even about its own mean, and with its appearance corrected, that stays under this."""
+DOUBTFUL_STRUCTURE = (0.55, 0.7)
+"""Fitted: unrelated folders stay under these, before and after that correction. So do some
+domains, so their images are not marked."""
 FEWEST_IMAGES = 10
 """Fewer say nothing of the target as a whole."""
 MOST_POINTS = 2000
@@ -28,11 +31,13 @@ class Familiarity:
         self._model, self.sample = model, ImageSample()
         self.geometry, self.baseline = ClassGeometry.restore(stored), Baseline.restore(stored)
         self._scores: list[Tensor] = []
+        self._corrected_structure: float | None = None
         self._points = torch.empty(0, len(self.geometry.whitening))
 
     def observe(self, batch: Batch) -> None:
         """Take in the next images."""
         self.sample.add(batch)
+        self._corrected_structure = None
         for part in batch.split(CHUNK):
             points = self.geometry.points(part.features)
             self._scores.append(self.geometry.likeness(points))
@@ -50,16 +55,26 @@ class Familiarity:
         scores, (limit, median, top) = self.scores, self.baseline.likeness
         if len(scores) < FEWEST_IMAGES:
             return scores < limit
-        if scores.median() < UNRELATED_LIKENESS * median and not self._shows_classes():
+        if self._lacks_classes(LEAST_STRUCTURE, LEAST_STRUCTURE):
             return scores < median
         # A change of appearance lowers the best scores too, if less than the worst. A new class
         # leaves them alone.
         best = scores.kthvalue(round(0.8 * len(scores))).values
         return scores < limit * (best / top).clamp(0, 1).square()
 
-    def _shows_classes(self) -> bool:
-        least = LEAST_STRUCTURE * self.baseline.likeness[1].item()
-        return self._structure(self._points) > least or self._structure(self._corrected()) > least
+    def may_be_unrelated(self) -> bool:
+        """Whether the classes show too faintly to tell these images from unrelated ones."""
+        return self._lacks_classes(*DOUBTFUL_STRUCTURE)
+
+    def _lacks_classes(self, least: float, least_corrected: float) -> bool:
+        usual = self.baseline.likeness[1].item()
+        if self.scores.median() >= UNRELATED_LIKENESS * usual:
+            return False
+        if self._structure(self._points) > least * usual:
+            return False
+        if self._corrected_structure is None:
+            self._corrected_structure = self._structure(self._corrected())
+        return self._corrected_structure <= least_corrected * usual
 
     def _structure(self, points: Tensor) -> float:
         """The median likeness about their own mean, which no offset of the features lowers."""

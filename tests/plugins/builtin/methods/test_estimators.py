@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from zoo import Source, choose_statistics
+from zoo import Labelled, Source, choose_statistics
 from zoo.core.contracts.reference import Reference
+from zoo.data.activations import Activations
+from zoo.field.stream.watch import batch_of
 from zoo_builtin.monitors.accuracy_estimate import AccuracyEstimate
 from zoo_builtin.monitors.confidence_estimators import Atc, Cott, Doc
 
@@ -75,7 +77,6 @@ CONSISTENTLY_WRONG = pytest.mark.xfail(
         ("clean", 0.03),
         ("blurred", 0.06),
         ("faint", 0.08),
-        ("inverted", 0.11),
         pytest.param("recoloured", 0.13, marks=CONSISTENTLY_WRONG),
     ],
 )
@@ -171,3 +172,16 @@ def test_a_method_gains_nothing_by_confidence_or_by_collapse(estimate, shifted_d
     assert estimate(target, 10 * logits).accuracy == own.accuracy
     collapsed = estimate(target, logits + 100 * torch.eye(10)[0])
     assert collapsed.gain_high < 0 and collapsed.accuracy < 0.25
+
+
+def test_unrelated_images_get_no_figure(learned, estimate):
+    blotches = torch.rand(100, 3, 4, 4, generator=torch.Generator().manual_seed(0))
+    pixels = torch.nn.functional.interpolate(255 * blotches, 16, mode="bilinear").byte()
+    batch = batch_of(pixels.permute(0, 2, 3, 1).contiguous(), Activations(learned))
+    found = estimate(Labelled(batch, {}))
+    assert found.accuracy is None and "class" in found.cannot_tell
+
+
+def test_images_in_which_no_class_shows_get_no_figure(estimate, shifted_digits):
+    found = estimate(target := shifted_digits("inverted"))
+    assert hits(target).mean() < 0.15 and found.accuracy is None
