@@ -32,7 +32,7 @@ def after_adapting(final: Inspection, found: Comparison) -> Reference:
     is_measured = found.labels_for(is_kept=False) > 0
     if accuracy and guess and _is_sharper(guess, accuracy):
         accuracy, is_measured = guess, False
-    return with_accuracy(_of_target(final), accuracy, is_measured=is_measured)
+    return with_accuracy(_of_target(final, found.original), accuracy, is_measured=is_measured)
 
 
 def after_keeping(found: Comparison, *, is_informed: bool) -> Reference | None:
@@ -44,7 +44,7 @@ def after_keeping(found: Comparison, *, is_informed: bool) -> Reference | None:
     change = what_changed(seen) if seen.can_report(SHIFT_TEST) else None
     if is_informed and change != "none":
         is_measured = found.labels_for(is_kept=True) > 0
-        return with_accuracy(_of_target(seen), found.before, is_measured=is_measured)
+        return with_accuracy(_of_target(seen, seen), found.before, is_measured=is_measured)
     if seen.reference is None and seen.source:
         return describe_source(seen.calibrations, "export")
     return seen.reference
@@ -73,12 +73,15 @@ def after_lesson(final: Inspection, original: Inspection) -> Reference:
     )
 
 
-def _of_target(seen: Inspection) -> Reference:
+def _of_target(seen: Inspection, original: Inspection) -> Reference:
     note("Summarising the target for the model's reference")
     target = seen.target
     is_unknown = (target.outputs(seen.model) < 0)[target.distinct]
     images = target.labelled(seen.model)[target.distinct]
-    return describe_target(seen.model, images, labels_are_answers=bool(is_unknown.any()))
+    reference = describe_target(seen.model, images, labels_are_answers=bool(is_unknown.any()))
+    # The old limit chose these images, so one taken from them would grow with every round.
+    limit = original.reference.scene_limit if original.reference else None
+    return replace(reference, scene_limit=limit or reference.scene_limit)
 
 
 def _is_sharper(guess: Interval, measured: Interval) -> bool:
