@@ -18,6 +18,8 @@ from zoo_builtin.nn.norms import BatchNorm
 from zoo_builtin.nn.portable import column_moments, without_autocast
 
 CHUNK = 64
+FARTHEST_MEAN = 2.0
+"""In the source's deviations. No sampling error moves a channel's mean farther."""
 PRIOR_STRENGTH = 4
 """In images. The moments of n images are corrected by the share n / (n + this) of the way."""
 
@@ -164,7 +166,10 @@ def restore_moments(
         floor = 1e-3 * source_variance.mean() + 1e-8  # Keeps a dead channel's ratio near 1.
         ratio = (source_variance + floor) / (variance + floor)
         scale = ratio ** (share / 2)
-        shift = mean.lerp(source_mean, share) - scale * mean
+        # Else the part of a vast offset that is left in would still drown a faint picture.
+        reach = FARTHEST_MEAN * (source_variance + floor).sqrt()
+        near = mean.clamp(source_mean - reach, source_mean + reach)
+        shift = near.lerp(source_mean, share) - scale * mean
         if isinstance(layer, BatchNorm):
             assert layer.running_mean is not None and layer.running_var is not None
             layer.running_mean.sub_(shift).div_(scale)

@@ -53,6 +53,8 @@ class Familiarity:
     def unfamiliar(self) -> Tensor:
         """For each image so far, whether it resembles no class."""
         scores, (limit, median, top) = self.scores, self.baseline.likeness
+        if len(self.geometry.classes) < 2:  # Its one class lies at the centre, in no direction.
+            return torch.zeros_like(scores, dtype=torch.bool)
         if len(scores) < FEWEST_IMAGES:
             return scores < limit
         if self._lacks_classes(LEAST_STRUCTURE, LEAST_STRUCTURE):

@@ -69,11 +69,7 @@ class Learner:
         surprise, gap = self._measure(images)
         if surprise < LEAST_SURPRISE:
             return
-        base, few = self.source, images[: WINDOW // 4]
-        if self.pixel_weights and 2 * self._measure(1 - few)[1] < self._measure(few)[1]:
-            base = deepcopy(self.model)  # It sees negatives as positives, but for an offset.
-            for model in (base, self.model):
-                model.body.get_parameter(self.pixel_weights).neg_()
+        base = self._inverted() if self._are_negatives(images[:WINDOW]) else self.source
         restore = partial(restore_moments, self.model, base, images=images, mix=images.new_ones(1))
         early = _margins(restore(early_half(self.moments)))
         if len(self.moments) > 1 and len(self.reference.mix) > 2:  # Two classes have one margin.
@@ -85,6 +81,24 @@ class Learner:
         self.is_corrected = True
         if self._measure(images)[1] >= gap:
             self._undo_correction()
+
+    def _are_negatives(self, images: Tensor) -> bool:
+        """Inverting dark images also brightens them, so it must beat brightening alone."""
+        few = images[: WINDOW // 4]
+        if not self.pixel_weights or 2 * self._measure(1 - few)[1] >= self._measure(few)[1]:
+            return False
+        gaps = []
+        for shown in (images + 1 - 2 * images.mean((0, 2, 3), True), 1 - images):
+            moments = early_half(self.moments)
+            restore_moments(self.model, self.source, moments, shown, images.new_ones(1))
+            gaps.append(self._measure(shown)[1])
+        self._undo_correction()
+        return bool(gaps[1] < gaps[0])
+
+    def _inverted(self) -> Model:
+        """Make the model see negatives as positives, but for an offset. Returns a copy of it."""
+        self.model.body.get_parameter(self.pixel_weights).neg_()
+        return deepcopy(self.model)
 
     def _undo_correction(self) -> None:
         self.model.load_state_dict(self.source.state_dict(), strict=False)
