@@ -8,7 +8,7 @@ from torch.nn.functional import interpolate
 
 import zoo
 from zoo.engine.scoring.classes import calibration_error
-from zoo.engine.scoring.gain import estimated_gain, measured_gain
+from zoo.engine.scoring.gain import measured_gain
 from zoo.engine.scoring.intervals import Interval, prediction_powered, together, wilson
 
 
@@ -45,11 +45,6 @@ def test_a_measured_gains_interval_holds_the_truth():
     draws = np.random.default_rng(0).choice([1, -1, 0], (400, 40), p=[0.12, 0.04, 0.84])
     gains = [measured_gain(own, 40) for own in draws]
     assert np.mean([gain.low <= 0.08 <= gain.high for gain in gains]) > 0.85
-
-
-def test_an_estimated_gain_stays_within_the_changed_answers_and_yields_to_labels():
-    assert estimated_gain(0.5, 0.1, np.array([])).high == pytest.approx(0.1)
-    assert estimated_gain(0.1, 0.3, -np.ones(10)).high < 0
 
 
 def test_calibration_error_does_not_let_errors_cancel():

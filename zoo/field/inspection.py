@@ -26,8 +26,6 @@ from zoo.field.target import TargetFolder, TargetSample
 
 UNRELATED_SHARE = 0.5
 """With more images than this that resemble no class, the target shows something else."""
-FEWEST_SCENES = 30
-"""Fewer have no clusters and no style to estimate from."""
 
 Basis = Literal["labels", "estimate", "labels and estimate"]
 
