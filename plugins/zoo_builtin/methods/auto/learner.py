@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from zoo import Logits, Model
+from zoo import Logits, Model, batch_norms
 from zoo_builtin.methods.auto.objective import WINDOW, compare, coverage, self_training_loss
 from zoo_builtin.methods.auto.units import (
     Norm,
@@ -20,12 +20,14 @@ from zoo_builtin.nn.moments import restore_moments
 
 LEAST_SURPRISE = 3
 """Below this it leaves the model alone. Held-out images reach 2, as the model fits the source's."""
-RATE = 0.016
+RATE = 0.01
 """Adam's greatest, as a share of each normalisation's typical scale."""
-MOMENTUM = 0.5
+MOMENTUM = 0.8
 """Less than Adam's usual, so that a short stream's steps do not overshoot."""
-SELF_TRAINING = 0.04
-"""The weight of the likelihood ratio beside the units' distance."""
+SELF_TRAINING = 0.15
+"""The weight of the likelihood ratio beside the units' distance, at full coverage."""
+FROZEN_NORM_SHARE = 1 / 3
+"""Of that weight, under batch normalisation: its stored statistics do not rein in a drift."""
 PULL_BACK = 0.01
 """After each step, the weights go this share of the way back to the source's, as in ROID."""
 
@@ -45,11 +47,19 @@ class Learner:
             if isinstance(norm, Norm) and name not in source.without_gradients:
                 self.trained.append(model.body.get_parameter(name).requires_grad_())
                 initial.append(parameter.detach().flatten())
-                scales.append(norm.weight.detach().square().mean().sqrt().expand(parameter.numel()))
+                scales.append(
+                    norm.get_parameter("weight")
+                    .detach()
+                    .square()
+                    .mean()
+                    .sqrt()
+                    .expand(parameter.numel())
+                )
         self.initial, self.scales = torch.cat(initial), torch.cat(scales)
         self.change = torch.zeros_like(self.initial)
         """The trained parameters less the source's, in `scales`: one rate then suits them all."""
         self.optimizer = torch.optim.Adam([self.change], RATE, (MOMENTUM, 0.999))
+        self.self_training = SELF_TRAINING * (FROZEN_NORM_SHARE if batch_norms(model.body) else 1)
         self.steps, self.is_corrected = 0, False
 
     @property
@@ -117,9 +127,8 @@ class Learner:
         logits = self.model.classify(features)
         fit, covered = compare(units, logits["class"], self.reference), coverage(logits["class"])
         if self.trained and (self.has_begun or fit.surprise >= LEAST_SURPRISE):
-            loss = fit.distance + covered * SELF_TRAINING * sum(
-                map(self_training_loss, logits.values())
-            )
+            doubt = sum(map(self_training_loss, logits.values()))
+            loss = fit.distance + self.self_training * covered**2 * doubt
             # James and Stein's factor: the share of the gaps that is no noise.
             self._descend(loss, pace * covered * (1 - 1 / fit.surprise).clamp_min(0))
         return {head: scores.detach() for head, scores in logits.items()}
