@@ -53,7 +53,9 @@ class Bench:
         model.reset_state()  # What a recurrent model remembers of training is on the CPU.
         model.backbone = replace(model.backbone, precision=precision)  # type: ignore[arg-type]
         self.source, rng = Activations(model), np.random.default_rng(0)
-        self.data = Source(*(labelled(s, self.source) for s in (parts.train, parts.validation)))
+        self.data = Source(
+            labelled(parts.train, self.source), labelled(parts.validation, self.source)
+        )
         train, validation, test = (s.alter(lambda x, _: x / 3, rng) for s in vars(parts).values())
         self.support = labelled(support_set(train, SHOTS), self.source)
         self.validation = labelled(validation, self.source)

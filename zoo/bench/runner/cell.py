@@ -93,8 +93,10 @@ def _calibrations(models: Models, plan: ModelPlan) -> Calibrations:
 
     def locate() -> tuple[Source, Path]:
         parts = (models.parts.train, models.parts.validation)
-        shuffled = (labelled(draw(part, None, plan.seed, "calibrate"), source) for part in parts)
-        return Source(*shuffled), models.folder(plan)
+        train, validation = (
+            labelled(draw(part, None, plan.seed, "calibrate"), source) for part in parts
+        )
+        return Source(train, validation), models.folder(plan)
 
     return Calibrations(source.model, locate, plan.seed)
 

@@ -3,7 +3,6 @@
 from concurrent.futures import Executor
 from contextlib import suppress
 from copy import deepcopy
-from itertools import takewhile
 from math import log
 from typing import Any
 
@@ -119,9 +118,12 @@ class RunningStatistics(Method):
         units = measure_units(self.model, layers, images)[1]
         mean, variance = units.mean(0), floored(units.var(0))
         norms = [self._source.body.get_submodule(name) for name in layers]
-        running = [getattr(norm, "running_mean", None) for norm in norms]
-        known = torch.cat([mean[:0], *takewhile(torch.is_tensor, running)])
-        mean[: len(known)] = known
+        start = 0
+        for norm in norms:
+            if not isinstance(norm, BatchNorm) or norm.running_mean is None:
+                break
+            mean[start : start + norm.num_features] = norm.running_mean
+            start += norm.num_features
         classes = len(self.model.classes["class"])
         return UnitReference(mean, variance, variance, mean.new_full((classes,), 1 / classes), {})
 
