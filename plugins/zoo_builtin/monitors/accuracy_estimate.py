@@ -100,7 +100,8 @@ class AccuracyEstimate(Monitor):
             doubt = self._unanchored() or self._too_far()
             doubt = doubt or (self._vagueness() if is_vague else None)
         if doubt:
-            return Report(explanation=doubt, cannot_tell=doubt, **rest | {"own_accuracy": None})
+            rest.pop("own_accuracy", None)
+            return Report(explanation=doubt, cannot_tell=doubt, **rest)
         explanation = f"The estimate of {found.accuracy:.1%} rests on {self._basis()}."
         return Report(explanation=explanation, accuracy=found.accuracy, low=low, high=high, **rest)
 
