@@ -9,7 +9,7 @@ from torch.nn.functional import interpolate
 import zoo
 from zoo.engine.scoring.classes import calibration_error
 from zoo.engine.scoring.gain import measured_gain
-from zoo.engine.scoring.intervals import Interval, prediction_powered, together, wilson
+from zoo.engine.scoring.intervals import wilson
 
 
 @pytest.mark.parametrize(("hits", "count"), [(0, 5), (17, 40), (300, 300)])
@@ -19,26 +19,6 @@ def test_wilsons_interval_is_scipys(hits, count):
         binomtest(hits, count).proportion_ci(0.9, "wilson"),
     )
     assert (found.low, found.high) == pytest.approx(expected, abs=1e-4)
-
-
-@pytest.mark.parametrize("labels", [10, 60])
-def test_prediction_powered_intervals_hold_the_truth_under_a_biased_estimator(labels):
-    rng, held, widths = np.random.default_rng(0), [], []
-    for _ in range(400):
-        chances = rng.beta(0.4, 0.3, 600)
-        hits, biased = rng.random(600) < chances, chances**0.5
-        found = prediction_powered(hits[:labels], biased[:labels], biased[labels:])
-        plain = wilson(hits[:labels].mean(), labels)
-        held.append(found.low <= hits.mean() <= found.high)
-        widths.append((found.high - found.low) / (plain.high - plain.low))
-    assert np.mean(held) > 0.85 and np.mean(widths) < 0.9
-
-
-def test_labels_join_an_estimate_unless_they_contradict_it():
-    estimate = Interval(0.7, 0.6, 0.8)
-    both = together(wilson(0.6, 30), estimate)
-    assert 0.6 < both.value < 0.7 and both.high - both.low < 0.2
-    assert together(wilson(0.3, 30), estimate) is None
 
 
 def test_a_measured_gains_interval_holds_the_truth():

@@ -59,7 +59,8 @@ def judge_unlabelled(old: Inspection, new: Inspection, estimate: Report | None) 
     if recall < -TOLERATED_RECALL_LOSS:
         loss = f"about {-100 * recall:.0f} points of mean recall"
         return Verdict(False, f"adapting costs the rarer classes {loss}, though {told}")
-    return Verdict(True, f"adapting without labels helps: {told}")
+    helps = "helps" if gain.low > 0 else "helps more likely than not"
+    return Verdict(True, f"adapting without labels {helps}: {told}")
 
 
 def judge_taught(old: Inspection, new: Inspection) -> Verdict:

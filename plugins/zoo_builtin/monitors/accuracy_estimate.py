@@ -161,10 +161,10 @@ def _with_order(own: Estimate, found: Estimate) -> tuple[Estimate, Estimate]:
 
 def _unfit(count: int, unfamiliar: float) -> str | None:
     """Why nothing can be said of these images, if so."""
-    if unfamiliar > UNRELATED_SHARE:
-        return f"{unfamiliar:.0%} of the images resemble no class of the source."
     if count < FEWEST_IMAGES:
         return f"An estimate needs {FEWEST_IMAGES} distinct images, and there are {count}."
+    if unfamiliar > UNRELATED_SHARE:
+        return f"{unfamiliar:.0%} of the images resemble no class of the source."
     return None
 
 

@@ -4,7 +4,7 @@ No model takes part, so training images serve as well as held-out ones.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -61,10 +61,10 @@ class PixelReference:
     usual: np.ndarray
     covariance: np.ndarray
     """The mean and the covariance of the source's statistics."""
-    class_count: np.ndarray = field(default_factory=lambda: np.array(len(NAMES)))
-    outermost: np.ndarray = field(default_factory=lambda: np.zeros((1, len(NAMES))))
+    class_count: np.ndarray
+    outermost: np.ndarray
     """The points of the source that lie furthest out."""
-    sure_distance: np.ndarray = field(default_factory=lambda: np.array(1.0))
+    sure_distance: np.ndarray
     """After `frame_whitening`, distinct images hardly ever come nearer, even sorted by class."""
 
     @classmethod
