@@ -30,7 +30,7 @@ def rows_of(table):
 def fill(table, label):
     header, *rows = rows_of(table)
     with Path(table).open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([header, *([path, label, why] for path, _, why in rows)])
+        csv.writer(file).writerows([header, *([path, label, *rest] for path, _, *rest in rows)])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that takes any name")

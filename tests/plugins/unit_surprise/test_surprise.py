@@ -102,4 +102,4 @@ def test_a_few_shot_run_records_forgetting_and_draws_the_papers_figures(run, cha
         "Samples": 1,
     }.items():
         assert page.count(f"<h3>{caption}") == count
-    assert "<figcaption>Distance moved" in page and "clean source classes" in page
+    assert "<h3>Distance moved" in page and "clean source classes" in page

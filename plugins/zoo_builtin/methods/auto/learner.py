@@ -8,7 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from zoo import Logits, Model, batch_norms
-from zoo_builtin.methods.auto.objective import WINDOW, compare, coverage, self_training_loss
+from zoo_builtin.methods.auto.objective import (
+    WINDOW,
+    compare,
+    coverage,
+    mix_change,
+    self_training_loss,
+)
 from zoo_builtin.methods.auto.units import (
     Norm,
     UnitReference,
@@ -81,12 +87,15 @@ class Learner:
             return
         base = self._inverted() if self._are_negatives(images[:WINDOW]) else self.source
         restore = partial(restore_moments, self.model, base, images=images, mix=images.new_ones(1))
-        early = _margins(restore(early_half(self.moments)))
+        early = restore(early_half(self.moments))
         if len(self.moments) > 1 and len(self.reference.mix) > 2:  # Two classes have one margin.
             kept = deepcopy(self.model.body.state_dict())
-            # The late layers may hold the signal of a few classes, so they need a clear gain.
-            gains = _margins(restore(self.moments)) - early
-            if gains.mean() <= 2 * gains.std() / len(gains) ** 0.5:
+            # Late layers hold the signal of a few classes. Where the answers show another mix they
+            # need a clear gain, and else only no clear loss.
+            gains = _margins(restore(self.moments)) - _margins(early)
+            chance = 2 * gains.std() / len(gains) ** 0.5
+            is_usual_mix = mix_change(early["class"], self.reference.mix) < 1 / WINDOW
+            if gains.mean() <= (-chance if is_usual_mix else chance):
                 self.model.body.load_state_dict(kept)
         self.is_corrected = True
         if self._measure(images)[1] >= gap:
