@@ -1,8 +1,8 @@
 # Does a method decay? 51,000 shop photos, in 22 rounds that each end on clean ones. Set data.root.
-data: {use: pair_folders, name: products, size: 64}
+data: {use: pair_folders, name: products, size: 32}
 holdout: seen_pairs
-backbone: resnet18
-train: {epochs: 4, lr: 3e-3, weight_decay: 0.01, augment: [flip, crop]}
+backbone: cnn5_bn
+train: {epochs: 2, lr: 3e-3}
 shifts:
   use: sequence
   images: divided

@@ -39,6 +39,8 @@ class AccuracyEstimate(Monitor):
 
     in_order: bool = False
     """The images come as a stream gave them, so classes that come in runs are evidence too."""
+    strict: bool = False
+    """Mark images that may be unrelated as unfamiliar. A server does, so that someone looks."""
 
     @property
     def needs_source(self) -> bool:
@@ -82,7 +84,7 @@ class AccuracyEstimate(Monitor):
             found,
             _gains(own, found),
             usual=seen.anchor.accuracy,
-            unfamiliar=known.unfamiliar().numpy(),
+            unfamiliar=known.unfamiliar(strict=self.strict).numpy(),
             mix_changed=seen.usual_mix.differs(seen.own.answers, OFFSET_EXCUSE * seen.offset),
             own_accuracy=own.accuracy,
         )

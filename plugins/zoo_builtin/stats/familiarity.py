@@ -50,8 +50,11 @@ class Familiarity:
         """Each image's likeness: the cosine to the nearest class."""
         return torch.cat(self._scores)
 
-    def unfamiliar(self) -> Tensor:
-        """For each image so far, whether it resembles no class."""
+    def unfamiliar(self, *, strict: bool = False) -> Tensor:
+        """For each image so far, whether it resembles no class.
+
+        If `strict`, images that may be unrelated get no allowance for their appearance.
+        """
         scores, (limit, median, top) = self.scores, self.baseline.likeness
         if len(self.geometry.classes) < 2:  # Its one class lies at the centre, in no direction.
             return torch.zeros_like(scores, dtype=torch.bool)
@@ -59,6 +62,8 @@ class Familiarity:
             return scores < limit
         if self._lacks_classes(LEAST_STRUCTURE, LEAST_STRUCTURE):
             return scores < median
+        if strict and self.may_be_unrelated():
+            return scores < limit
         # A change of appearance lowers the best scores too, if less than the worst. A new class
         # leaves them alone.
         best = scores.kthvalue(round(0.8 * len(scores))).values

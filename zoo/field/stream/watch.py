@@ -65,7 +65,8 @@ class Monitors:
     def __init__(self, calibrations: Calibrations) -> None:
         self._model, self._calibrations = calibrations.model, calibrations
         self._alarm = parse_component(Monitor, ALARM, "")
-        self._estimator = parse_component(Monitor, f"{{use: '{ESTIMATOR}', in_order: true}}", "")
+        entry = f"{{use: '{ESTIMATOR}', in_order: true, strict: true}}"
+        self._estimator = parse_component(Monitor, entry, "")
         self._for_alarm = calibrations.of(self._alarm)
         self._lock = Lock()
 
