@@ -46,7 +46,7 @@ class Learner:
         self.layers, self.pixel_weights = probed_layers(model), _pixel_weights(model)
         names = (name for name, _ in model.body.named_modules() if name in reference.moments)
         self.moments = {name: reference.moments[name] for name in names}  # A file sorts by name.
-        self.trained: list[nn.Parameter] = []
+        self.trained: list[Tensor] = []
         initial, scales = [model.mean.new_zeros(0)], [model.mean.new_zeros(0)]
         for name, parameter in source.body.named_parameters():
             norm = source.body.get_submodule(name.rpartition(".")[0])
@@ -159,7 +159,7 @@ class Learner:
                 [p.numel() for p in self.trained]
             )
             shaped = [value.view_as(p) for value, p in zip(values, self.trained, strict=True)]
-            torch._foreach_copy_(list[Tensor](self.trained), shaped)
+            torch._foreach_copy_(self.trained, shaped)
 
     def account(self) -> str:
         """What it has done, in a sentence."""

@@ -21,22 +21,16 @@ def describe_classes(x: Tensor, labels: Tensor, classes: int) -> dict[str, Tenso
     freedom = max(len(x) - int(counts.count_nonzero()), 1)
     values, vectors = torch.linalg.eigh(residuals.T @ residuals / freedom)
     spread = (vectors * values.clamp_min(0).sqrt()).T[-DIRECTIONS:].to(x)
-    unit = x.abs().max().clamp_min(1e-12)  # So that half precision holds features of any size.
-    return {
-        "classes/counts": counts,
-        "classes/unit": unit,
-        "classes/means": (means / unit).half(),
-        "classes/spread": (spread / unit).half(),
-    }
+    return {"classes/counts": counts, "classes/means": means, "classes/spread": spread}
 
 
 def like_the_source(stored: Mapping[str, Tensor], classes: Tensor) -> tuple[Tensor, Tensor]:
     """Normal draws around the stored means of these classes, and the class of each."""
     counts = stored["classes/counts"]
     labels = _each_often(classes[torch.isin(classes, counts.nonzero())])
-    spread = WIDENING * stored["classes/spread"].float()
+    spread = WIDENING * stored["classes/spread"]
     noise = torch.randn(len(labels), len(spread)).to(spread) @ spread
-    return stored["classes/unit"] * (stored["classes/means"][labels] + noise), labels
+    return stored["classes/means"][labels] + noise, labels
 
 
 def held_out(stored: Mapping[str, Tensor], classes: Tensor) -> tuple[Tensor, Tensor]:
