@@ -152,12 +152,25 @@ def test_a_stored_state_goes_on(version, name, method, tmp_path, monkeypatch):
             adapter.load(path)
         logits = torch.cat([adapter(batch)["class"] for batch in batches()[1]])
         torch.testing.assert_close(logits, torch.tensor(expected["logits"]), rtol=0, atol=1e-3)
-        sentences = 1 if name == "auto" else None  # Its later ones tell how it corrects.
-        said, then = (
-            text.rstrip(".").split(". ") for text in (adapter.explain(), expected["said"])
-        )
-        assert said[:sentences] == then[:sentences]
+        if name == "auto":  # The next test has its later sentences.
+            assert adapter.explain().split(".")[0] == expected["said"].split(".")[0]
+        else:
+            assert adapter.explain() == expected["said"]
     assert name in STATELESS or not torch.allclose(fresh, logits, atol=1e-2)
+
+
+@pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="Its account of a correction is today's method's."
+)
+@pytest.mark.parametrize("version", FORMATS)
+def test_a_stored_auto_explains_itself_as_it_did(version, tmp_path):
+    folder = STORED / f"states-{version}"
+    expected = json.loads((folder / "expected.json").read_text())["auto"]
+    adapter = zoo.Adapter(*model_and_source(tmp_path / "source"), method="auto", device="cpu")
+    adapter.load(folder / "auto.pt")
+    for batch in batches()[1]:
+        adapter(batch)
+    assert adapter.explain() == expected["said"]
 
 
 def test_other_options_and_damage_are_refused(tmp_path):

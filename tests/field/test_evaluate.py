@@ -213,3 +213,13 @@ def test_adapt_learns_from_the_table_and_the_rest(zoo, own, filled, accuracy):
     assert found["verdict"] == "adapted" and found["basis"] == "labels"
     assert "without labels helps" in found["reason"] and "from the labels" in found["reason"]
     assert accuracy("a.safetensors", own.more_fog) > 0.8
+
+
+@pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="auto gets every label right, so refit is not kept."
+)
+def test_adapt_holds_out_four_labels_and_refits_to_the_others(zoo, own, filled, accuracy):
+    options = ["--source", own.source, "--labels", "l.csv", "--out", "a.safetensors", "--json"]
+    found = json.loads(zoo("adapt", own.model, "--target", own.fog, *options).out)
+    assert found["verdict"] == "adapted" and found["held_out"] == 4
+    assert "16 labelled images and the clusters of 64 others" in found["explanation"]
