@@ -5,8 +5,9 @@ python benchmarks/serve.py speed|limits|memory|kills|adapter MODEL IMAGES
 `adapter` has no server: it times `auto` against `static` in an Adapter, in batches of 64.
 MODEL is a file with a reference, and IMAGES a folder of JPEG files that are normal for it. Their
 shifted copies are blurred and paler.
-The clients share the machine with the server, so `speed` also gives the server's own CPU time.
-Neither side's start-up is timed.
+`speed` gives `predict` and the server the same files, device and threads, and times no start-up.
+The clients share the machine with the server, so it also gives the server's own CPU time. A busy
+server renews its estimate every 30 seconds or more, so only longer turns include that.
 """
 
 import argparse
@@ -16,13 +17,13 @@ import os
 import random
 import re
 import resource
-import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from io import BytesIO
-from itertools import cycle, islice
+from itertools import cycle, islice, takewhile
+from multiprocessing import active_children
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -30,11 +31,14 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 import zoo
+from zoo.core import defaults
 from zoo.core.contracts.resize import Resize
-from zoo.core.device import keep_freed_memory
+from zoo.core.device import describe, find_device, keep_freed_memory
 from zoo.core.progress import silence
+from zoo.data.decode import MOST_FILES
 from zoo.data.given import given_pixels
 from zoo.data.images import to_float
+from zoo.field.predict import BATCH
 
 CLIENTS = 16
 IMAGES = 1000
@@ -65,7 +69,7 @@ async def ask(connection, route, body=b"", code=200):
     return await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
 
 
-async def post_all(port, bodies):
+async def post_all(port, bodies, on_answer=lambda: None):
     """Each request's seconds."""
     bodies, seconds = iter(bodies), []
 
@@ -75,6 +79,7 @@ async def post_all(port, bodies):
             began = time.perf_counter()
             await ask(connection, "POST /predict", body)
             seconds.append(time.perf_counter() - began)
+            on_answer()
         connection[1].close()
 
     await asyncio.gather(*(client() for _ in range(CLIENTS)))
@@ -92,62 +97,103 @@ def shifted_copy(body):
     return file.getvalue()
 
 
-def timed_predict(model, folder):
-    """Seconds an image: on the clock, and of CPU time."""
-    with TemporaryDirectory() as cache:  # Or it would reuse stored features.
-        usual, os.environ["ZOO_CACHE"] = zoo.cache_folder(), cache
-        began = np.array([time.perf_counter(), time.process_time()])
-        count = len(list(zoo.predict(model, folder)))
-        os.environ["ZOO_CACHE"] = str(usual)
-        return ([time.perf_counter(), time.process_time()] - began) / count
-
-
-def cpu_seconds(process):
-    user, system = Path(f"/proc/{process.pid}/stat").read_text().split()[13:15]
+def cpu_seconds(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def timed_serve(port, server, bodies):
-    """Likewise, and each request's seconds."""
+class Turn:
+    """Counts the answers of some processes for `seconds`, after half as long to warm up.
 
-    def clocks():
-        return np.array([time.perf_counter(), cpu_seconds(server)])
+    It begins and ends with a batch, so that no work is charged whose answers are not counted.
+    """
 
-    began, seconds = clocks(), asyncio.run(post_all(port, bodies))
-    return (clocks() - began) / len(seconds), seconds
+    def __init__(self, seconds, batch, pids):
+        self.seconds, self.batch, self.pids = seconds, batch, pids
+        self.answers, self.marks, self.due = 0, [], None
+
+    @property
+    def is_over(self):
+        return len(self.marks) == 2
+
+    def count(self):
+        self.due = self.due or time.perf_counter() + self.seconds / 2
+        if not (self.is_over or self.answers % self.batch) and time.perf_counter() > self.due:
+            self.mark()
+        self.answers += 1
+
+    def mark(self):
+        self.marks.append([self.answers, time.perf_counter(), sum(map(cpu_seconds, self.pids()))])
+        self.due = time.perf_counter() + self.seconds
+
+    def cost(self):
+        """Seconds an image: on the clock, and of CPU time."""
+        answers, *seconds = np.subtract(self.marks[1], self.marks[0])
+        return np.array(seconds) / answers
+
+
+def timed_predict(given, model, folder):
+    """Its decoding processes are charged too."""
+    turn = Turn(given.seconds, BATCH, lambda: [os.getpid(), *(p.pid for p in active_children())])
+    for count, _ in enumerate(zoo.predict(model, folder, device=given.device), 1):
+        turn.count()
+        if count == MOST_FILES - MOST_FILES % BATCH + 1:
+            assert turn.marks, "The images ran out. Give fewer --seconds."
+            turn.mark()
+        if turn.is_over:
+            return turn.cost()
+
+
+def timed_serve(given, port, server, bodies):
+    """The cost of an image, and each request's seconds."""
+    turn = Turn(given.seconds, CLIENTS, lambda: [server.pid])
+    bodies = takewhile(lambda _: not turn.is_over, cycle(bodies))
+    seconds = asyncio.run(post_all(port, bodies, turn.count))
+    return turn.cost(), seconds[turn.marks[0][0] : turn.marks[1][0]]
+
+
+async def batch_counts(port):
+    """The images and the batches so far."""
+    text = await ask(await asyncio.open_connection("127.0.0.1", port), "GET /metrics")
+    found = dict(re.findall(rb"zoo_batch_images_(sum|count) (\S+)", text))
+    return np.array([float(found[b"sum"]), float(found[b"count"])])
+
+
+def large_folder(folder, bodies):
+    """So many links that `predict` works as on any large folder: it stores and reuses nothing."""
+    folder.mkdir()
+    for place in range(MOST_FILES + 1):
+        if place < len(bodies):
+            (folder / f"{place:05}.jpg").write_bytes(bodies[place])
+        else:
+            os.link(folder / f"{place % len(bodies):05}.jpg", folder / f"{place:05}.jpg")
+    return folder
 
 
 def speed(given, clean, shifted):
-    """`predict` and the server take turns, so that both meet the same load."""
-    model, count, began = zoo.load(given.model), given.requests or 2000, time.perf_counter()
-
-    def report(name, served, seconds):
-        (clock, cpu), (median, tail) = served, np.quantile(seconds, [0.5, 0.99])
+    """`predict` has a turn before the server's and one after, and the better one counts."""
+    with TemporaryDirectory() as folder:
+        options = "--state", f"{folder}/state", "--method", given.method, "--device", given.device
+        with served(given, *options) as (port, server):
+            model, images = zoo.load(given.model), large_folder(Path(folder, "images"), clean)
+            predicted, turns, counts = [timed_predict(given, model, images)], {}, 0
+            for name, bodies in (("clean", clean), ("shifted", shifted)):
+                cost, seconds = timed_serve(given, port, server, bodies)
+                before, counts = counts, asyncio.run(batch_counts(port))
+                turns[name] = cost, seconds, np.divide(*counts - before), asyncio.run(status(port))
+        predicted.append(timed_predict(given, model, images))
+    usual, cores = np.min(predicted, 0), len(os.sched_getaffinity(0))
+    print(f"{model.size} px on {describe(find_device(given.device))}; cores: {cores}")
+    for clock, cpu in predicted:
+        print(f"predict: {1 / clock:.0f} a second, {1e3 * cpu:.2f} ms of CPU an image")
+    for name, ((clock, cpu), seconds, batch, found) in turns.items():
+        median, tail = np.quantile(seconds, [0.5, 0.99])
         print(
-            f"{name}: {1 / clock:.0f} a second ({usual[0] / clock:.2f} of predict's), "
+            f"serve, {name}: {1 / clock:.0f} a second ({usual[0] / clock:.2f} of predict's), "
             f"{1e3 * cpu:.2f} ms of CPU an image ({usual[1] / cpu:.2f}); "
-            f"median {1e3 * median:.0f} ms, 99th percentile {tail / median:.1f} times that"
+            f"median {1e3 * median:.0f} ms, 99th percentile {tail / median:.1f} times that; "
+            f"{batch:.1f} images a batch; shifted: {found['shifted']}, action: {found['action']}"
         )
-
-    with (
-        TemporaryDirectory() as folder,
-        served(given, "--state", f"{folder}/state") as (port, server),
-    ):
-        print(f"start: {time.perf_counter() - began:.1f} s, {cpu_seconds(server):.1f} s of CPU")
-        (images := Path(folder, "images")).mkdir()
-        for place, body in enumerate(clean):
-            (images / f"{place}.jpg").write_bytes(body)
-        predicted, rounds = [], []
-        for _ in range(2):
-            server.send_signal(signal.SIGSTOP)  # An idle server would renew its estimate.
-            predicted.append(timed_predict(model, images))
-            server.send_signal(signal.SIGCONT)
-            rounds.append(timed_serve(port, server, islice(cycle(clean), count // 2)))
-        usual, (times, seconds) = np.min(predicted, 0), zip(*rounds, strict=True)
-        print(f"predict: {1 / usual[0]:.0f} a second, {1e3 * usual[1]:.2f} ms of CPU an image")
-        report("serve, clean", np.mean(times, 0), np.concatenate(seconds))
-        report("serve, shifted", *timed_serve(port, server, islice(cycle(shifted), count // 4)))
-        print(asyncio.run(status(port)))
 
 
 def mebibytes(process, kind):
@@ -207,7 +253,7 @@ def memory(given, clean, shifted):
         TemporaryDirectory() as folder,
         served(given, "--state", f"{folder}/state") as (port, server),
     ):
-        tenth = (given.requests or 50_000) // 10
+        tenth = given.requests // 10
         for place in range(1, 11):
             for bodies in (clean, shifted):
                 asyncio.run(post_all(port, islice(cycle(bodies), tenth // 2)))
@@ -264,7 +310,10 @@ def main():
     parser.add_argument("job", choices=jobs)
     for name in ("model", "images"):
         parser.add_argument(name)
-    parser.add_argument("--requests", type=int)
+    parser.add_argument("--requests", type=int, default=50_000, help="for memory")
+    parser.add_argument("--seconds", type=float, default=3, help="for speed: of each timed turn")
+    parser.add_argument("--device", default="auto", help="for speed")
+    parser.add_argument("--method", default=defaults.STREAM_METHOD, help="for speed")
     given = parser.parse_args()
     silence()
     keep_freed_memory()
