@@ -12,9 +12,13 @@ import numpy as np
 
 LARGEST_BATCH = 64
 PATIENCE = 0.25
+SHORTEST_GAP_SECONDS = 0.01
 LONGEST_GAP_SECONDS = 0.1
 """A pass has a fixed cost, so it waits for the clients that it has just answered: for each, this
-share of the time that took, up to this long. In all it waits no longer than the batch took."""
+share of the time that took, within these bounds."""
+LEAST_WAIT_SECONDS = 0.03
+"""In all it waits up to this long, or as long as the batch took. A quick device ends a batch sooner
+than its clients can be answered and heard again."""
 
 Answer = dict[str, Any]
 Classify = Callable[[np.ndarray, Sequence[str]], Sequence[Answer | Exception]]
@@ -52,7 +56,7 @@ class Batcher:
         while is_open:
             taken = [self._waiting.get()]
             with suppress(Empty):
-                while len(taken) < LARGEST_BATCH:
+                while taken[-1] and len(taken) < LARGEST_BATCH:
                     patience = min(gap, deadline - time.monotonic()) if len(taken) < expected else 0
                     taken.append(self._waiting.get(timeout=max(patience, 0)))
             is_open, began = all(taken), time.monotonic()
@@ -61,7 +65,8 @@ class Batcher:
                 self._answer(*zip(*wanted, strict=True))
                 self._worked, self._began = self.busy_seconds, None
             expected, took = len(taken) + self._waiting.qsize(), time.monotonic() - began
-            gap, deadline = min(PATIENCE * took, LONGEST_GAP_SECONDS), began + 2 * took
+            gap = min(max(PATIENCE * took, SHORTEST_GAP_SECONDS), LONGEST_GAP_SECONDS)
+            deadline = began + took + max(took, LEAST_WAIT_SECONDS)
 
     def _answer(
         self,

@@ -63,6 +63,7 @@ class Server(uvicorn.Server):
             h11_max_incomplete_event_size=MOST_HEADER_BYTES,
             log_level="error",
             access_log=False,
+            server_header=False,
             timeout_graceful_shutdown=10,
         )
         super().__init__(config)

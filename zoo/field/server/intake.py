@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from io import BytesIO
 
 import numpy as np
+import torch
 from fastapi import HTTPException, Request
 from PIL import Image, UnidentifiedImageError
 from starlette.requests import ClientDisconnect
 
 from zoo.core.contracts.resize import Resize
 from zoo.data.metadata import open_image
-from zoo.data.reading import LARGE_PIXELS, LARGE_THREADS, used_up, why_unreadable
+from zoo.data.reading import LARGE_PIXELS, used_up, why_unreadable
 
 MOST_REQUESTS = 128
 """At once, from the first byte to the answer."""
@@ -27,6 +28,10 @@ MOST_DECODED_PIXELS = 25 * 10**6
 """A JPEG is decoded at a fraction of its size, and any other image whole."""
 MOST_WAITING_PIXELS = 400 * 10**6
 """Of the large images together. One thread decodes those, so that no small one waits for them."""
+FEWEST_DECODERS = 3
+MOST_DECODERS = 8
+"""Other images get as many threads as torch has, within these bounds: torch's are idle while a
+batch gathers. Each decoder keeps the memory of the largest image that it has met."""
 UPLOAD_SECONDS = 30
 STALLED_SECONDS = 0.5
 """An upload that has been silent for longer gives up its place to a request that needs it."""
@@ -63,7 +68,8 @@ class Intake:
     """It is used from the event loop alone."""
 
     def __init__(self, resize: Resize) -> None:
-        self._resize, self._decoders = resize, ThreadPoolExecutor(LARGE_THREADS, "zoo-decode")
+        threads = min(max(torch.get_num_threads(), FEWEST_DECODERS), MOST_DECODERS)
+        self._resize, self._decoders = resize, ThreadPoolExecutor(threads, "zoo-decode")
         self._large_decoder = ThreadPoolExecutor(1, "zoo-decode-large")
         self._uploads: dict[asyncio.Timeout, float] = {}
         """The time limit of each that is under way, and when its client last sent something."""

@@ -2,14 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import asdict, replace
 
 from fastapi import FastAPI, HTTPException, Request
+from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import HTMLResponse, JSONResponse, Response
 from prometheus_client import CONTENT_TYPE_LATEST, Counter, generate_latest
 from pydantic import BaseModel, Field, StrictInt, ValidationError
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from zoo.core.errors import ZooError
 from zoo.core.progress import note_once
@@ -33,7 +35,7 @@ class Label(BaseModel):
     name: str | StrictInt | None = Field(alias="class")
 
 
-def application(service: Service) -> FastAPI:
+def application(service: Service) -> ASGIApp:
     """FastAPI's own documentation pages are off: they load scripts from elsewhere."""
 
     @asynccontextmanager
@@ -54,7 +56,7 @@ def application(service: Service) -> FastAPI:
         metrics.seconds.observe(time.perf_counter() - began)
         return JSONResponse(answer)
 
-    app.add_route("/predict", predict, ["POST"])  # A plain route: it has nothing to validate.
+    app.add_route("/predict", predict, ["POST"])  # For its 405 and its redirect.
 
     @app.post("/label")
     async def label(request: Request) -> Response:
@@ -96,7 +98,23 @@ def application(service: Service) -> FastAPI:
                 html = await asyncio.to_thread(_page, list(shown), str(request.base_url))
         return HTMLResponse(html)
 
-    return app
+    return _with_shortcut(app, predict)
+
+
+def _with_shortcut(app: FastAPI, predict: Callable[[Request], Awaitable[Response]]) -> ASGIApp:
+    """Take `POST /predict` past FastAPI's middleware and router, of which it needs nothing."""
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        if (scope.get("method"), scope.get("path")) != ("POST", "/predict"):
+            return await app(scope, receive, send)
+        request = Request(scope, receive)
+        try:
+            response = await predict(request)
+        except HTTPException as refusal:
+            response = await http_exception_handler(request, refusal)
+        await response(scope, receive, send)
+
+    return dispatch
 
 
 def _page(streams: list[StreamRecord], url: str) -> bytes:
