@@ -28,6 +28,7 @@ from zoo.field.source import SourceFolder, SourceSample, calibrations_of
 from zoo.field.status import Status, StreamRecord
 from zoo.field.stream.answer_id import AnswerId, UnknownError
 from zoo.field.stream.late_labels import NO_CLASS, LabelResult
+from zoo.field.stream.one_batch import OneBatch
 from zoo.field.stream.stream import Answers, Stream
 from zoo.field.stream.watch import Monitors, batch_of
 from zoo.models.fast_layers.packed import with_packed_weights
@@ -107,14 +108,15 @@ class Adapter:
         """
         found: dict[str, Answers | Exception] = {}
         with self._lock, full_precision(self._device):
-            batch = batch_of(pixels, self._frozen)
+            batch = batch_of(pixels, OneBatch(self._frozen))
             try:
                 for name in dict.fromkeys(names):
                     rows = np.flatnonzero([other == name for other in names])
+                    own = pixels if len(rows) == len(pixels) else pixels[rows]
                     try:
                         stream = self._opened(name)
                         before = stream.record.status
-                        found[name] = stream.answer(pixels[rows], batch[rows], self._device)
+                        found[name] = stream.answer(own, batch[rows], self._device)
                         self._tell_change(before, stream.record.status)
                     except Exception as error:
                         found[name] = error

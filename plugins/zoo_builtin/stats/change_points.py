@@ -32,8 +32,9 @@ class Agreement:
     """For runs of scenes, the share of their pairs to which the model gives the same answer."""
 
     def __init__(self, answers: np.ndarray) -> None:
-        self._sums = np.zeros((len(answers) + 1,) * 2, np.int32)
-        (answers[:, None] == answers).cumsum(0, np.int32).cumsum(1, out=self._sums[1:, 1:])
+        self._counts = np.zeros((len(answers) + 1, len(given := np.unique(answers))), np.int16)
+        """How often each answer was given before each place."""
+        (answers[:, None] == given).cumsum(0, out=self._counts[1:])
 
     def at_most(self, start: Places, end: Places) -> np.ndarray:
         """To show a shift. One more pair is taken to agree, as a short run has few."""
@@ -44,8 +45,8 @@ class Agreement:
         return self._share(start, end, -1)
 
     def _share(self, start: Places, end: Places, more: int) -> np.ndarray:
-        sums, count = self._sums, np.subtract(end, start)
-        ordered = sums[end, end] - 2 * sums[start, end] + sums[start, start] - count
+        each, count = self._counts[end] - self._counts[start], np.subtract(end, start)
+        ordered = np.einsum("...a,...a", each, each, dtype=np.int32) - count
         return np.asarray(np.maximum(ordered + 2 * more, 0) / np.maximum(count * (count - 1), 1))
 
 
@@ -60,7 +61,8 @@ class Windows:
         rows, columns = np.nonzero(ends[:, None] >= WINDOWS)
         self.ends, self.sizes = ends[rows], WINDOWS[columns]
         self.oldest, self.starts = (self.ends - MEMORY).clip(0), self.ends - self.sizes
-        self.sums = np.concatenate([0 * points[:1], points.cumsum(0)])
+        self.sums = np.zeros((len(points) + 1, points.shape[1]))
+        points.cumsum(0, out=self.sums[1:])
         self.means = (self.sums[self.ends] - self.sums[self.starts]) / self.sizes[:, None]
 
     def first_change(self, evidence: int, mean_run: float) -> Change | None:

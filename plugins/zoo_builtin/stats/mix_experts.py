@@ -38,7 +38,7 @@ def forward_backward(
     posteriors = np.empty((steps, *counts.shape), np.float32)
     filtered, likelihoods, entries = np.zeros((3, steps, experts))
     successors = np.tile(np.arange(experts), (steps, 1))
-    switch = np.r_[onset, np.full(experts - 1, hazard)]
+    switch = np.array([onset] + [hazard] * (experts - 1))
     stay, bonus = 1 - switch, np.exp(penalty)
     pseudo_counts = np.broadcast_to(concentration * prior, ratios.shape)
     sizes = counts.sum(1)
@@ -86,6 +86,8 @@ def _remember(
     counts: Array, sizes: Array, weights: Array, successor: Array, memory: int, maturity: float
 ) -> None:
     """Once mature hypotheses hold half of the weight, their mean replaces the smallest memory."""
+    if weights[0] > 0.6:  # The source's mix leaves them less than half.
+        return
     is_mature = sizes > maturity - 1e-3  # Sizes are sums of rounded probabilities.
     is_mature[: memory + 1] = False
     weight = weights @ is_mature

@@ -14,7 +14,7 @@ LEAST_SIDE = 2**SCALES
 GREY_LEVEL = 1 / 255
 JPEG_BLOCK = 8
 CACHED_PIXELS = 2**18
-"""A CPU measures this many pixels at a time, which then stay in its cache."""
+"""Each thread of a CPU measures this many pixels at a time, which then stay in its cache."""
 
 LEVELS = ("brightness", "red", "yellow", "darkest", "brightest", "least value", "value", "noise")
 """These are levels of the pixels, and are tripled to vary as much as the others."""
@@ -33,12 +33,14 @@ COLUMNS = len(NAMES) + GRID**2
 
 
 @once_a_batch
+@torch.inference_mode()
 def pixel_statistics(images: Tensor) -> np.ndarray:
     """(N, COLUMNS), for (N, 3, H, W) images in [0, 1]. It computes on their device."""
     images = images.detach().float()
     if min(images.shape[2:]) < LEAST_SIDE:
         images = interpolate(images, [max(side, LEAST_SIDE) for side in images.shape[2:]])
-    count = max(CACHED_PIXELS // images[0, 0].numel(), 1) if images.is_cpu else len(images)
+    at_once = CACHED_PIXELS * torch.get_num_threads()
+    count = max(at_once // images[0, 0].numel(), 1) if images.is_cpu else len(images)
     return torch.cat([_measure(part) for part in images.split(count)]).cpu().double().numpy()
 
 

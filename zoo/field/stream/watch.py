@@ -12,17 +12,18 @@ from PIL import Image
 from torch import Tensor
 
 from zoo.core.contracts.batch import Batch
-from zoo.core.contracts.model import Logits, Model
+from zoo.core.contracts.model import Logits
 from zoo.core.contracts.monitor import Monitor, Report
 from zoo.core.contracts.stores import FrozenModel
 from zoo.core.defaults import ALARM, ESTIMATOR
 from zoo.data.activations import Activations
-from zoo.data.feed import rows_of, to_device
+from zoo.data.feed import to_device
 from zoo.data.images import GivenPixels, Images
 from zoo.engine.calibration import Calibrations
 from zoo.engine.preparation import parse_component
 from zoo.engine.scoring.intervals import Interval
 from zoo.field.status import NOT_YET
+from zoo.field.stream.one_batch import OneBatch
 
 FIRST_WINDOW = 30
 WINDOW = 256
@@ -84,7 +85,7 @@ class Monitors:
     def estimate(self, pixels: Tensor, features: Tensor, logits: Tensor | None = None) -> Estimate:
         """Of these answers, or else the saved model's. It may take passes through that model."""
         device = self._model.device
-        batch = batch_of(pixels, _KnownFeatures(self._model, to_device(features, device)))
+        batch = batch_of(pixels, OneBatch(Activations(self._model), to_device(features, device)))
         with self._lock:  # Estimates take turns, as they share the source's activations.
             estimator = self._estimator.begin(self._model, self._for_estimator)
             given = batch.logits if logits is None else {"class": to_device(logits, device)}
@@ -97,23 +98,6 @@ class Monitors:
             return Estimate(estimated, report.cannot_tell)
         shown = tuple(map(Image.fromarray, pixels.numpy()[marks][-SHOWN_IMAGES:]))
         return Estimate(estimated, report.cannot_tell, float(marks.mean()), shown)
-
-
-class _KnownFeatures(Activations):
-    """For one batch, whose features were kept when its images were answered."""
-
-    def __init__(self, model: Model, features: Tensor) -> None:
-        super().__init__(model)
-        self._features = features
-
-    def entering(self, stage: int, images: Images, positions: np.ndarray) -> Tensor:
-        if stage == self.model.stage_count:
-            return rows_of(self._features, positions)
-        return super().entering(stage, images, positions)
-
-    @torch.no_grad()
-    def logits(self, images: Images, positions: np.ndarray) -> Logits:
-        return self.model.classify(rows_of(self._features, positions))
 
 
 class Window:
@@ -139,9 +123,9 @@ class Window:
     def add(self, scenes: list[int], pixels: Tensor, features: Tensor, logits: Tensor) -> None:
         """Keep these rows of a batch."""
         scenes = scenes[-WINDOW:]
-        columns = (column[scenes].cpu() for column in (pixels, features, logits.float()))
+        columns = pixels.cpu(), features.cpu(), logits.float().cpu()
         # Copies, or one row would keep its whole batch in memory.
-        self._scenes.extend(tuple(map(torch.clone, row)) for row in zip(*columns, strict=True))
+        self._scenes.extend(tuple(column[at].clone() for column in columns) for at in scenes)
         self._until_due -= len(scenes)
 
     def take(self) -> tuple[Tensor, ...]:
