@@ -33,6 +33,9 @@ def serve(
     ] = defaults.MAX_STREAMS,
 ) -> None:
     """Classify over HTTP, adapt, and raise an alarm when the images shift."""
+    from zoo.field.server.heap import share_one_heap
+
+    share_one_heap()  # Before the imports, which start threads.
     from zoo.core.files import writable
     from zoo.field.server.serve import require_server
     from zoo.field.server.serve import serve as job

@@ -31,7 +31,7 @@ MOST_WAITING_PIXELS = 400 * 10**6
 FEWEST_DECODERS = 3
 MOST_DECODERS = 8
 """Other images get as many threads as torch has, within these bounds: torch's are idle while a
-batch gathers. Each decoder keeps the memory of the largest image that it has met."""
+batch gathers."""
 UPLOAD_SECONDS = 30
 STALLED_SECONDS = 0.5
 """An upload that has been silent for longer gives up its place to a request that needs it."""

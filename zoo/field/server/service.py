@@ -23,6 +23,8 @@ from zoo.field.stream.stream import Answers
 
 TICK_SECONDS = 1.0
 RELEASE_SECONDS = 5
+BUSY_RELEASE_SECONDS = 60
+"""A busy server returns freed memory less often, as its next batch must fault that back in."""
 BUSY_SHARE = 0.5
 """The server is busy if batches took more of the last tick than this."""
 REST = 15
@@ -49,6 +51,7 @@ class Service:
         self._last_tick = time.monotonic(), 0.0
         """Its time, and the batcher's `busy_seconds` then."""
         self._rested = time.monotonic() + SHORTEST_REST_SECONDS
+        self._is_busy, self._released = False, time.monotonic()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -57,7 +60,7 @@ class Service:
         chores = (
             (self._estimate, TICK_SECONDS),
             (self._save, TICK_SECONDS),
-            (release_freed_memory, RELEASE_SECONDS),
+            (self._release_memory, RELEASE_SECONDS),
         )
         threads = [Thread(target=self._repeat, args=chore, daemon=True) for chore in chores]
         for thread in threads:
@@ -91,8 +94,8 @@ class Service:
 
     def _estimate(self) -> None:
         (then, worked), began = self._last_tick, time.monotonic()
-        is_busy = self.batcher.busy_seconds - worked > BUSY_SHARE * (began - then)
-        may_renew = not is_busy or began > self._rested
+        self._is_busy = self.batcher.busy_seconds - worked > BUSY_SHARE * (began - then)
+        may_renew = not self._is_busy or began > self._rested
         for name, record in self.adapter.records.items():
             if (may_renew or record.status.cannot_tell == NOT_YET) and not self._stopping.is_set():
                 with suppress(UnknownError):  # It has just been forgotten.
@@ -102,6 +105,11 @@ class Service:
         if may_renew:
             rest = max(REST * (now - began), SHORTEST_REST_SECONDS)
             self._rested = now + min(rest, LONGEST_REST_SECONDS)
+
+    def _release_memory(self) -> None:
+        if not self._is_busy or time.monotonic() - self._released > BUSY_RELEASE_SECONDS:
+            release_freed_memory()
+            self._released = time.monotonic()
 
     def _save(self, *, is_last: bool = False) -> None:
         if self.keeper:
