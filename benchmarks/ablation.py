@@ -4,20 +4,19 @@ python benchmarks/ablation.py IMAGENETTE IMAGENET
 """
 
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
 
 import pandas as pd
-import torch
 
 from zoo.bench.runner.cell import Episode, play
 from zoo.bench.runner.planning import planned
 from zoo.bench.runner.run import Run
-from zoo.core.device import keep_freed_memory
+from zoo.core.device import find_device, keep_freed_memory
 from zoo.core.progress import silence
 from zoo.models.training.models import Models
-from zoo_builtin.methods.auto import learner, objective, reweighting
+from zoo_builtin.methods.auto import affines, correction, learner, objective, reweighting, units
 from zoo_builtin.nn.losses import likelihood_ratio
 
 RECIPES = Path(__file__).parent / "recipes"
@@ -51,30 +50,34 @@ def unweighted(self, logits, new_scene):
 
 
 VARIANTS = {
-    "auto": nullcontext(),
-    "no distance": patch.object(learner, "compare", without_distance),
-    "no self-training": patch.object(learner, "SELF_TRAINING", 0),
-    "self-training not centred": patch.object(
-        learner, "self_training_loss", lambda z: likelihood_ratio(z).mean()
-    ),
-    "no allowance for the mix": patch.object(objective, "mix_change", lambda *_: 0),
-    "no coverage": patch.object(learner, "coverage", lambda _: 1),
-    "no least surprise": patch.object(learner, "LEAST_SURPRISE", 0),
-    "no correction": patch.object(learner.Learner, "correct", lambda *_: None),
-    "no reweighting": patch.object(reweighting.Reweighting, "apply", unweighted),
+    "auto": [],
+    "no correction": [(learner, "corrected_units", units.channel_means)],
+    "no pooling": [(correction, "MEMORY", objective.WINDOW)],
+    "no steps": [(affines.Affines, "descend", lambda *_: None)],
+    "no distance": [(learner, "compare", without_distance)],
+    "no self-training": [(learner, "SELF_TRAINING", 0)],
+    "self-training not centred": [
+        (learner, "self_training_loss", lambda z: likelihood_ratio(z).mean())
+    ],
+    "no allowance for the mix": [(own, "mix_change", lambda *_: 0) for own in (objective, learner)],
+    "no coverage": [(learner, "coverage", lambda _: 1)],
+    "no least surprise": [(learner, "LEAST_SURPRISE", 0)],
+    "no reweighting": [(reweighting.Reweighting, "apply", unweighted)],
 }
+"""What each replaces."""
 
 
 def scores(recipe, overrides):
     plan = planned(RECIPES / f"{recipe}.yaml", overrides, smoke=False)
-    run = Run(plan, torch.device("cpu"))
+    run = Run(plan, find_device())
     models, episodes = Models(run.data, run.parts[plan.recipe.holdouts[0]], run.device), {}
     for cell in plan.cells:
         episode = episodes.setdefault(cell.shift.label, Episode(models.parts, cell))
-        for name, change in (
-            VARIANTS if cell.method.name == "auto" else {"static": nullcontext()}
-        ).items():
-            with change, play(cell, episode, models) as played:
+        for name, changes in (VARIANTS if cell.method.name == "auto" else {"static": []}).items():
+            with ExitStack() as stack:
+                for change in changes:
+                    stack.enter_context(patch.object(*change))
+                played = stack.enter_context(play(cell, episode, models))
                 hits = played.predictions.classes["class"] == episode.stream.labels["class"]
             yield name, cell.shift.label, 100 * hits.mean()
 

@@ -101,15 +101,15 @@ def test_threads_may_share_one(own, adapter):
 
 def test_in_the_background_no_call_waits_for_a_refit(own, adapter, monkeypatch):
     (images, names), watched = shuffled(own.fog), adapter(background=True)
-    classes, correct = np.array(zoo.load(own.model).classes["class"]), Learner.correct
+    classes, step = np.array(zoo.load(own.model).classes["class"]), Learner.step
     may_go_on, has_ended = Event(), Event()
 
     def held_back(*arguments, **options):
         assert may_go_on.wait(60)
-        correct(*arguments, **options)
+        step(*arguments, **options)
         has_ended.set()
 
-    monkeypatch.setattr(Learner, "correct", held_back)
+    monkeypatch.setattr(Learner, "step", held_back)
     before = watched(images)["class"].argmax(1)
     assert not has_ended.is_set()
     may_go_on.set()

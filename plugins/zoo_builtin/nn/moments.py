@@ -137,6 +137,26 @@ def stored_moments(norm: BatchNorm) -> Tensor:
     return torch.stack([norm.running_mean, norm.running_var + norm.running_mean.square()])[:, None]
 
 
+def settings_of(layer: nn.Module) -> tuple[Tensor, Tensor]:
+    """The two tensors of a correctable layer that hold a correction."""
+    if isinstance(layer, BatchNorm):
+        return layer.get_buffer("running_mean"), layer.get_buffer("running_var")
+    return layer.get_parameter("bias"), layer.get_parameter(_scale_name(layer))
+
+
+@torch.no_grad()
+def fold_into(layer: nn.Module, scale: Tensor, shift: Tensor) -> None:
+    """Map each channel x to scale x + shift: a batch normalisation's input, or else the output."""
+    if isinstance(layer, BatchNorm):
+        mean, variance = settings_of(layer)
+        mean.sub_(shift).div_(scale)
+        variance.add_(layer.eps).div_(scale.square()).sub_(layer.eps).clamp_(min=0)
+    else:
+        bias, weight = settings_of(layer)
+        bias.mul_(scale).add_(shift)
+        weight.mul_(scale.view(-1, *[1] * (weight.dim() - 1)))
+
+
 def restore_moments(
     model: Model,
     source: Model,
@@ -170,15 +190,8 @@ def restore_moments(
         reach = FARTHEST_MEAN * (source_variance + floor).sqrt()
         near = mean.clamp(source_mean - reach, source_mean + reach)
         shift = near.lerp(source_mean, share) - scale * mean
-        if isinstance(layer, BatchNorm):
-            assert layer.running_mean is not None and layer.running_var is not None
-            layer.running_mean.sub_(shift).div_(scale)
-            layer.running_var.add_(layer.eps).div_(scale.square()).sub_(layer.eps).clamp_(min=0)
-            return None
-        weight = layer.get_parameter(_scale_name(layer))
-        weight.mul_(scale.view(-1, *[1] * (weight.dim() - 1)))
-        layer.get_parameter("bias").mul_(scale).add_(shift)
-        return x * scale + shift
+        fold_into(layer, scale, shift)
+        return None if isinstance(layer, BatchNorm) else x * scale + shift
 
     with _hooked(model, moments, correct):
         return model(images)

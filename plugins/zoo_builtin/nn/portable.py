@@ -25,8 +25,9 @@ def average_pool(maps: Tensor, side: int) -> Tensor:
 
 
 def column_moments(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Each column's mean and biased variance."""
+    """Each column's mean and biased variance, in float32."""
     if rows.is_cpu:  # Batch normalisation's kernel is far quicker there. MPS lacks it.
-        return torch.batch_norm_update_stats(rows, None, None, 0)
-    variance, mean = torch.var_mean(rows, dim=0, correction=0)
+        running_mean, running_variance = torch.zeros(2, rows.shape[1])  # They set the type.
+        return torch.batch_norm_update_stats(rows, running_mean, running_variance, 0)
+    variance, mean = torch.var_mean(rows.float(), dim=0, correction=0)
     return mean, variance

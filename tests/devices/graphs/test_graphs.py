@@ -54,6 +54,20 @@ def test_a_method_predicts_and_ends_as_without_graphs(name, precision, graphs, m
     assert graphs.replays >= 7 * GRAPHS_A_STEP[name.partition(",")[0]]
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_auto_corrects_and_learns_inside_its_graphs(precision, graphs):
+    trial = Trial(parse_component(Method, "auto", ""), graphs.device.type, precision)
+
+    def long_play():
+        session = trial.session()
+        logits = trial.logits(session, list(trial.stream.split(32)) * 4)
+        assert "moments, and took" in session.method.explain()
+        return logits, session.method.model.state_dict()
+
+    graphs.both(long_play)
+    assert graphs.replays >= 2 * 8
+
+
 class Wilful(OnlineMethod):
     """Counts, rebinds, draws on the host and branches on a value: no graph could hold its step."""
 

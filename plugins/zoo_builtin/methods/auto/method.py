@@ -14,10 +14,10 @@ from torch import Tensor
 
 from zoo import Batch, Logits, Method, Model, Source, Target, ZooError
 from zoo_builtin.methods.auto.older_states import upgraded
+from zoo_builtin.methods.auto.reference import UnitReference
 from zoo_builtin.methods.auto.reweighting import Reweighting
 from zoo_builtin.methods.auto.schedule import Schedule
 from zoo_builtin.methods.auto.source_free import without_reference
-from zoo_builtin.methods.auto.units import UnitReference
 from zoo_builtin.methods.auto.verdicts import VERDICTS, summary_of
 from zoo_builtin.methods.auto.whole_target import WholeTarget
 from zoo_builtin.methods.label_shift.mix_filter import MixFiltering, calibrate_filter
@@ -29,7 +29,7 @@ class Auto(MixFiltering):
     """Find out whether the images changed, the label mix, both or neither, and adapt to that."""
 
     calibration_options = ("source_images",)
-    reference_part = "auto/1"
+    reference_part = "auto/2"
 
     images: bool = True
     """Adapt to changes of appearance."""
@@ -140,7 +140,7 @@ class Auto(MixFiltering):
     def trains_on_target(self) -> bool:
         if self.delegate:
             return self.delegate.trains_on_target
-        return self.segment is not None and self.schedule.learner.steps > 0
+        return self.segment is not None and self.schedule.learner.is_trained
 
     def explain(self) -> str:
         if self.delegate:

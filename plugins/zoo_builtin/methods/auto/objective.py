@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from zoo_builtin.methods.auto.units import UnitReference
+from zoo_builtin.methods.auto.reference import UnitReference
 from zoo_builtin.nn.losses import likelihood_ratio
 
 WINDOW = 32
@@ -59,9 +59,15 @@ def self_training_loss(logits: Tensor) -> Tensor:
 
 
 def coverage(logits: Tensor) -> Tensor:
-    """Up to 1, for WINDOW different answers. Images of one class count as a smaller batch.
+    """Up to 1, for WINDOW different answers. Images of one class count as a smaller batch."""
+    return (effective_classes(answer_shares(logits)) / WINDOW).sqrt().clamp_max(1)
 
-    It is sqrt(k / WINDOW), for k effective classes: 1 over the sum of the answers' squared shares.
-    """
-    shares = one_hot(logits.argmax(1), logits.shape[1]).float().mean(0)
-    return (WINDOW * shares.square().sum()).rsqrt().clamp_max(1)
+
+def answer_shares(logits: Tensor) -> Tensor:
+    """Each class's share of the answers."""
+    return one_hot(logits.argmax(1), logits.shape[1]).float().mean(0)
+
+
+def effective_classes(shares: Tensor) -> Tensor:
+    """So many classes of equal share would be as diverse."""
+    return 1 / shares.square().sum()

@@ -28,7 +28,8 @@ def upgraded(
             "learner": None,
             "window": kept[-WINDOW:],
             "waiting": 0,
-            "corrected_for": WINDOW,
+            "fresh": 0,
+            "begun_with": WINDOW,
         }
     *_, offsets, verdict = state["regime"].get("scene", ({}, ""))  # Format 1 knew no scenes.
     return {

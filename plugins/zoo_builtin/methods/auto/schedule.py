@@ -2,6 +2,7 @@
 
 from concurrent.futures import Executor, Future
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,14 @@ from torch import Tensor
 from zoo import Logits, Model
 from zoo_builtin.methods.auto.learner import Learner
 from zoo_builtin.methods.auto.objective import WINDOW
-from zoo_builtin.methods.auto.units import UnitReference
+from zoo_builtin.methods.auto.reference import UnitReference
 
 
 class Schedule:
     """Answers one segment's images with `model`, and takes a step for every WINDOW of them.
 
     A step reads the latest scenes. Until WINDOW have come, it is due whenever their number has
-    doubled, and the early layers are corrected anew.
+    doubled, and the learner begins anew.
     """
 
     def __init__(
@@ -29,47 +30,50 @@ class Schedule:
         self.pending: Future[Logits] | None = None
         """A step that is under way in the background, on the learner's own copy."""
         self.window: list[Tensor] = []
-        self.waiting = 0
-        """How many images have come since the last step."""
-        self.corrected_for = 0
-        """How many scenes the last correction read."""
+        self.waiting, self.fresh = 0, 0
+        """How many images have come since the last step, and how many scenes."""
+        self.begun_with = 0
+        """How many scenes the learner read when it last began."""
 
     def restart(self) -> None:
         """Begin a new segment. What the steps learnt stays, as much of it suits any shift."""
         self._finish_pending()
-        self.window, self.waiting, self.corrected_for = [], 0, 0
+        self.window, self.waiting, self.fresh, self.begun_with = [], 0, 0, 0
 
     def answer(self, images: Tensor, new_scene: np.ndarray) -> Logits:
         """The logits for the segment's next images."""
-        count = max(len(images) // WINDOW, 1)
-        parts = zip(images.tensor_split(count), np.array_split(new_scene, count), strict=True)
+        count = len(images) // WINDOW
+        cuts = [len(images) * part // count for part in range(1, count)]
+        if not self.window and (rest := len(images) % WINDOW) >= WINDOW / 2:  # Learn the sooner.
+            cuts = list(range(rest, len(images), WINDOW))
+        parts = zip(images.tensor_split(cuts), np.split(new_scene, cuts), strict=True)
         answers = [self._answer(*part) for part in parts]
         return {head: torch.cat([own[head] for own in answers]) for head in answers[0]}
 
     def _answer(self, images: Tensor, new_scene: np.ndarray) -> Logits:
         scenes = [image for image, is_new in zip(images, new_scene, strict=True) if is_new]
         self.window = [*self.window, *scenes][-max(WINDOW, len(scenes)) :]
-        self.waiting += len(images)
+        self.waiting, self.fresh = self.waiting + len(images), self.fresh + len(scenes)
         if self.pending and self.pending.done():
             self._finish_pending()
         size = len(self.window)
-        corrects = self.corrected_for < WINDOW and size >= min(2 * self.corrected_for, WINDOW)
-        if size > 1 and not self.pending and (corrects or self.waiting >= WINDOW):
-            self.waiting, self.corrected_for = 0, size if corrects else self.corrected_for
+        begins = 2 * self.begun_with <= min(size, WINDOW)
+        if size > 1 and not self.pending and (begins or self.waiting >= WINDOW):
+            learn = partial(self._learn, torch.stack(self.window), min(self.fresh, size), begins)
+            self.waiting, self.fresh, self.begun_with = 0, 0, size if begins else self.begun_with
             if self.background:
-                window = torch.stack(self.window)
-                self.pending = self.background.submit(self._learn, window, corrects)
+                self.pending = self.background.submit(learn)
             else:
-                logits = self._learn(torch.stack(self.window), corrects)
+                logits = learn()
                 if len(scenes) == len(images):  # The step's own pass has answered them.
                     return {head: scores[-len(images) :] for head, scores in logits.items()}
         with torch.no_grad():
             return self.model(images)
 
-    def _learn(self, window: Tensor, corrects: bool) -> Logits:
-        if corrects:
-            self.learner.correct(window)
-        return self.learner.step(window)
+    def _learn(self, window: Tensor, fresh: int, begins: bool) -> Logits:
+        if begins:
+            self.learner.restart()
+        return self.learner.step(window, fresh)
 
     def _finish_pending(self) -> None:
         if pending := self.pending:
@@ -85,7 +89,8 @@ class Schedule:
             "learner": self.learner.state_dict(),
             "window": [image.clone() for image in self.window],  # A view would save its batch.
             "waiting": self.waiting,
-            "corrected_for": 0 if self.pending else self.corrected_for,  # `model` may lack it.
+            "fresh": self.fresh,
+            "begun_with": 0 if self.pending else self.begun_with,  # `model` may lack that step.
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -93,6 +98,6 @@ class Schedule:
         if state["learner"]:
             self.learner.load_state_dict(state["learner"])
         else:  # An older state's weights are corrected ones.
-            self.learner.is_corrected = True
+            self.learner.has_begun = True
         self.window, self.waiting = state["window"], state["waiting"]
-        self.corrected_for = state["corrected_for"]
+        self.fresh, self.begun_with = state["fresh"], state["begun_with"]

@@ -3,6 +3,7 @@
 from concurrent.futures import Executor
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from math import log
 from typing import Any
 
@@ -12,19 +13,13 @@ from torch import Tensor, nn
 from torch.special import entr
 
 from zoo import Batch, Logits, Method, Model, Target, affines, batch_norms, has_gradients
-from zoo_builtin.methods.auto.objective import WINDOW
+from zoo_builtin.methods.auto.objective import WINDOW, coverage
 from zoo_builtin.methods.auto.older_states import adopt_weights
+from zoo_builtin.methods.auto.reference import UnitReference
 from zoo_builtin.methods.auto.schedule import Schedule
-from zoo_builtin.methods.auto.units import (
-    UnitReference,
-    early_half,
-    floored,
-    measure_units,
-    probed_layers,
-    settable_layers,
-)
+from zoo_builtin.methods.auto.units import early_half, probed_layers, settable_layers
 from zoo_builtin.methods.online.roid import Roid
-from zoo_builtin.nn.moments import restore_moments, stored_moments
+from zoo_builtin.nn.moments import restore_moments, settings_of, stored_moments
 from zoo_builtin.nn.norms import BatchNorm
 
 LEAST_LOG_RATIO = log(2)
@@ -83,15 +78,17 @@ class RunningStatistics(Method):
         if self.moments and self.images:
             self.latest += batch.images
             if len(self.latest) >= WINDOW / 2:
-                self._decide(torch.stack(self.latest))
+                self._decide(torch.stack(self.latest), batch)
+                if self.schedule and not self.schedule.window:
+                    self.schedule.window = self.latest[: -len(batch)]
                 self.latest = []
         if self.schedule:
             return self.schedule.answer(batch.images, np.ones(len(batch), bool))
         return batch.logits
 
     @torch.no_grad()
-    def _decide(self, images: Tensor) -> None:
-        """Go on, stop, or begin again on these images."""
+    def _decide(self, images: Tensor, last: Batch) -> None:
+        """Go on, stop, or begin again on these images, which end with this batch."""
         first = self._source.body.get_submodule(next(iter(self.moments)))
         assert isinstance(first, BatchNorm) and first.running_var is not None
         floor = 1e-3 * first.running_var.mean() + 1e-8
@@ -102,7 +99,9 @@ class RunningStatistics(Method):
             self.schedule.restart()
             self.model.load_state_dict(self._source.state_dict())
         self.schedule = self.appearance = None
-        if _are_alike(now, (first.running_var + floor).log()):
+        # Varied answers rule a single class out, so less is then asked.
+        leniency = 1 + coverage(last.logits["class"]).item() ** 2
+        if _are_alike(leniency * now, leniency * (first.running_var + floor).log()):
             return
         before = _information(self.model(images)["class"])
         after = restore_moments(self.model, self._source, self.moments, images, images.new_ones(1))
@@ -113,27 +112,27 @@ class RunningStatistics(Method):
             self.model.load_state_dict(self._source.state_dict())
 
     def _stand_in(self, images: Tensor) -> UnitReference:
-        """The running means, where there are some. All else is as on these corrected images."""
-        layers = probed_layers(self.model)
-        units = measure_units(self.model, layers, images)[1]
-        mean, variance = units.mean(0), floored(units.var(0))
-        norms = [self._source.body.get_submodule(name) for name in layers]
-        start = 0
-        for norm in norms:
-            if not isinstance(norm, BatchNorm) or norm.running_mean is None:
+        """The running statistics, where there are some. The rest is as on these images."""
+        one_class = torch.zeros(len(images), dtype=torch.long, device=images.device)
+        found, start = UnitReference.of_parts(self.model, [(images, one_class)]), 0
+        for name in probed_layers(self.model):
+            norm = self._source.body.get_submodule(name)
+            if name not in found.moments or not isinstance(norm, BatchNorm):
                 break
-            mean[start : start + norm.num_features] = norm.running_mean
-            start += norm.num_features
-        classes = len(self.model.classes["class"])
-        return UnitReference(mean, variance, variance, mean.new_full((classes,), 1 / classes), {})
+            moments, stored = found.moments[name], torch.stack(settings_of(norm))
+            ratio = (stored[1] + norm.eps) / (moments[0, 1] + norm.eps)
+            moments[0], moments[1:] = stored, moments[1:] * torch.stack([ratio, ratio.square()])
+            own, start = slice(start, start + norm.num_features), start + norm.num_features
+            found.mean[own], found.variance[own], found.between[own] = moments[:, 0]
+        return replace(found, mix=torch.full_like(found.mix, 1 / len(found.mix)))
 
     def _begin_schedule(self, reference: UnitReference) -> None:
         self.schedule = Schedule(self.model, self._source, reference, self.background)
-        self.schedule.learner.is_corrected = True
+        self.schedule.learner.least_surprise = 0  # It has decided.
 
     @property
     def trains_on_target(self) -> bool:
-        return bool(self.schedule and self.schedule.learner.steps)
+        return bool(self.schedule and self.schedule.learner.is_trained)
 
     def current_action(self) -> str:
         return "correcting the network's statistics" if self.schedule else "nothing"

@@ -1,25 +1,21 @@
-"""A network's *units*, and what the reference keeps of them.
+"""A network's *units*, and the layers at which they are read.
 
 A unit is one number for each image: a channel's mean where it enters a normalisation, or a feature.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from math import ceil
-from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
 
-from zoo import Labelled, Model
-from zoo_builtin.nn.moments import class_moments, correctable_layers
+from zoo import Model
+from zoo_builtin.nn.moments import correctable_layers
 from zoo_builtin.nn.norms import BatchNorm
 from zoo_builtin.nn.portable import without_autocast
-from zoo_builtin.stats.stored import flattened, group_of
 
 ImageNorm = nn.GroupNorm | nn.LayerNorm | nn.RMSNorm
 """These normalise each image alone."""
@@ -27,23 +23,12 @@ Norm = BatchNorm | ImageNorm
 
 
 def probed_layers(model: Model) -> list[str]:
-    """The normalisations or, without any, the convolutions and linear layers, in running order.
-
-    Each runs once, on a row for each image.
-    """
-    modules = dict(model.body.named_modules())
+    """The settable layers, and the normalisations or, without any, the linear maps."""
+    modules, settable = dict(model.body.named_modules()), settable_layers(model)
     has_norms = any(isinstance(module, Norm) for module in modules.values())
-    rows: dict[str, list[int]] = {}
-
-    def record(name: str, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        rows.setdefault(name, []).append(len(inputs[0]) if inputs else 0)
-
-    with ExitStack() as hooks, torch.no_grad():
-        for name, module in modules.items():
-            if isinstance(module, Norm if has_norms else nn.Conv2d | nn.Linear):
-                hooks.enter_context(module.register_forward_pre_hook(partial(record, name)))
-        model.features(model.mean.new_zeros(2, 3, model.size, model.size))
-    return [name for name, calls in rows.items() if calls == [2]]
+    kind = Norm if has_norms else nn.Conv2d | nn.Linear
+    chosen = [name for name, own in modules.items() if name in settable or isinstance(own, kind)]
+    return _running_once(model, chosen)
 
 
 def settable_layers(model: Model) -> list[str]:
@@ -55,7 +40,23 @@ def settable_layers(model: Model) -> list[str]:
         lambda named: not isinstance(named[1], ImageNorm), model.body.named_modules()
     )
     reached = dict(modules)
-    return [name for name in correctable_layers(model) if name in reached]
+    correctable = [name for name in correctable_layers(model) if name in reached]
+    return _running_once(model, correctable)
+
+
+def _running_once(model: Model, layers: list[str]) -> list[str]:
+    """In running order, those of these layers that run once, on a row for each image."""
+    rows: dict[str, list[int]] = {}
+
+    def record(name: str, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        rows.setdefault(name, []).append(len(inputs[0]) if inputs else 0)
+
+    with ExitStack() as hooks, torch.no_grad():
+        for name in layers:
+            layer = model.body.get_submodule(name)
+            hooks.enter_context(layer.register_forward_pre_hook(partial(record, name)))
+        model.features(model.mean.new_zeros(2, 3, model.size, model.size))
+    return [name for name, calls in rows.items() if calls == [2]]
 
 
 def early_half(moments: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -79,62 +80,19 @@ def channel_means(layer: nn.Module, x: Tensor) -> Tensor:
     return x.mean(tuple(positions), dtype=torch.float32)
 
 
-def measure_units(model: Model, layers: list[str], images: Tensor) -> tuple[Tensor, Tensor]:
+def settable_values(layer: nn.Module, x: Tensor) -> Tensor:
+    """(images, positions, channels): a batch normalisation's input x, or another layer's output."""
+    values = x if isinstance(layer, BatchNorm) else layer.forward(x)
+    values = values if isinstance(layer, nn.Linear) else values.movedim(1, -1)
+    return values.reshape(len(x), -1, values.shape[-1])
+
+
+def measure_units(
+    model: Model,
+    layers: list[str],
+    images: Tensor,
+    read: Callable[[nn.Module, Tensor], Tensor] = channel_means,
+) -> tuple[Tensor, Tensor]:
     """The images' features, and their (images, units) units."""
-    features, units = model.probe(images, layers, channel_means)
+    features, units = model.probe(images, layers, read)
     return features, torch.cat([units, features], 1)
-
-
-@dataclass(frozen=True)
-class UnitReference:
-    """Three numbers for each unit, and two for each channel of a settable layer."""
-
-    mean: Tensor
-    variance: Tensor
-    """Over the images."""
-    between: Tensor
-    """The part of that variance that lies between the classes."""
-    mix: Tensor
-    """Each class's share of the images."""
-    moments: dict[str, Tensor]
-    """By settable layer, as `restore_moments` takes them for a single class."""
-
-    @classmethod
-    def of(cls, model: Model, source: Labelled) -> Self:
-        """From one pass over labelled images."""
-        layers, classes = probed_layers(model), len(model.classes["class"])
-        sums: dict[str, Tensor] = {}
-
-        def add(part: Labelled) -> None:
-            units = measure_units(model, layers, part.batch.images)[1]
-            units = units - sums.setdefault("origin", units.mean(0))  # Or squares would cancel.
-            members = one_hot(part.labels["class"], classes).to(units)
-            sums["by class"] = sums.get("by class", 0) + members.T @ units
-            sums["squares"] = sums.get("squares", 0) + units.square().sum(0)
-
-        by_class = class_moments(model, source, add, settable_layers(model))
-        sizes, count = source.labels["class"].bincount(minlength=classes), len(source)
-        mean, present = sums["by class"].sum(0) / count, int(sizes.count_nonzero())
-        variance = (sums["squares"] / count - mean.square()).clamp_min(0)
-        explained = (sums["by class"].square() / sizes.clamp_min(1)[:, None]).sum(0)
-        within = (sums["squares"] - explained).clamp_min(0) / max(count - present, 1)
-        # Few classes say little of others, so one more counts, which explains all the variance.
-        between = (variance - within).clamp_min(0).lerp(variance, 1 / present)
-        weights = (sizes + 1) / (count + classes)
-        moments = {name: (weights @ own)[:, None] for name, own in by_class.items()}
-        return cls(sums["origin"] + mean, floored(variance), between, sizes / count, moments)
-
-    def stored(self) -> dict[str, Tensor]:
-        """As tensors, for a calibration."""
-        tensors = dict(vars(self))
-        return flattened(moments=tensors.pop("moments"), units=tensors)
-
-    @classmethod
-    def restore(cls, stored: Mapping[str, Tensor]) -> Self:
-        """The inverse of `stored`."""
-        return cls(**group_of(stored, "units"), moments=group_of(stored, "moments"))
-
-
-def floored(variance: Tensor) -> Tensor:
-    """So that a dead unit does not count as infinitely surprised."""
-    return variance + 1e-3 * variance.median() + 1e-12

@@ -5,12 +5,11 @@ from math import ceil
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
 
 from zoo import Batch, Logits, Method, Model, Target, Task, batch_norms, has_gradients
 from zoo_builtin.methods.auto.learner import Learner
-from zoo_builtin.methods.auto.objective import WINDOW
-from zoo_builtin.methods.auto.units import UnitReference
+from zoo_builtin.methods.auto.objective import WINDOW, answer_shares, effective_classes
+from zoo_builtin.methods.auto.reference import UnitReference
 from zoo_builtin.methods.auto.verdicts import VERDICTS
 from zoo_builtin.methods.few_shot.refit.body import BATCH, pseudo_labels, self_train
 from zoo_builtin.nn.heads import bias_of, classifier, penultimate
@@ -52,14 +51,13 @@ class WholeTarget(Method):
 
     def _fit_clusters(self, scenes: Batch) -> bool:
         """Train a network with batch normalisation, or else refit the head, where that is safe."""
-        model, classes = self.model, 1 / self.reference.mix.square().sum()
+        model, classes = self.model, effective_classes(self.reference.mix)
         if len(model.heads) > 1 or not 2.5 < classes <= len(scenes) / IMAGES_A_CLUSTER:
             return False
         with torch.no_grad():
             features = torch.cat([model.features(part.images) for part in scenes.split(CHUNK)])
             logits = model.classify(features)["class"]
-        shares = one_hot(logits.argmax(1), logits.shape[1]).float().mean(0)
-        if 1 / shares.square().sum() < LEAST_COVERAGE * classes:
+        if effective_classes(answer_shares(logits)) < LEAST_COVERAGE * classes:
             return False
         unknown, head = torch.full((len(scenes),), -1, device=model.device), model.heads["class"]
         if batch_norms(model.body) and has_gradients(model, model.parameters()):
@@ -83,7 +81,7 @@ class WholeTarget(Method):
 
     @property
     def trains_on_target(self) -> bool:
-        return self.is_clustered or bool(self.learner and self.learner.steps)
+        return self.is_clustered or bool(self.learner and self.learner.is_trained)
 
     def export(self) -> Model:
         return deepcopy(self.model).requires_grad_(False)
@@ -101,7 +99,6 @@ class WholeTarget(Method):
 
 def _take_steps(learner: Learner, scenes: Batch) -> None:
     """At a falling rate, so that the last model is a settled one."""
-    learner.correct(scenes[:CHUNK].images)
     generator, count = torch.Generator().manual_seed(0), ceil(len(scenes) / WINDOW)
     epochs = (torch.randperm(len(scenes), generator=generator) for _ in range(EPOCHS))
     batches = [batch for order in epochs for batch in order.tensor_split(count)][:MOST_STEPS]
@@ -109,7 +106,7 @@ def _take_steps(learner: Learner, scenes: Batch) -> None:
         for step, batch in enumerate(batches):
             learner.step(scenes[batch.numpy()].images, pace=1 - step / len(batches))
             task.advance()
-            if not learner.steps:  # The images do not surprise it, or it has nothing to train.
+            if not learner.has_begun:  # The images do not surprise it.
                 break
 
 

@@ -1,5 +1,7 @@
 """`auto`'s parts, on noise whose class is its colour."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import timm
@@ -10,9 +12,12 @@ import zoo
 from zoo import Source
 from zoo.data.activations import Activations
 from zoo.data.batches import labelled
+from zoo_builtin.methods.auto.correction import ATTRIBUTE, Tracker
+from zoo_builtin.methods.auto.learner import Learner
 from zoo_builtin.methods.auto.method import Auto
 from zoo_builtin.methods.auto.objective import compare, self_training_loss
-from zoo_builtin.methods.auto.units import UnitReference, settable_layers
+from zoo_builtin.methods.auto.reference import Tally, UnitReference
+from zoo_builtin.methods.auto.units import settable_layers
 
 PLAIN = {"mean": [0.5] * 3, "std": [0.5] * 3}
 
@@ -63,7 +68,7 @@ def test_it_undoes_a_tint_with_no_normalisation_to_train(colours, classes):
         for z in (target.batch.logits["class"], logits)
     )
     assert before < 0.4 and after > 0.9
-    assert "restored the early layers' moments" in method.explain()
+    assert "restored the surprised layers' moments" in method.explain()
 
 
 @pytest.mark.parametrize("name", ["test_vit", "test_convnext", "test_mambaout", "test_nfnet"])
@@ -134,3 +139,39 @@ def test_self_training_sharpens_answers_and_favours_no_class():
     (gradient,) = torch.autograd.grad(self_training_loss(logits.requires_grad_()), logits)
     torch.testing.assert_close(gradient.sum(0), torch.zeros(10))
     assert (logits - 10 * gradient).softmax(1).amax(1).mean() > logits.softmax(1).amax(1).mean()
+
+
+def test_a_tally_in_parts_is_an_analysis_of_variance():
+    generator, labels = torch.Generator().manual_seed(0), torch.arange(6000) % 100
+    effects = 2 * torch.randn(100, 3, generator=generator)
+    rows = 1000 + effects[labels] + torch.randn(6000, 3, generator=generator)
+    tally = Tally(100)
+    for part in zip(rows.split(700), labels.split(700), strict=True):
+        tally.add(*part)
+    expected = torch.stack([rows.mean(0), rows.var(0), effects.var(0, correction=0)])
+    torch.testing.assert_close(tally.summary(), expected, rtol=0.03, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("mix_change", "late_share", "undone"), [(0, 1, 0.99), (1, 1, 0), (0, 0.25, 0.25)]
+)
+def test_a_layer_is_corrected_as_far_as_the_mix_does_not_explain_it(mix_change, late_share, undone):
+    """The source's channels are standard, and its classes' means have a deviation of 1."""
+    norm, ones = nn.BatchNorm2d(50).eval(), torch.ones(2, 50)
+    moments = torch.stack([ones * torch.tensor([[0], [1]]), ones, ones])
+    dials = torch.tensor([1, 1 / 256, mix_change, late_share])
+    x = 0.9 + torch.randn(256, 50, 4, 4, generator=torch.Generator().manual_seed(0))
+    Tracker(norm, moments, dials, is_late=True).correct(norm, x)
+    assert 1 - norm(x).mean().item() / 0.9 == pytest.approx(undone, abs=0.02)
+
+
+def test_it_follows_a_change_that_deepens_within_a_segment(colours):
+    model = by_colour(nn.Conv2d(3, 6, 1))
+    source, target = source_and_reddened(model, colours)
+    learner = Learner(deepcopy(model), model, UnitReference.of(model, source.train))
+    images = target.batch.images[:32]
+    learner.step(images)
+    redder = images + torch.tensor([0.15, 0, 0])[:, None, None]
+    offsets = [learner.step(redder)["class"].mean(0).diff()[0].abs() for _ in range(24)]
+    assert offsets[-1] < offsets[0] / 3
+    assert not any(hasattr(layer, ATTRIBUTE) for layer in learner.model.modules())
