@@ -4,7 +4,8 @@
 
 DIR is what `pairs.py` wrote. PATTERN is a regular expression that picks cases by their names. Each
 case's figures, and the model that `auto` made for it, are kept in DIR/results/adapt, so it resumes.
-The folders' labels only score the results, but for the 20 that `zoo label` asks for.
+The folders' labels only score the results, but for the 20 that `zoo label` asks for. Processes
+with disjoint patterns can share DIR, and a last run without a pattern then gives the table.
 """
 
 import json
@@ -22,6 +23,7 @@ import pandas as pd
 import zoo
 from pairs import pairs
 from zoo.core.device import keep_freed_memory
+from zoo.core.files import write
 from zoo.core.progress import silence
 from zoo.engine.describing import describe_source
 from zoo.engine.preparation import frozen_copy
@@ -142,13 +144,14 @@ def summarise(rows):
     print(table.drop(columns=["architecture", "classes", "mix", "shift"]).round(1).to_string())
 
     def targets(own):
+        offered = own["offered"].clip(0).sum() or np.nan
         return pd.Series(
             {
                 "cases": len(own),
                 "mean gain": own["gain"].mean(),
                 "worst gain": own["gain"].min(),
                 "worst recall": own["recall"].min(),
-                "% of gain kept": 100 * own["gain"].clip(0).sum() / own["offered"].clip(0).sum(),
+                "% of gain kept": 100 * own["gain"].clip(0).sum() / offered,
                 "labels, mean": own["labels"].mean(),
                 "labels, worst": own["labels"].min(),
                 "served, farthest": own["served"].abs().max(),
@@ -161,9 +164,9 @@ def summarise(rows):
         groups |= {f"{column} {name}": targets(own) for name, own in table.groupby(column)}
     print(pd.DataFrame(groups).T.round(1).to_string())
     said = [row for row in rows if row["said"] is not None]
-    errors = [abs(100 * row["said"] - row["after"][0]) for row in said]
+    error = pd.Series([abs(100 * row["said"] - row["after"][0]) for row in said]).mean()
     holds = Counter(r["interval"][0] <= r["after"][0] / 100 <= r["interval"][1] for r in said)
-    print(f"It gave a figure in {len(said)} cases, off by {np.mean(errors):.1f} points on average.")
+    print(f"It gave a figure in {len(said)} cases, off by {error:.1f} points on average.")
     print(f"Its interval held in {holds[True]}.")
     gaps = [100 * abs(row["said"] - row["evaluated"]) for row in said if row["evaluated"]]
     print(f"`zoo evaluate` then gave one in {len(gaps)}, at most {max(gaps, default=0):.1f} away.")
@@ -188,9 +191,11 @@ def main(out, half, pattern=""):
                         (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
                         shutil.copy(path, folder / path.parent.name)
                     row = measure(model, folder) | {"classes": len(model.classes["class"])}
-                stored.write_text(json.dumps(row))
+                write(stored, json.dumps(row))
             groups = {"architecture": pair.architecture, "mix": mix, "shift": pair.shift}
             rows.append({"case": case, **groups, **json.loads(stored.read_text())})
+    if not rows:
+        sys.exit(f"No case matches '{pattern}'.")
     summarise(rows)
 
 

@@ -1,9 +1,10 @@
 """Pairs of a model and a shifted folder, for `trust.py`.
 
-    python benchmarks/pairs.py PACS_DIR IMAGENETTE_DIR PRODUCTS_DIR IMAGENET_DIR OUT
+    python benchmarks/pairs.py PACS_DIR IMAGENETTE_DIR PRODUCTS_DIR IMAGENET_DIR OUT [SOURCE...]
 
 Half of the pairs of domains and half of the corruptions are for development. The rest, on other
-photos, are for reporting: no constant of zoo was chosen on them.
+photos, are for reporting: no constant of zoo was chosen on them. Each SOURCE, a key of SIZES,
+has files of its own, so several processes can share OUT.
 """
 
 import shutil
@@ -33,13 +34,17 @@ SIZES |= {"shop": 48, "shoes": 48, "imagenet": 112}
 """Each source, with the side of its images."""
 TARGETS = {
     "development": {
-        "imagenette": "clean gaussian_noise-3 defocus_blur-2 fog-3 contrast-5 jpeg_compression-4",
-        "photo": "clean art_painting sketch",
-        "cartoon": "clean photo sketch",
+        "imagenette": "clean gaussian_noise-3 gaussian_noise-5 defocus_blur-2 defocus_blur-5 "
+        "zoom_blur-3 snow-4 fog-3 fog-5 contrast-5 jpeg_compression-4",
+        "photo": "clean art_painting sketch gaussian_noise-4 defocus_blur-4 snow-3",
+        "cartoon": "clean photo sketch gaussian_noise-5 fog-4",
         "dog_horse": "art_painting sketch",
-        "shoes": "clean gaussian_noise-4 defocus_blur-3 contrast-4",
-        "shop": "clean gaussian_noise-2 defocus_blur-1 snow-2",
-        "imagenet": "clean gaussian_noise-2 fog-3",
+        "shoes": "clean gaussian_noise-2 gaussian_noise-4 gaussian_noise-5 defocus_blur-3 "
+        "zoom_blur-4 snow-4 fog-4 contrast-4 contrast-5 jpeg_compression-5",
+        "shop": "clean gaussian_noise-2 gaussian_noise-5 defocus_blur-1 zoom_blur-3 snow-2 fog-3 "
+        "contrast-4",
+        "imagenet": "clean gaussian_noise-2 defocus_blur-2 snow-2 fog-3 contrast-4 "
+        "jpeg_compression-3",
     },
     "report": {
         "imagenette": "clean shot_noise-2 motion_blur-3 frost-3 brightness-5 pixelate-4",
@@ -147,11 +152,11 @@ def model_for(architecture, source, folder):
     return zoo.train(folder, backbone="facebook/dinov2-small", size=size, frozen=True)
 
 
-def main(pacs, imagenette, products, imagenet, out):
+def main(pacs, imagenette, products, imagenet, out, sources=()):
     keep_freed_memory()
     parts = divide(pacs, imagenette, products, imagenet)
-    for source, size in SIZES.items():
-        folder = out / "sources" / source
+    for source in sources or SIZES:
+        size, folder = SIZES[source], out / "sources" / source
         for part, photos in zip(("train", "val"), parts[source], strict=False):
             write(photos, size, folder / part)
         for place, half in enumerate(HALVES, 2):
@@ -167,4 +172,4 @@ def main(pacs, imagenette, products, imagenet, out):
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(*map(Path, sys.argv[1:6]), sys.argv[6:])

@@ -4,13 +4,14 @@
 
 PATTERN is a regular expression that picks pairs by their names. Each case's figures are kept in
 DIR/results/estimates, so it resumes. A case is also measured after adapting if `adapt.py` has kept
-a model for it. The folders' labels only score the results.
+a model for it. The folders' labels only score the results. Processes with disjoint patterns can
+share DIR, and a last run without a pattern then gives the table.
 """
 
 import json
 import re
 import sys
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ import zoo
 from adapt import MIXES, thinned
 from pairs import pairs, shuffled
 from zoo.core.device import keep_freed_memory
+from zoo.core.files import write
 from zoo.core.progress import silence
 from zoo.data.activations import Activations
 from zoo.engine.monitoring import report_on
@@ -41,7 +43,7 @@ def read(paths, model):
     ]
     names = sorted({path.parent.name for path in paths})
     outputs = dict(zip(names, model.outputs_for(names), strict=True))
-    labels = torch.tensor([outputs[path.parent.name] for path in paths])
+    labels = torch.tensor([outputs[path.parent.name] for path in paths], device=model.device)
     batch = batch_of(torch.from_numpy(np.stack(images)), Activations(model))
     return zoo.Labelled(batch, {"class": labels})
 
@@ -50,7 +52,7 @@ def files(folder):
     return [path for path, _ in shuffled(folder)]
 
 
-@cache
+@lru_cache(1)
 def calibrated(path, source):
     model = frozen_copy(zoo.load(path), None).model
     data = zoo.Source(*(read(files(source / part), model) for part in ("train", "val")))
@@ -95,7 +97,7 @@ def cases(pair, results, half):
                     logits = read([path for path in paths if path in kept], adapted).batch.logits
                     row = measure(model, calibrations, target, adapted, logits)
                 stored.parent.mkdir(parents=True, exist_ok=True)
-                stored.write_text(json.dumps(row))
+                write(stored, json.dumps(row))
             groups = {"architecture": pair.architecture, "mix": mix, "shift": pair.shift}
             yield {"pair": str(pair), "when": when, **groups, **json.loads(stored.read_text())}
 
@@ -115,12 +117,15 @@ def figures(table):
 
 def summarise(rows):
     table = pd.DataFrame(rows).replace({"classes": {7: 10}})
+    table = table.astype(dict.fromkeys(("zoo", "low", "high", "mix_changed"), float))
     table["truth"] = table["hits"].map(np.mean)
     before = table.query("when == 'before'")
     parts = {"all": table, "whole, 7 or 10": before.query("mix == 'whole' and classes == 10")}
     parts |= {f"{by}: {name}": own for by in GROUPS for name, own in table.groupby(by)}
-    print(pd.DataFrame({name: figures(own) for name, own in parts.items()}).T.round(1).to_string())
-    print(table["cannot_tell"].str.replace(r"\d+", "N", regex=True).value_counts().to_string())
+    found = {name: figures(own) for name, own in parts.items() if len(own)}
+    print(pd.DataFrame(found).T.round(1).to_string())
+    reasons = table["cannot_tell"].dropna().astype(str)
+    print(reasons.str.replace(r"\d+", "N", regex=True).value_counts().to_string())
     # No target has all of 1,000 classes, so each of those is another mix.
     named = before.query("classes < 1000").pivot_table("mix_changed", "shift", "mix")
     print("Called another mix:", named.round(2), sep="\n")
@@ -132,6 +137,8 @@ def main(out, half, pattern=""):
     silence()
     out = Path(out).absolute()
     chosen = [pair for pair in pairs(out, half) if re.search(pattern, str(pair))]
+    if not chosen:
+        sys.exit(f"No pair matches '{pattern}'.")
     summarise([row for pair in chosen for row in cases(pair, out / "results", half)])
 
 
