@@ -112,12 +112,20 @@ class AccuracyEstimate(Monitor):
         return bool(self.familiarity and Anchor.of(self.model, self.familiarity.baseline))
 
     def _unanchored(self) -> str | None:
-        if self._is_anchored or not (self.model.reference and self.model.reference.fitted_by):
+        known = self.model.reference
+        if self._is_anchored or known is None:
             return None
-        return (
-            "The model was trained on unlabelled images, so its confidence is no evidence, and its "
-            "accuracy there is not known. A few labels would tell."
-        )
+        if known.fitted_by:
+            return (
+                "The model was trained on unlabelled images, so its confidence is no evidence, and "
+                "its accuracy there is not known. A few labels would tell."
+            )
+        if known.written_by == "adapt" and known.labels_are_answers:
+            return (
+                "The model's reference is of images on which zoo could not tell its accuracy. "
+                "A few labels would tell."
+            )
+        return None
 
     def _too_far(self) -> str | None:
         if not (self.familiarity and self.familiarity.may_be_unrelated()):

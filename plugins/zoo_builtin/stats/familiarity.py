@@ -18,6 +18,8 @@ LEAST_STRUCTURE = 0.45
 DOUBTFUL_STRUCTURE = (0.55, 0.7)
 """Fitted: unrelated folders stay under these, before and after that correction. So do some
 domains, so their images are not marked."""
+FEWEST_CLASSES = 3
+"""The means of two span one direction, which heavy noise drowns as unrelated images do."""
 FEWEST_IMAGES = 10
 """Fewer say nothing of the target as a whole."""
 MOST_POINTS = 2000
@@ -60,7 +62,8 @@ class Familiarity:
             return torch.zeros_like(scores, dtype=torch.bool)
         if len(scores) < FEWEST_IMAGES:
             return scores < limit
-        if self._lacks_classes(LEAST_STRUCTURE, LEAST_STRUCTURE):
+        can_tell = len(self.geometry.classes) >= FEWEST_CLASSES
+        if can_tell and self._lacks_classes(LEAST_STRUCTURE, LEAST_STRUCTURE):
             return scores < median
         if strict and self.may_be_unrelated():
             return scores < limit

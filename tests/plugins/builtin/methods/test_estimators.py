@@ -185,3 +185,27 @@ def test_unrelated_images_get_no_figure(learned, estimate):
 def test_images_in_which_no_class_shows_get_no_figure(estimate, shifted_digits):
     found = estimate(target := shifted_digits("inverted"))
     assert hits(target).mean() < 0.15 and found.accuracy is None
+
+
+def test_heavy_noise_on_two_classes_is_not_called_unrelated(
+    learned, learned_source, estimate, shifted_digits
+):
+    source = Source(
+        *(of_classes(own, 3, 8) for own in (learned_source.train, learned_source.validation))
+    )
+    images = of_classes(shifted_digits("clean"), 3, 8).batch.images
+    noise = torch.randn(images.shape, generator=torch.Generator().manual_seed(0))
+    pixels = (255 * (images + 1.5 * noise).clamp(0, 1)).byte().permute(0, 2, 3, 1).contiguous()
+    target = Labelled(batch_of(pixels, Activations(learned)), {})
+    found = estimate(target, known=AccuracyEstimate().calibrate(learned, source))
+    assert found.unfamiliar.mean() < 0.5 and found.gain is not None
+
+
+def test_keeping_a_model_gives_no_figure_where_there_was_none(learned, estimate, shifted_digits):
+    target = shifted_digits("inverted")
+    answered = replace(target, labels={"class": target.batch.logits["class"].argmax(1)})
+    source = Source(answered[:800], answered[800:], labels_are_answers=True, is_held_out=False)
+    kept = deepcopy(learned)
+    kept.reference = Reference(written_by="adapt", labels_are_answers=True)
+    found = estimate(target, model=kept, known=AccuracyEstimate().calibrate(learned, source))
+    assert found.accuracy is None and "could not tell" in found.cannot_tell
