@@ -77,7 +77,7 @@ class AccuracyEstimate(Monitor):
             # Alone, each would be marked down for an uneven mix, which may be the true one.
             paired = with_gain(own, answers, believed_gain(own, answers))
             return self._report(found, _gains(own, paired), usual=0)
-        seen = Evidence(self.model, known.geometry, known.baseline, features, logits, known.sample)
+        seen = Evidence(self.model, known, features, logits)
         found = seen.own if is_own else seen.of_method(given, self.adapted)
         own, found = _with_order(seen.own, found) if self.in_order else (seen.own, found)
         return self._report(

@@ -12,6 +12,7 @@ from zoo import Model, Source
 from zoo_builtin.stats.class_geometry import ClassGeometry, variance
 from zoo_builtin.stats.clusters import standardised
 from zoo_builtin.stats.second_view import MOST_IMAGES, consistency, second_logits
+from zoo_builtin.stats.spectrum import mean_colour, power_spectrum
 
 PART = "accuracy/1"
 TEMPERATURES = 31
@@ -46,8 +47,9 @@ class Baseline:
     mirror: Tensor
     consistency: Tensor
     """Whether the second view is mirrored, and how its logits correlate with the first's."""
-    colours: Tensor
-    """(2, 3, 1, 1): each channel's mean and deviation."""
+    colour: Tensor
+    power: Tensor
+    """The images' mean colour and power spectrum."""
 
     @classmethod
     def of(cls, model: Model, source: Source, geometry: ClassGeometry) -> Self:
@@ -66,6 +68,7 @@ class Baseline:
         answers, points = logits.argmax(1), geometry.points(check.batch.features)
         images = check.batch[:MOST_IMAGES].images.cpu()
         mirror, second = _second_view(model, images, answers[: len(images)])
+        spaced = source.train.batch[:: -(-len(source.train) // MOST_IMAGES)].images.float().cpu()
         return cls(
             temperatures=temperatures,
             confidences=torch.stack([confidence for confidence, _ in curves]),
@@ -81,7 +84,8 @@ class Baseline:
             agreement=torch.tensor(geometry.agreement(points, answers[: len(check)]) or 0.0),
             mirror=torch.tensor(mirror),
             consistency=torch.tensor(consistency(logits[: len(images)], second, logits.mean(0))),
-            colours=colours_of(images),
+            colour=mean_colour(spaced),
+            power=power_spectrum(spaced),
         )
 
     @classmethod
@@ -106,12 +110,6 @@ def calibrate_estimator(model: Model, source: Source) -> dict[str, Tensor]:
     features = torch.cat([part.features.cpu() for part in source.train.batch.split(CHUNK)])
     geometry = ClassGeometry.of(features, source.train.labels["class"])
     return geometry.stored() | vars(Baseline.of(model, source, geometry))
-
-
-def colours_of(images: Tensor) -> Tensor:
-    """(2, 3, 1, 1): each channel's mean and deviation."""
-    deviation, mean = torch.std_mean(images.float(), (0, 2, 3))
-    return torch.stack([mean, deviation])[..., None, None]
 
 
 def _second_view(model: Model, images: Tensor, answers: Tensor) -> tuple[bool, Tensor]:

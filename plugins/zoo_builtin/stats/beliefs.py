@@ -32,12 +32,14 @@ def infer(
     `bias_given` maps a mix to the part of the mean logits that it leaves unexplained. The share
     `blame` of that is taken for a bias, and the mix is held that far towards the usual one.
     """
-    counts = expected = len(logits) * usual_mix
+    counts = others = expected = len(logits) * usual_mix
     for _ in range(ROUNDS):
         bias = blame * bias_given(counts / len(logits))
-        prior = ((counts + 1) / (expected + 1)).log()  # As if each class had one more image.
+        prior = ((others + 1) / (expected + 1)).log()  # As if each class had one more image.
         beliefs = ((logits - bias) / temperature + prior).softmax(1)
         counts = beliefs.sum(0).lerp(expected, blame)
+        # Among many classes, an image that counted for its own mix would confirm its own answer.
+        others = counts - (1 - blame) * beliefs
     return beliefs
 
 

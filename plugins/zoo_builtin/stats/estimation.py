@@ -3,7 +3,7 @@
 The constants that are called fitted were chosen on the development half of `benchmarks/pairs.py`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import hypot, sqrt
 from typing import NamedTuple, Self
@@ -17,14 +17,17 @@ from zoo_builtin.stats.baseline import Baseline
 from zoo_builtin.stats.beliefs import UsualMix, chances, infer, recalls
 from zoo_builtin.stats.class_geometry import ClassGeometry, variance
 from zoo_builtin.stats.clusters import centred, embed, relabel, standardised
-from zoo_builtin.stats.second_view import ImageSample, consistency, second_logits
+from zoo_builtin.stats.familiarity import Familiarity
+from zoo_builtin.stats.second_view import consistency, second_logits
 
 EVEN_OFFSET = 0.3
 """Fitted. At this offset, in units of the images' own spread, a bias and a mix are as likely."""
 VIEW_WEIGHT = 0.6
 """Fitted: the accuracy that is lost with each point of correlation between the two views."""
-LOPSIDED_WEIGHT = 0.35
-"""Fitted: the share of surplus answers that is wrong besides, under the greatest shift."""
+FAINT_ERROR = 0.22
+"""Fitted: the deviation of an estimate under the greatest shift, if no class shows at all."""
+CALIBRATION_WORTH = 400
+"""Fitted: even with no shift, confidence errs by as much as a sample of so many labels."""
 SHIFT_ERROR = 0.11
 """Fitted: the deviation of an estimate under the greatest shift."""
 ALLOWANCE = 0.3
@@ -82,11 +85,20 @@ class Evidence:
     """A model's features and logits for a target, beside its reference."""
 
     model: Model
-    geometry: ClassGeometry
-    baseline: Baseline
+    seen: Familiarity
+    """It has observed the same images."""
     features: Tensor
     logits: Tensor
-    sample: ImageSample
+
+    @property
+    def geometry(self) -> ClassGeometry:
+        """Of the reference."""
+        return self.seen.geometry
+
+    @property
+    def baseline(self) -> Baseline:
+        """Of the reference."""
+        return self.seen.baseline
 
     @cached_property
     def offset(self) -> float:
@@ -101,22 +113,14 @@ class Evidence:
 
     @cached_property
     def own(self) -> Estimate:
-        """Of the model's own answers. Without an offset, it is their calibrated confidence."""
-        temperature, mix = self.baseline.calibrated(self.anchor.accuracy)
-        beliefs = infer(self.logits, temperature, mix, self._shift**2, self._bias_given)
-        answers = self.logits.argmax(1)
-        accuracy = believed = chances(beliefs, answers).mean().item()
+        """Of the model's own answers: by its confidence and, under a shift, a second opinion."""
+        answers, beliefs = self.logits.argmax(1), self._beliefs(self._shift**2)
+        accuracy, doubt = chances(beliefs, answers).mean().item(), 0.0
         if self._shift:  # Confidence survives some shifts that the answers do not.
-            unforeseen = max(self._dissent(answers) - (self.anchor.accuracy - believed), 0)
-            wavering = VIEW_WEIGHT * self._wavering(self.model, self.logits)
-            surplus = LOPSIDED_WEIGHT * believed * self.usual_mix.excess(answers)
-            accuracy -= self._shift * (unforeseen + wavering + surplus)
-        accuracy = min(max(accuracy, min(believed, 1 / len(mix))), 1)  # A guess is right at times.
-        # Under a shift the mix is open. For a flat Dirichlet over K classes, the accuracy then
-        # varies by the variance of their recalls over K + 1.
-        found = recalls(beliefs, answers)
-        by_mix = sqrt(mix @ (found - mix @ found).square() / (1 / mix.square().sum() + 1))
-        return Estimate(accuracy, self._error(accuracy, by_mix), answers, beliefs)
+            second, stake = self._second_opinion(answers)
+            accuracy = min(max(accuracy + self._shift * (second - accuracy), 0), 1)
+            doubt = self._shift * hypot(stake / 2, FAINT_ERROR * max(1 - self.seen.structure, 0))
+        return Estimate(accuracy, hypot(self._error(accuracy), doubt), answers, beliefs)
 
     def of_method(self, logits: Tensor, adapted: Model | None) -> Estimate:
         """Of the answers of a method that adapted to these images, and whose model this may be.
@@ -136,7 +140,7 @@ class Evidence:
         found = with_gain(own, answers, gain + self._shift * (afresh - own.accuracy))
         # The original's error carries over as far as its answers do.
         changed = (answers != own.answers).float().mean().item()
-        anew = hypot(self._error(found.accuracy, 0), SHIFT_ERROR * sqrt(changed))
+        anew = hypot(self._error(found.accuracy), SHIFT_ERROR * hypot(self._shift, sqrt(changed)))
         return found._replace(error=own.error + min(2 * changed, 1) * (anew - own.error))
 
     @cached_property
@@ -159,6 +163,31 @@ class Evidence:
         """Features that vary less than they did leave less of their class in the mean."""
         return min(sqrt(variance(self._points) / self.baseline.variance), 1)
 
+    def _beliefs(self, blame: float) -> Tensor:
+        temperature, mix = self.baseline.calibrated(self.anchor.accuracy)
+        return infer(self.logits, temperature, mix, blame, self._bias_given)
+
+    @cached_property
+    def _restored(self) -> Self:
+        """The same for the sample, under the reference's colour and spectrum."""
+        features = self.seen.restored_features
+        logits = self.model.classify(features.to(self.model.mean))["class"].float().cpu()
+        return replace(self, features=features, logits=logits)
+
+    def _second_opinion(self, answers: Tensor) -> tuple[float, float]:
+        """The mean probability of these answers once the images are restored, and what is at stake.
+
+        Only the sample is restored, so it gives the change, and all the images the level. If it
+        still favours some classes, that is right under a mix and wrong under a bias.
+        """
+        temperature, _ = self.baseline.calibrated(self.anchor.accuracy)
+        restored, sampled = self._restored, self.seen.sample.positions
+        first = chances((self.logits / temperature).softmax(1), answers)
+        second = chances((restored.logits / temperature).softmax(1), answers[sampled])
+        by_mix, by_bias = (chances(restored._beliefs(blame), answers[sampled]) for blame in (0, 1))
+        change, stake = (second - first[sampled]).mean(), (by_mix - by_bias).mean()
+        return (first.mean() + change).item(), stake.item()
+
     def _bias_given(self, mix: Tensor) -> Tensor:
         known = self.geometry
         shares = mix[known.classes] / mix[known.classes].sum().clamp_min(1e-9)
@@ -175,14 +204,14 @@ class Evidence:
 
     def _wavering(self, model: Model, logits: Tensor) -> float:
         """How much less than on the reference its logits correlate with those of a second view."""
-        second = second_logits(model, self.sample.images, mirror=bool(self.baseline.mirror))
+        second = second_logits(model, self.seen.sample.images, mirror=bool(self.baseline.mirror))
         usual = self.baseline.mean_logits.lerp(logits.mean(0), self._shift)
-        found = consistency(logits[self.sample.positions], second, usual)
+        found = consistency(logits[self.seen.sample.positions], second, usual)
         return self.baseline.consistency.item() - found
 
-    def _error(self, accuracy: float, by_mix: float) -> float:
-        by_shift = self._shift * hypot(SHIFT_ERROR, by_mix)
-        return hypot(self.anchor.error, _by_chance(accuracy, len(self.logits)), by_shift)
+    def _error(self, accuracy: float) -> float:
+        by_chance = (_by_chance(accuracy, count) for count in (len(self.logits), CALIBRATION_WORTH))
+        return hypot(self.anchor.error, *by_chance)
 
 
 def without_reference(features: Tensor, logits: Tensor) -> Estimate:

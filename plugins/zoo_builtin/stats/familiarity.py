@@ -1,29 +1,29 @@
 """Which images resemble no class of the reference. `docs/evaluate.md` describes the test."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 
 import torch
 from torch import Tensor
 
-from zoo import Batch, Model, batch_norms, choose_statistics
-from zoo_builtin.stats.baseline import Baseline, colours_of
+from zoo import Batch, Model
+from zoo_builtin.stats.baseline import Baseline
 from zoo_builtin.stats.class_geometry import ClassGeometry
 from zoo_builtin.stats.second_view import ImageSample
+from zoo_builtin.stats.spectrum import restored
 
-UNRELATED_LIKENESS = 2 / 3
-"""A target may be unrelated if its median likeness is under this share of the reference's."""
-LEAST_STRUCTURE = 0.45
-"""It is, if even about its own mean, and with its appearance corrected, that stays under this."""
-DOUBTFUL_STRUCTURE = (0.55, 0.7)
-"""Fitted: unrelated folders stay under these, before and after that correction. So do some
-domains, so their images are not marked."""
+DOUBTFUL = (2 / 3, 0.55, 0.65)
+"""Fitted, as shares of the reference's median likeness. A target may be unrelated if it stays under
+these: as it is, about its own mean, and about that when restored. Some domains and heavy
+corruptions do too, so no image is marked for it."""
+UNRELATED = (0.5, 0.45, 0.55)
+"""Fitted. Under these it is."""
 FEWEST_CLASSES = 3
 """The means of two span one direction, which heavy noise drowns as unrelated images do."""
 FEWEST_IMAGES = 10
 """Fewer say nothing of the target as a whole."""
 MOST_POINTS = 2000
 CHUNK = 256
+IMAGES_A_PASS = 64
 
 
 class Familiarity:
@@ -33,13 +33,13 @@ class Familiarity:
         self._model, self.sample = model, ImageSample()
         self.geometry, self.baseline = ClassGeometry.restore(stored), Baseline.restore(stored)
         self._scores: list[Tensor] = []
-        self._corrected_structure: float | None = None
+        self._restored: Tensor | None = None
         self._points = torch.empty(0, len(self.geometry.whitening))
 
     def observe(self, batch: Batch) -> None:
         """Take in the next images."""
         self.sample.add(batch)
-        self._corrected_structure = None
+        self._restored = None
         for part in batch.split(CHUNK):
             points = self.geometry.points(part.features)
             self._scores.append(self.geometry.likeness(points))
@@ -62,8 +62,7 @@ class Familiarity:
             return torch.zeros_like(scores, dtype=torch.bool)
         if len(scores) < FEWEST_IMAGES:
             return scores < limit
-        can_tell = len(self.geometry.classes) >= FEWEST_CLASSES
-        if can_tell and self._lacks_classes(LEAST_STRUCTURE, LEAST_STRUCTURE):
+        if len(self.geometry.classes) >= FEWEST_CLASSES and self._stays_under(*UNRELATED):
             return scores < median
         if strict and self.may_be_unrelated():
             return scores < limit
@@ -74,29 +73,30 @@ class Familiarity:
 
     def may_be_unrelated(self) -> bool:
         """Whether the classes show too faintly to tell these images from unrelated ones."""
-        return self._lacks_classes(*DOUBTFUL_STRUCTURE)
+        return self._stays_under(*DOUBTFUL)
 
-    def _lacks_classes(self, least: float, least_corrected: float) -> bool:
-        usual = self.baseline.likeness[1].item()
-        if self.scores.median() >= UNRELATED_LIKENESS * usual:
-            return False
-        if self._structure(self._points) > least * usual:
-            return False
-        if self._corrected_structure is None:
-            self._corrected_structure = self._structure(self._corrected())
-        return self._corrected_structure <= least_corrected * usual
+    @property
+    def structure(self) -> float:
+        """How clearly classes show about the images' own mean, as a share of the reference's."""
+        return self._likeness(self._points - self._points.mean(0))
 
-    def _structure(self, points: Tensor) -> float:
-        """The median likeness about their own mean, which no offset of the features lowers."""
-        return self.geometry.likeness(points - points.mean(0)).median().item()
-
+    @property
     @torch.no_grad()
-    def _corrected(self) -> Tensor:
-        """The sample's points, in the reference's colours and under its own batch statistics."""
-        images, model = self.sample.images, self._model
-        (mean, deviation), (usual_mean, usual_deviation) = colours_of(images), self.baseline.colours
-        images = (images - mean) * usual_deviation / deviation.clamp_min(1e-3) + usual_mean
-        if batch_norms(model):
-            choose_statistics(model := deepcopy(model), "batch")
-        parts = images.clamp(0, 1).tensor_split(2 if len(images) > 64 else 1)
-        return self.geometry.points(torch.cat([model.features(x.to(model.device)) for x in parts]))
+    def restored_features(self) -> Tensor:
+        """On the CPU, of the sample under the reference's colour and spectrum. It takes a pass."""
+        if self._restored is None:
+            images = restored(self.sample.images, self.baseline.colour, self.baseline.power)
+            parts = (part.to(self._model.device) for part in images.split(IMAGES_A_PASS))
+            self._restored = torch.cat([self._model.features(x).float().cpu() for x in parts])
+        return self._restored
+
+    def _stays_under(self, plain: float, centred: float, once_restored: float) -> bool:
+        if self._likeness(self._points) > plain or self.structure > centred:
+            return False
+        points = self.geometry.points(self.restored_features)
+        return self._likeness(points - points.mean(0)) <= once_restored
+
+    def _likeness(self, points: Tensor) -> float:
+        """Their median, as a share of the reference's."""
+        usual = self.baseline.likeness[1].item()
+        return self.geometry.likeness(points).median().item() / usual if usual > 0 else 1

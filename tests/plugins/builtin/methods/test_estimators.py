@@ -66,18 +66,13 @@ def with_reference(model, **facts):
     return model
 
 
-CONSISTENTLY_WRONG = pytest.mark.xfail(
-    strict=True, reason="Both views and the class means share the model's errors: 38% for 22%."
-)
-
-
 @pytest.mark.parametrize(
     ("shift", "tolerance"),
     [
         ("clean", 0.03),
         ("blurred", 0.06),
         ("faint", 0.08),
-        pytest.param("recoloured", 0.13, marks=CONSISTENTLY_WRONG),
+        ("recoloured", 0.13),
     ],
 )
 def test_the_estimate_follows_a_learned_models_accuracy(estimate, shifted_digits, shift, tolerance):
