@@ -26,7 +26,9 @@ FEWEST_IMAGES = 30
 UNRELATED_SHARE = 0.5
 """With more images than this that resemble no class, the target shows something else."""
 WIDEST = 0.5
-"""A wider interval says too little to be given, unless it shows a loss."""
+"""A wider interval says too little to be given."""
+WIDEST_LOSS = 2 / 3
+"""The same for one that shows a loss."""
 OFFSET_EXCUSE = 1.5
 """Fitted: an offset of the features may move so many times its size in answers to other classes."""
 
@@ -98,7 +100,7 @@ class AccuracyEstimate(Monitor):
         doubt = _unfit(len(each), 0 if marks is None else marks.mean())
         if not doubt:
             rest |= gains
-            is_vague = high - low > WIDEST and high >= usual
+            is_vague = high - low > (WIDEST_LOSS if high < usual else WIDEST)
             doubt = self._unanchored() or self._too_far()
             doubt = doubt or (self._vagueness() if is_vague else None)
         if doubt:

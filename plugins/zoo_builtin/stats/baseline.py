@@ -11,6 +11,7 @@ from torch import Tensor
 from zoo import Model, Source
 from zoo_builtin.stats.class_geometry import ClassGeometry, variance
 from zoo_builtin.stats.clusters import standardised
+from zoo_builtin.stats.early_moments import early_moments
 from zoo_builtin.stats.second_view import MOST_IMAGES, consistency, second_logits
 from zoo_builtin.stats.spectrum import mean_colour, power_spectrum
 
@@ -50,10 +51,12 @@ class Baseline:
     colour: Tensor
     power: Tensor
     """The images' mean colour and power spectrum."""
+    moments: Tensor
+    """Of the early stages' outputs."""
 
     @classmethod
     def of(cls, model: Model, source: Source, geometry: ClassGeometry) -> Self:
-        """It takes one more pass over at most MOST_IMAGES images, or two if a mirror misleads."""
+        """It takes up to three more passes over at most MOST_IMAGES images."""
         check = source.validation if len(source.validation) else source.train
         parts = (check, source.train)
         logits = torch.cat([part.batch.logits["class"].float().cpu() for part in parts])
@@ -86,6 +89,7 @@ class Baseline:
             consistency=torch.tensor(consistency(logits[: len(images)], second, logits.mean(0))),
             colour=mean_colour(spaced),
             power=power_spectrum(spaced),
+            moments=early_moments(model, spaced),
         )
 
     @classmethod

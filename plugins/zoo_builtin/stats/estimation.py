@@ -169,7 +169,7 @@ class Evidence:
 
     @cached_property
     def _restored(self) -> Self:
-        """The same for the sample, under the reference's colour and spectrum."""
+        """The same for the sample, with its appearance restored to the reference's."""
         features = self.seen.restored_features
         logits = self.model.classify(features.to(self.model.mean))["class"].float().cpu()
         return replace(self, features=features, logits=logits)

@@ -8,6 +8,7 @@ from torch import Tensor
 from zoo import Batch, Model
 from zoo_builtin.stats.baseline import Baseline
 from zoo_builtin.stats.class_geometry import ClassGeometry
+from zoo_builtin.stats.early_moments import corrected_features
 from zoo_builtin.stats.second_view import ImageSample
 from zoo_builtin.stats.spectrum import restored
 
@@ -23,7 +24,6 @@ FEWEST_IMAGES = 10
 """Fewer say nothing of the target as a whole."""
 MOST_POINTS = 2000
 CHUNK = 256
-IMAGES_A_PASS = 64
 
 
 class Familiarity:
@@ -81,13 +81,11 @@ class Familiarity:
         return self._likeness(self._points - self._points.mean(0))
 
     @property
-    @torch.no_grad()
     def restored_features(self) -> Tensor:
-        """On the CPU, of the sample under the reference's colour and spectrum. It takes a pass."""
+        """Of the sample, under the reference's spectrum and early moments. It takes a pass."""
         if self._restored is None:
             images = restored(self.sample.images, self.baseline.colour, self.baseline.power)
-            parts = (part.to(self._model.device) for part in images.split(IMAGES_A_PASS))
-            self._restored = torch.cat([self._model.features(x).float().cpu() for x in parts])
+            self._restored = corrected_features(self._model, images, self.baseline.moments)
         return self._restored
 
     def _stays_under(self, plain: float, centred: float, once_restored: float) -> bool:
