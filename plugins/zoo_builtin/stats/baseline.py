@@ -15,7 +15,7 @@ from zoo_builtin.stats.early_moments import early_moments
 from zoo_builtin.stats.second_view import MOST_IMAGES, consistency, second_logits
 from zoo_builtin.stats.spectrum import mean_colour, power_spectrum
 
-PART = "accuracy/1"
+PART = "accuracy/2"
 TEMPERATURES = 31
 MIRROR_COST = 0.2
 """If a mirror changes so many more answers than enlarging does, as of digits, none is used."""

@@ -23,13 +23,13 @@ from zoo_builtin.stats.second_view import consistency, second_logits
 EVEN_OFFSET = 0.3
 """Fitted. At this offset, in units of the images' own spread, a bias and a mix are as likely."""
 VIEW_WEIGHT = 0.6
-"""Fitted: the accuracy that is lost with each point of correlation between the two views."""
+"""Fitted: the share of an adapted model's signs of doubt that is lost accuracy."""
 FAINT_ERROR = 0.22
 """Fitted: the deviation of an estimate under the greatest shift, if no class shows at all."""
 CALIBRATION_WORTH = 400
 """Fitted: even with no shift, confidence errs by as much as a sample of so many labels."""
 SHIFT_ERROR = 0.11
-"""Fitted: the deviation of an estimate under the greatest shift."""
+"""Fitted: the deviation of an estimate for an adapted model, under the greatest shift."""
 ALLOWANCE = 0.3
 """Fitted: by so much a model's beliefs favour its own answer, where a method changed it."""
 GAIN_ERROR = 0.15
@@ -126,7 +126,8 @@ class Evidence:
         """Of the answers of a method that adapted to these images, and whose model this may be.
 
         It may have trained its features' moments and its confidence, so only a fall in that counts.
-        The more the shift has harmed the original, the less its dissent can say.
+        The more the shift has harmed the original, the less its dissent can say. Under a shift, the
+        gain is the mean of that estimate's and of the one that the restored images show.
         """
         own, answers, anchor = self.own, logits.argmax(1), self.anchor.accuracy
         loss = min(own.accuracy / anchor, 1) * self._dissent(answers)
@@ -137,7 +138,10 @@ class Evidence:
         surplus = self.usual_mix.excess(answers) - self.usual_mix.excess(own.beliefs.argmax(1))
         afresh = (anchor - loss) * (1 - max(surplus, 0))
         gain = (1 - self._shift) * believed_gain(own, answers, min(self._shift / EVEN_OFFSET, 1))
-        found = with_gain(own, answers, gain + self._shift * (afresh - own.accuracy))
+        gain += self._shift * (afresh - own.accuracy)
+        if self._shift:
+            gain = (gain + self._restored_gain(answers)) / 2
+        found = with_gain(own, answers, gain)
         # The original's error carries over as far as its answers do.
         changed = (answers != own.answers).float().mean().item()
         anew = hypot(self._error(found.accuracy), SHIFT_ERROR * hypot(self._shift, sqrt(changed)))
@@ -187,6 +191,15 @@ class Evidence:
         by_mix, by_bias = (chances(restored._beliefs(blame), answers[sampled]) for blame in (0, 1))
         change, stake = (second - first[sampled]).mean(), (by_mix - by_bias).mean()
         return (first.mean() + change).item(), stake.item()
+
+    def _restored_gain(self, answers: Tensor) -> float:
+        """What these answers gain on the sample, by the model's beliefs once it is restored."""
+        restored, sampled = self._restored, self.seen.sample.positions
+        beliefs = restored._beliefs(restored._shift**2)
+        # Among few classes, a change of answer that is not a win is mostly a loss.
+        fallibility = self._shift * max(1 - 2 / beliefs.shape[1], 0)
+        judge = self.own._replace(answers=self.own.answers[sampled], beliefs=beliefs)
+        return believed_gain(judge, answers[sampled], fallibility)
 
     def _bias_given(self, mix: Tensor) -> Tensor:
         known = self.geometry
