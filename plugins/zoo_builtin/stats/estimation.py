@@ -14,7 +14,7 @@ from torch.nn.functional import one_hot
 
 from zoo import Model
 from zoo_builtin.stats.baseline import Baseline
-from zoo_builtin.stats.beliefs import UsualMix, chances, infer, recalls
+from zoo_builtin.stats.beliefs import UsualMix, chances, infer
 from zoo_builtin.stats.class_geometry import ClassGeometry, variance
 from zoo_builtin.stats.clusters import centred, embed, relabel, standardised
 from zoo_builtin.stats.familiarity import Familiarity

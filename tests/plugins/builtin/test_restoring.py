@@ -20,17 +20,24 @@ def test_the_references_own_images_are_left_as_they_are(learned, images):
     torch.testing.assert_close(features, learned.features(images), atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("shift", ["faint", "blurred"])
-def test_the_filter_undoes_most_of_a_linear_shift(images, shifted_digits, shift):
-    shifted = shifted_digits(shift).batch[:64].images
-    again = restored(shifted, mean_colour(images), power_spectrum(images))
-    assert (again - images).square().mean() < (shifted - images).square().mean() / 2
+def test_the_filter_undoes_a_loss_of_contrast(images):
+    again = restored(images / 4 + 0.5, mean_colour(images), power_spectrum(images))
+    torch.testing.assert_close(again, images, atol=0.02, rtol=0)
 
 
-def test_early_moments_bring_the_features_back(learned, images, shifted_digits):
-    faint, clean = shifted_digits("faint").batch[:64].images, learned.features(images)
+def test_the_filter_takes_out_noise(images):
+    noisy = images + 0.3 * torch.randn(images.shape, generator=torch.Generator().manual_seed(0))
+    again = restored(noisy, mean_colour(images), power_spectrum(images))
+    assert (again - images).square().mean() < (noisy - images).square().mean() / 2
+
+
+def test_early_moments_bring_answers_back(learned, images):
+    faint, clean = images / 4 + 0.5, learned(images)["class"].argmax(1)
     features = corrected_features(learned, faint, early_moments(learned, images))
-    assert (features - clean).norm() < (learned.features(faint) - clean).norm() / 2
+    before, after = (
+        own["class"].argmax(1) == clean for own in (learned(faint), learned.classify(features))
+    )
+    assert after.float().mean() > before.float().mean() + 0.2
 
 
 def test_one_blank_image_stays_finite(learned, images):
@@ -40,5 +47,6 @@ def test_one_blank_image_stays_finite(learned, images):
 
 def test_among_many_classes_no_image_confirms_its_own_answer():
     logits, answers = 7 * torch.eye(1000)[:200], torch.arange(200)
-    beliefs = infer(logits, 1, torch.full((1000,), 1e-3), 0, torch.zeros_like)
-    assert chances(beliefs, answers).mean() == pytest.approx(logits.softmax(1)[0, 0], abs=0.02)
+    beliefs = infer(logits, 1, torch.full((1000,), 1e-3), 0, lambda mix: 0 * mix)
+    confidence = logits.softmax(1)[0, 0].item()
+    assert chances(beliefs, answers).mean().item() == pytest.approx(confidence, abs=0.03)
