@@ -12,13 +12,11 @@ from zoo import Model, Source
 from zoo_builtin.stats.class_geometry import ClassGeometry, variance
 from zoo_builtin.stats.clusters import standardised
 from zoo_builtin.stats.early_moments import early_moments
-from zoo_builtin.stats.second_view import MOST_IMAGES, consistency, second_logits
+from zoo_builtin.stats.second_view import MOST_IMAGES, consistency, second_logits, tolerates_mirror
 from zoo_builtin.stats.spectrum import mean_colour, power_spectrum
 
 PART = "accuracy/2"
 TEMPERATURES = 31
-MIRROR_COST = 0.2
-"""If a mirror changes so many more answers than enlarging does, as of digits, none is used."""
 LIKENESS_LEVELS = (0.05, 0.5, 0.8)
 CHUNK = 256
 
@@ -56,7 +54,7 @@ class Baseline:
 
     @classmethod
     def of(cls, model: Model, source: Source, geometry: ClassGeometry) -> Self:
-        """It takes up to three more passes over at most MOST_IMAGES images."""
+        """It takes up to four more passes over at most MOST_IMAGES images."""
         check = source.validation if len(source.validation) else source.train
         parts = (check, source.train)
         logits = torch.cat([part.batch.logits["class"].float().cpu() for part in parts])
@@ -70,7 +68,8 @@ class Baseline:
         curves = [(p[graded].amax(1).mean(), p.mean(0)) for p in softened]
         answers, points = logits.argmax(1), geometry.points(check.batch.features)
         images = check.batch[:MOST_IMAGES].images.cpu()
-        mirror, second = _second_view(model, images, answers[: len(images)])
+        mirror = tolerates_mirror(model, images, answers[: len(images)])
+        second = second_logits(model, images, mirror=mirror)
         spaced = source.train.batch[:: -(-len(source.train) // MOST_IMAGES)].images.float().cpu()
         return cls(
             temperatures=temperatures,
@@ -114,15 +113,3 @@ def calibrate_estimator(model: Model, source: Source) -> dict[str, Tensor]:
     features = torch.cat([part.features.cpu() for part in source.train.batch.split(CHUNK)])
     geometry = ClassGeometry.of(features, source.train.labels["class"])
     return geometry.stored() | vars(Baseline.of(model, source, geometry))
-
-
-def _second_view(model: Model, images: Tensor, answers: Tensor) -> tuple[bool, Tensor]:
-    def kept(logits: Tensor) -> float:
-        return (logits.argmax(1) == answers).float().mean().item()
-
-    mirrored = second_logits(model, images, mirror=True)
-    if kept(mirrored) < 1 - MIRROR_COST:
-        plain = second_logits(model, images, mirror=False)
-        if kept(mirrored) < kept(plain) - MIRROR_COST:
-            return False, plain
-    return True, mirrored

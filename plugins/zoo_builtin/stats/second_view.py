@@ -10,6 +10,8 @@ MOST_IMAGES = 128
 """So many get a second look."""
 BORDER = 16
 """The second view leaves out this fraction of the side, at each edge."""
+MIRROR_COST = 0.2
+"""If a mirror changes so many more answers than enlarging does, as of digits, none is used."""
 CHUNK = 64
 
 
@@ -49,6 +51,17 @@ def second_logits(model: Model, images: Tensor, *, mirror: bool) -> Tensor:
         view = interpolate(inner.flip(-1) if mirror else inner, (height, width), mode="bilinear")
         logits.append(model(view)["class"].float().cpu())
     return torch.cat(logits)
+
+
+def tolerates_mirror(model: Model, images: Tensor, answers: Tensor) -> bool:
+    """Whether a mirror changes few of the model's answers for these images."""
+
+    def kept(*, mirror: bool) -> float:
+        second = second_logits(model, images, mirror=mirror).argmax(1)
+        return (second == answers.cpu()).float().mean().item()
+
+    mirrored = kept(mirror=True)
+    return mirrored >= 1 - MIRROR_COST or mirrored >= kept(mirror=False) - MIRROR_COST
 
 
 def consistency(first: Tensor, second: Tensor, usual: Tensor) -> float:

@@ -20,7 +20,11 @@ from zoo_builtin.methods.auto.reference import UnitReference
 from zoo_builtin.methods.auto.units import measure_units, probed_layers
 
 LEAST_SURPRISE = 3
-"""Below this it leaves the model alone. Held-out images reach 2, as the model fits the source's."""
+"""Below this it leaves the model alone. Held-out images reach 2, as the model fits the source's.
+
+That is for images of one class. The more varied the answers, the less the steps risk, so the less
+is asked.
+"""
 SELF_TRAINING = 0.15
 """The weight of the likelihood ratio beside the units' distance, at full coverage."""
 
@@ -58,7 +62,7 @@ class Learner:
         if not self.has_begun:
             with torch.no_grad():
                 logits, fit = self._judge(self.source, images)
-            if fit.surprise < self.least_surprise:
+            if fit.surprise < self.least_surprise * (1 - coverage(logits["class"]) ** 2):
                 return logits
             self._begin(images)
             guide = guide if self.correction.has_late_layers else logits["class"]

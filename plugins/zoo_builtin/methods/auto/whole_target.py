@@ -4,26 +4,24 @@ from copy import deepcopy
 from math import ceil
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from zoo import Batch, Logits, Method, Model, Target, Task, batch_norms, has_gradients
+from zoo_builtin.methods.auto.clustering import features_of, refit_head, trained_on_clusters
 from zoo_builtin.methods.auto.learner import Learner
 from zoo_builtin.methods.auto.objective import WINDOW, answer_shares, effective_classes
 from zoo_builtin.methods.auto.reference import UnitReference
 from zoo_builtin.methods.auto.verdicts import VERDICTS
-from zoo_builtin.methods.few_shot.refit.body import BATCH, pseudo_labels, self_train
-from zoo_builtin.nn.heads import bias_of, classifier, penultimate
+from zoo_builtin.nn.heads import classifier
 from zoo_builtin.stats.detector import judge_folder
 
 EPOCHS = 4
 MOST_STEPS = 150
-CHUNK = 128
 CLUSTERED_IMAGES = 1200
 IMAGES_A_CLUSTER = 10
 """With fewer for each class, an image's neighbours are of other classes."""
 LEAST_COVERAGE = 0.7
 """The answers must show this share of the source's effective classes, or clusters would split."""
-CLUSTER_RATE = 4e-4
 
 
 class WholeTarget(Method):
@@ -54,18 +52,15 @@ class WholeTarget(Method):
         model, classes = self.model, effective_classes(self.reference.mix)
         if len(model.heads) > 1 or not 2.5 < classes <= len(scenes) / IMAGES_A_CLUSTER:
             return False
+        features = features_of(model, scenes)
         with torch.no_grad():
-            features = torch.cat([model.features(part.images) for part in scenes.split(CHUNK)])
             logits = model.classify(features)["class"]
         if effective_classes(answer_shares(logits)) < LEAST_COVERAGE * classes:
             return False
-        unknown, head = torch.full((len(scenes),), -1, device=model.device), model.heads["class"]
         if batch_norms(model.body) and has_gradients(model, model.parameters()):
-            images = torch.cat([(255 * part.images).round().byte() for part in scenes.split(CHUNK)])
-            self_train(model, images, unknown, EPOCHS * ceil(len(scenes) / BATCH), CLUSTER_RATE)
-        elif isinstance(layer := classifier(head), nn.Linear):
-            labels = pseudo_labels(features, logits, unknown, trust=0)
-            _refit(layer, penultimate(head, model.neck(features)), logits, labels)
+            self.model = trained_on_clusters(model, scenes, logits)
+        elif isinstance(classifier(model.heads["class"]), nn.Linear):
+            refit_head(model, features)
         else:
             return False
         return True
@@ -108,22 +103,3 @@ def _take_steps(learner: Learner, scenes: Batch) -> None:
             task.advance()
             if not learner.has_begun:  # The images do not surprise it.
                 break
-
-
-@torch.no_grad()
-def _refit(layer: nn.Linear, x: Tensor, logits: Tensor, labels: Tensor) -> None:
-    """Ridge regression moves the logits towards these soft labels, at the logits' own margin."""
-    logits = logits - logits.mean(1, keepdim=True)
-    aims = labels - labels.mean(1, keepdim=True)
-    moves = (aims * logits.amax(1).mean() / aims.amax(1).mean() - logits).cpu()
-    centre = x.mean(0).cpu()
-    x = x.cpu() - centre
-    gram = x @ x.T  # The penalty is an image's mean squared length.
-    change = (
-        torch.linalg.solve(
-            gram + gram.diagonal().mean() * torch.eye(len(x)), moves - moves.mean(0)
-        ).T
-        @ x
-    )
-    layer.weight.add_(change.to(layer.weight))
-    bias_of(layer).add_((moves.mean(0) - change @ centre).to(layer.weight))

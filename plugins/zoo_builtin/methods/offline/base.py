@@ -50,6 +50,6 @@ def annealed_sgd(parameters: Iterable[Tensor], lr: float, steps: int) -> tuple[S
 
 def crop_and_flip(images: Tensor, *, flip: bool) -> Tensor:
     """Each image moved by up to a fourteenth of its side and, with `flip`, perhaps mirrored."""
-    side = images.shape[-1]
-    crop = RandomCrop(side, padding=side // 14, padding_mode="edge")
+    shape = images.shape[-2:]
+    crop = RandomCrop(shape, padding=min(shape) // 14, padding_mode="edge")
     return torch.stack([crop(x.flip(-1) if flip and torch.rand(()) < 0.5 else x) for x in images])

@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, one_hot, pad
 
-from zoo import Batch, Target
+from zoo import Batch, Target, Task
 from zoo_builtin.methods.offline.base import Offline, annealed_sgd, crop_and_flip
 
 
@@ -37,16 +37,18 @@ class Shot(Offline):
         stream, trained = target.stream, self.model.body.requires_grad_().parameters()
         steps = self.epochs * ceil(len(stream) / self.batch_size)
         optimizer, decay = annealed_sgd(trained, self.lr, steps)
-        for _ in range(self.epochs):
-            labels = self._relabel(stream)
-            for positions in self.epoch(stream, self.batch_size):
-                logits = self.model(crop_and_flip(stream[positions].images, flip=self.flip))
-                torch.autograd.backward(
-                    [self._loss(logits[h], labels[h][positions]) for h in logits]
-                )
-                optimizer.step()
-                optimizer.zero_grad()
-                decay.step()
+        with Task("Training on the clusters", steps) as task:
+            for _ in range(self.epochs):
+                labels = self._relabel(stream)
+                for positions in self.epoch(stream, self.batch_size):
+                    logits = self.model(crop_and_flip(stream[positions].images, flip=self.flip))
+                    torch.autograd.backward(
+                        [self._loss(logits[h], labels[h][positions]) for h in logits]
+                    )
+                    optimizer.step()
+                    optimizer.zero_grad()
+                    decay.step()
+                    task.advance()
 
     def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Cross-entropy to the pseudo-labels, less the mutual information H(mean p) - mean H(p)."""

@@ -1,0 +1,69 @@
+"""Learn from a whole target's own clusters, once its answers show most of the source's classes."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.special import entr, xlogy
+
+from zoo import Batch, Model, Target
+from zoo_builtin.methods.few_shot.refit.body import pseudo_labels
+from zoo_builtin.methods.offline.shot import Shot
+from zoo_builtin.nn.heads import bias_of, classifier, penultimate
+from zoo_builtin.stats.second_view import MOST_IMAGES, tolerates_mirror
+
+EPOCHS = 10
+TRUST = 0.5
+"""The share of a pseudo-label that is the model's own belief, as rare classes form no cluster."""
+CHUNK = 128
+
+
+def trained_on_clusters(model: Model, scenes: Batch, logits: Tensor) -> Model:
+    """A copy whose body is trained. The model has one head, which gives these logits."""
+    flip = tolerates_mirror(model, scenes[:MOST_IMAGES].images, logits[:MOST_IMAGES].argmax(1))
+    shot = _ShotAtMix(epochs=EPOCHS, flip=flip).begin(model, {"mix": logits.softmax(1).mean(0)})
+    shot.fit(Target(stream=scenes))
+    return shot.export().requires_grad_(False)
+
+
+class _ShotAtMix(Shot):
+    """SHOT at its published settings, but aiming at the mix that is there, and not at an even one.
+
+    Its pseudo-labels spread along neighbours, and each counts as far as they agree.
+    """
+
+    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        p, (agreement, guesses) = logits.softmax(1) + 1e-8, labels.max(1)
+        error = (agreement * cross_entropy(logits, guesses, reduction="none")).mean()
+        divergence = xlogy(p.mean(0), p.mean(0) / (self.calibration["mix"] + 1e-6)).sum()
+        return self.label_weight * error + entr(p).sum(1).mean() + divergence
+
+    def _relabel(self, stream: Batch) -> dict[str, Tensor]:
+        return {"class": _cluster_labels(self.model, features_of(self.model, stream), TRUST)}
+
+
+@torch.no_grad()
+def refit_head(model: Model, features: Tensor) -> None:
+    """In place. Ridge regression moves the logits towards the clusters' labels, at their margin."""
+    head, logits = model.heads["class"], model.classify(features)["class"]
+    layer, x = classifier(head), penultimate(head, model.neck(features)).cpu()
+    assert isinstance(layer, nn.Linear)
+    logits, aims = (z - z.mean(1, keepdim=True) for z in (logits, _cluster_labels(model, features)))
+    moves = (aims * logits.amax(1).mean() / aims.amax(1).mean() - logits).cpu()
+    centre = x.mean(0)
+    gram = (x - centre) @ (x - centre).T
+    penalty = gram.diagonal().mean() * torch.eye(len(x))  # An image's mean squared length.
+    change = torch.linalg.solve(gram + penalty, moves - moves.mean(0)).T @ (x - centre)
+    layer.weight.add_(change.to(layer.weight))
+    bias_of(layer).add_((moves.mean(0) - change @ centre).to(layer.weight))
+
+
+@torch.no_grad()
+def features_of(model: Model, scenes: Batch) -> Tensor:
+    """By this model, which need not be the one that the batch caches."""
+    return torch.cat([model.features(part.images) for part in scenes.split(CHUNK)])
+
+
+@torch.no_grad()
+def _cluster_labels(model: Model, features: Tensor, trust: float = 0) -> Tensor:
+    unknown = torch.full((len(features),), -1, device=model.device)
+    return pseudo_labels(features, model.classify(features)["class"], unknown, trust)
