@@ -182,7 +182,8 @@ class Evidence:
         """The mean probability of these answers once the images are restored, and what is at stake.
 
         Only the sample is restored, so it gives the change, and all the images the level. If it
-        still favours some classes, that is right under a mix and wrong under a bias.
+        still favours some classes, that is right under a mix and wrong under a bias. A shift can
+        make answers a guess but hardly worse, so a lower figure is the restored images' own bias.
         """
         temperature, _ = self.baseline.calibrated(self.anchor.accuracy)
         restored, sampled = self._restored, self.seen.sample.positions
@@ -190,7 +191,7 @@ class Evidence:
         second = chances((restored.logits / temperature).softmax(1), answers[sampled])
         by_mix, by_bias = (chances(restored._beliefs(blame), answers[sampled]) for blame in (0, 1))
         change, stake = (second - first[sampled]).mean(), (by_mix - by_bias).mean()
-        return (first.mean() + change).item(), stake.item()
+        return max((first.mean() + change).item(), 1 / self.logits.shape[1]), stake.item()
 
     def _restored_gain(self, answers: Tensor) -> float:
         """What these answers gain on the sample, by the model's beliefs once it is restored."""
