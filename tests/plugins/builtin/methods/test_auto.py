@@ -175,3 +175,21 @@ def test_it_follows_a_change_that_deepens_within_a_segment(colours):
     offsets = [learner.step(redder)["class"].mean(0).diff()[0].abs() for _ in range(24)]
     assert offsets[-1] < offsets[0] / 3
     assert not any(hasattr(layer, ATTRIBUTE) for layer in learner.model.modules())
+
+
+@pytest.mark.parametrize(("classes", "begins"), [(1, False), (32, True)])
+def test_a_mild_surprise_is_enough_only_where_the_answers_vary(
+    colours, monkeypatch, classes, begins
+):
+    model = by_colour(nn.Conv2d(3, 6, 1))
+    source, target = source_and_reddened(model, colours)
+    learner = Learner(deepcopy(model), model, UnitReference.of(model, source.train))
+    monkeypatch.setattr(
+        "zoo_builtin.methods.auto.learner.coverage", lambda _: torch.tensor(classes / 32).sqrt()
+    )
+    monkeypatch.setattr(
+        "zoo_builtin.methods.auto.learner.compare",
+        lambda *given: compare(*given)._replace(surprise=torch.tensor(2.0)),
+    )
+    learner.step(target.batch.images[:32])
+    assert learner.has_begun is begins

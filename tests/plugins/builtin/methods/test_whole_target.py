@@ -1,0 +1,50 @@
+"""`auto` on a whole folder, for a model that has learned its classes."""
+
+import numpy as np
+import pytest
+import torch
+
+from zoo import Target
+from zoo_builtin.methods.auto.method import Auto
+from zoo_builtin.methods.offline.base import crop_and_flip
+from zoo_builtin.stats.second_view import tolerates_mirror
+
+CLUSTERS = "trained the model on their clusters"
+
+
+@pytest.fixture(scope="module")
+def fit(learned, learned_source):
+    options = Auto(whole_target=True)
+    calibration = options.calibrate(learned, learned_source)
+
+    def fit(target):
+        torch.manual_seed(0)
+        method = options.begin(learned, calibration)
+        method.fit(Target(stream=target.batch))
+        answers = method.export()(target.batch.images)["class"].argmax(1)
+        return (answers == target.labels["class"]).float().mean().item(), method.explain()
+
+    return fit
+
+
+def test_it_gains_over_the_targets_statistics_alone(fit, accuracy_of, shifted_digits):
+    accuracy, explanation = fit(shifted_digits("recoloured")[200:])
+    assert accuracy > accuracy_of("adabn", "recoloured") + 0.05 and CLUSTERS in explanation
+
+
+def test_a_third_of_the_classes_is_not_split_into_all(fit, shifted_digits):
+    target = shifted_digits("faint")
+    target = target[np.flatnonzero(target.labels["class"] < 3)]
+    before = (target.batch.logits["class"].argmax(1) == target.labels["class"]).float().mean()
+    accuracy, explanation = fit(target)
+    assert accuracy > before and CLUSTERS not in explanation
+
+
+def test_digits_are_not_mirrored_and_symmetric_images_may_be(learned, shifted_digits):
+    digits = shifted_digits("clean").batch[:128].images
+    for images, expected in ((digits, False), (digits.maximum(digits.flip(-1)), True)):
+        assert tolerates_mirror(learned, images, learned(images)["class"].argmax(1)) is expected
+
+
+def test_jitter_keeps_the_shape_of_images_that_are_not_square():
+    assert crop_and_flip(torch.rand(2, 3, 28, 56), flip=True).shape == (2, 3, 28, 56)
