@@ -182,6 +182,5 @@ def test_a_runs_models_can_be_saved_and_used_in_a_recipe(run, zoo):
         assert run(*options, out=name)["accuracy"][0] == pytest.approx(
             scores[method], abs=0.03 * (name == "auto")
         )
-    assert not torch.equal(
-        *(load(f"{n}.safetensors").body[0][1].running_mean for n in ("source", "auto"))
-    )
+    source, auto = (load(f"{n}.safetensors").body[0][0].weight for n in ("source", "auto"))
+    assert torch.equal(auto, -source)  # That alone undoes the inversion.

@@ -5,8 +5,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.special import entr, xlogy
 
-from zoo import Batch, Model, Target
+from zoo import Batch, Method, Model, Target
 from zoo_builtin.methods.few_shot.refit.body import pseudo_labels
+from zoo_builtin.methods.normalisation.adabn import Adabn
 from zoo_builtin.methods.offline.shot import Shot
 from zoo_builtin.nn.heads import bias_of, classifier, penultimate
 from zoo_builtin.stats.second_view import MOST_IMAGES, tolerates_mirror
@@ -17,12 +18,23 @@ TRUST = 0.5
 CHUNK = 128
 
 
-def trained_on_clusters(model: Model, scenes: Batch, logits: Tensor) -> Model:
-    """A copy whose body is trained. The model has one head, which gives these logits."""
-    flip = tolerates_mirror(model, scenes[:MOST_IMAGES].images, logits[:MOST_IMAGES].argmax(1))
-    shot = _ShotAtMix(epochs=EPOCHS, flip=flip).begin(model, {"mix": logits.softmax(1).mean(0)})
-    shot.fit(Target(stream=scenes))
-    return shot.export().requires_grad_(False)
+def trained_on_clusters(model: Model, scenes: Batch) -> Model:
+    """A copy whose body is trained, and whose batch normalisations have the target's statistics."""
+    model = _fitted(Adabn().begin(model), scenes)
+    with torch.no_grad():
+        logits = model.classify(features_of(model, scenes))
+    answers = logits["class"][:MOST_IMAGES].argmax(1)
+    shot = _ShotAtMix(
+        epochs=EPOCHS, flip=tolerates_mirror(model, scenes[:MOST_IMAGES].images, answers)
+    )
+    mixes = {head: scores.softmax(1).mean(0) for head, scores in logits.items()}
+    model = _fitted(shot.begin(model, mixes), scenes)
+    return _fitted(Adabn().begin(model), scenes)  # Training left those of jittered images.
+
+
+def _fitted(method: Method, scenes: Batch) -> Model:
+    method.fit(Target(stream=scenes))
+    return method.export()
 
 
 class _ShotAtMix(Shot):
@@ -31,14 +43,17 @@ class _ShotAtMix(Shot):
     Its pseudo-labels spread along neighbours, and each counts as far as they agree.
     """
 
-    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def _loss(self, head: str, logits: Tensor, labels: Tensor) -> Tensor:
         p, (agreement, guesses) = logits.softmax(1) + 1e-8, labels.max(1)
         error = (agreement * cross_entropy(logits, guesses, reduction="none")).mean()
-        divergence = xlogy(p.mean(0), p.mean(0) / (self.calibration["mix"] + 1e-6)).sum()
+        divergence = xlogy(p.mean(0), p.mean(0) / (self.calibration[head] + 1e-6)).sum()
         return self.label_weight * error + entr(p).sum(1).mean() + divergence
 
+    @torch.no_grad()
     def _relabel(self, stream: Batch) -> dict[str, Tensor]:
-        return {"class": _cluster_labels(self.model, features_of(self.model, stream), TRUST)}
+        features = features_of(self.model, stream)
+        logits = self.model.classify(features)
+        return {head: _cluster_labels(features, scores, TRUST) for head, scores in logits.items()}
 
 
 @torch.no_grad()
@@ -47,7 +62,9 @@ def refit_head(model: Model, features: Tensor) -> None:
     head, logits = model.heads["class"], model.classify(features)["class"]
     layer, x = classifier(head), penultimate(head, model.neck(features)).cpu()
     assert isinstance(layer, nn.Linear)
-    logits, aims = (z - z.mean(1, keepdim=True) for z in (logits, _cluster_labels(model, features)))
+    logits, aims = (
+        z - z.mean(1, keepdim=True) for z in (logits, _cluster_labels(features, logits))
+    )
     moves = (aims * logits.amax(1).mean() / aims.amax(1).mean() - logits).cpu()
     centre = x.mean(0)
     gram = (x - centre) @ (x - centre).T
@@ -63,7 +80,6 @@ def features_of(model: Model, scenes: Batch) -> Tensor:
     return torch.cat([model.features(part.images) for part in scenes.split(CHUNK)])
 
 
-@torch.no_grad()
-def _cluster_labels(model: Model, features: Tensor, trust: float = 0) -> Tensor:
-    unknown = torch.full((len(features),), -1, device=model.device)
-    return pseudo_labels(features, model.classify(features)["class"], unknown, trust)
+def _cluster_labels(features: Tensor, logits: Tensor, trust: float = 0) -> Tensor:
+    unknown = torch.full((len(features),), -1, device=features.device)
+    return pseudo_labels(features, logits, unknown, trust)

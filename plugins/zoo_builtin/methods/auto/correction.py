@@ -104,14 +104,20 @@ class Tracker:
         ratio = ((square - offset.square()).clamp_min(0) + self.floor) / self.variance
         gaps = torch.stack([offset, ratio.log()])
         expected = chance * self.by_image + mix_change * self.by_class
-        surprise = (gaps.square() / expected).mean(1, keepdim=True)
-        # James and Stein's factor: the share of the gaps that neither chance nor the mix explains.
-        undone = gaps * (1 - 1 / surprise).clamp_min(0)
-        move, log_ratio = undone * late_share if self.is_late else undone
+        share = _unexplained(gaps, expected)
+        if self.is_late:  # The answers may understate the mix's change, but by one class at most.
+            share = (late_share * share).maximum(_unexplained(gaps, expected + self.by_class))
+        move, log_ratio = share * gaps
         scale = (-log_ratio / 2).exp()
         shift = (1 - scale) * (self.mean + offset) - move
         fold_into(layer, scale, shift)
         return scale, shift
+
+
+def _unexplained(gaps: Tensor, expected: Tensor) -> Tensor:
+    """James and Stein's factor: the share of each row's gaps that these variances leave over."""
+    surprise = (gaps.square() / expected).mean(1, keepdim=True)
+    return (1 - 1 / surprise).clamp_min(0)
 
 
 def corrected_units(layer: nn.Module, x: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ class WholeTarget(Method):
     def _fit_clusters(self, scenes: Batch) -> bool:
         """Train a network with batch normalisation, or else refit the head, where that is safe."""
         model, classes = self.model, effective_classes(self.reference.mix)
-        if len(model.heads) > 1 or not 2.5 < classes <= len(scenes) / IMAGES_A_CLUSTER:
+        if not 2.5 < classes <= len(scenes) / IMAGES_A_CLUSTER:
             return False
         features = features_of(model, scenes)
         with torch.no_grad():
@@ -58,7 +58,7 @@ class WholeTarget(Method):
         if effective_classes(answer_shares(logits)) < LEAST_COVERAGE * classes:
             return False
         if batch_norms(model.body) and has_gradients(model, model.parameters()):
-            self.model = trained_on_clusters(model, scenes, logits)
+            self.model = trained_on_clusters(model, scenes)
         elif isinstance(classifier(model.heads["class"]), nn.Linear):
             refit_head(model, features)
         else:

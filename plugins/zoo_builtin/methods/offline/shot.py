@@ -43,14 +43,14 @@ class Shot(Offline):
                 for positions in self.epoch(stream, self.batch_size):
                     logits = self.model(crop_and_flip(stream[positions].images, flip=self.flip))
                     torch.autograd.backward(
-                        [self._loss(logits[h], labels[h][positions]) for h in logits]
+                        [self._loss(h, logits[h], labels[h][positions]) for h in logits]
                     )
                     optimizer.step()
                     optimizer.zero_grad()
                     decay.step()
                     task.advance()
 
-    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def _loss(self, head: str, logits: Tensor, labels: Tensor) -> Tensor:
         """Cross-entropy to the pseudo-labels, less the mutual information H(mean p) - mean H(p)."""
         p = logits.softmax(1)
         information = _entropy(p.mean(0)) - _entropy(p).mean()
