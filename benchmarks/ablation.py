@@ -1,6 +1,8 @@
 """`auto` with one part taken out at a time, on the development corruptions.
 
-python benchmarks/ablation.py IMAGENETTE IMAGENET
+python benchmarks/ablation.py IMAGENETTE IMAGENET [RECIPE...]
+
+Each RECIPE is a key of STREAMS. By default all of them run.
 """
 
 import sys
@@ -28,12 +30,12 @@ TEN_CLASSES = ["repeats=1", "images=384", "tuning=null"]
 STREAMS = {
     "streams_resnet": [
         *TEN_CLASSES,
-        "backbone={use: resnet18, precision: bfloat16}",
         f"shifts=[{{use: contrast, severity: 4}}, {ORDERED}, {MILD}]",
     ],
-    "streams_dinov2": [*TEN_CLASSES, "backbone.precision=bfloat16", f"shifts={ORDERED}"],
+    "streams_dinov2": [*TEN_CLASSES, f"shifts={ORDERED}"],
     "streams_imagenet": [
         f"backbone.model={VIT}",
+        "backbone.precision=float32",
         "images=320",
         "shifts={use: defocus_blur, severity: 3}",
     ],
@@ -85,9 +87,9 @@ def scores(recipe, overrides):
 if __name__ == "__main__":
     silence()
     keep_freed_memory()
-    imagenette, imagenet = (f"data.root={Path(path).resolve()}" for path in sys.argv[1:])
-    for recipe, overrides in STREAMS.items():
+    imagenette, imagenet = (f"data.root={Path(path).resolve()}" for path in sys.argv[1:3])
+    for recipe in sys.argv[3:] or STREAMS:
         root = imagenet if recipe == "streams_imagenet" else imagenette
-        rows = scores(recipe, [root, "methods=[static, auto]", *overrides])
+        rows = scores(recipe, [root, "methods=[static, auto]", *STREAMS[recipe]])
         table = pd.DataFrame(rows).pivot_table(2, 0, 1, sort=False)
         print(recipe, table.round(1).to_string(), sep="\n", flush=True)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.optim import Adam, Optimizer
+from torch.optim.lr_scheduler import LinearLR, LRScheduler
 from torch.special import entr, xlogy
 
 from zoo import Batch, Method, Model, Target
@@ -13,6 +15,8 @@ from zoo_builtin.nn.heads import bias_of, classifier, penultimate
 from zoo_builtin.stats.second_view import MOST_IMAGES, tolerates_mirror
 
 EPOCHS = 10
+RATE = 0.003
+"""Adam's first, as a share of each tensor's typical weight."""
 TRUST = 0.5
 """The share of a pseudo-label that is the model's own belief, as rare classes form no cluster."""
 CHUNK = 128
@@ -38,10 +42,18 @@ def _fitted(method: Method, scenes: Batch) -> Model:
 
 
 class _ShotAtMix(Shot):
-    """SHOT at its published settings, but aiming at the mix that is there, and not at an even one.
+    """SHOT, but aiming at the mix that is there, and not at an even one.
 
     Its pseudo-labels spread along neighbours, and each counts as far as they agree.
     """
+
+    def _optimizer(self, trained: list[nn.Parameter], steps: int) -> tuple[Optimizer, LRScheduler]:
+        """Under batch normalisation a weight's scale is arbitrary, so no fixed rate suits all."""
+        sizes = [own.detach().square().mean().sqrt().item() for own in trained]
+        adam = Adam(
+            [{"params": [own], "lr": RATE * size} for own, size in zip(trained, sizes, strict=True)]
+        )
+        return adam, LinearLR(adam, 1, 0.1, steps)
 
     def _loss(self, head: str, logits: Tensor, labels: Tensor) -> Tensor:
         p, (agreement, guesses) = logits.softmax(1) + 1e-8, labels.max(1)

@@ -7,7 +7,10 @@ from typing import Self
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
+from torch.nn import Parameter
 from torch.nn.functional import cross_entropy, normalize, one_hot, pad
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from zoo import Batch, Target, Task
 from zoo_builtin.methods.offline.base import Offline, annealed_sgd, crop_and_flip
@@ -34,9 +37,9 @@ class Shot(Offline):
 
     def fit(self, target: Target) -> None:
         assert target.stream is not None
-        stream, trained = target.stream, self.model.body.requires_grad_().parameters()
+        stream, trained = target.stream, list(self.model.body.requires_grad_().parameters())
         steps = self.epochs * ceil(len(stream) / self.batch_size)
-        optimizer, decay = annealed_sgd(trained, self.lr, steps)
+        optimizer, decay = self._optimizer(trained, steps)
         with Task("Training on the clusters", steps) as task:
             for _ in range(self.epochs):
                 labels = self._relabel(stream)
@@ -49,6 +52,9 @@ class Shot(Offline):
                     optimizer.zero_grad()
                     decay.step()
                     task.advance()
+
+    def _optimizer(self, trained: list[Parameter], steps: int) -> tuple[Optimizer, LRScheduler]:
+        return annealed_sgd(trained, self.lr, steps)
 
     def _loss(self, head: str, logits: Tensor, labels: Tensor) -> Tensor:
         """Cross-entropy to the pseudo-labels, less the mutual information H(mean p) - mean H(p)."""
