@@ -26,7 +26,9 @@ class Schedule:
         self, model: Model, source: Model, reference: UnitReference, background: Executor | None
     ) -> None:
         self.model, self.background = model, background
-        self.learner = Learner(deepcopy(model) if background else model, source, reference)
+        if background:  # The learner's hooks would also read other threads' passes.
+            model, source = deepcopy(model), deepcopy(source)
+        self.learner = Learner(model, source, reference)
         self.pending: Future[Logits] | None = None
         """A step that is under way in the background, on the learner's own copy."""
         self.window: list[Tensor] = []

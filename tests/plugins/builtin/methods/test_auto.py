@@ -1,5 +1,6 @@
 """`auto`'s parts, on noise whose class is its colour."""
 
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
 import numpy as np
@@ -17,6 +18,7 @@ from zoo_builtin.methods.auto.learner import Learner
 from zoo_builtin.methods.auto.method import Auto
 from zoo_builtin.methods.auto.objective import compare, self_training_loss
 from zoo_builtin.methods.auto.reference import Tally, UnitReference
+from zoo_builtin.methods.auto.schedule import Schedule
 from zoo_builtin.methods.auto.units import settable_layers
 
 PLAIN = {"mean": [0.5] * 3, "std": [0.5] * 3}
@@ -193,3 +195,16 @@ def test_a_mild_surprise_is_enough_only_where_the_answers_vary(
     )
     learner.step(target.batch.images[:32])
     assert learner.has_begun is begins
+
+
+def test_a_step_in_the_background_runs_no_model_that_other_threads_use(colours):
+    """Its hooks would read their passes too."""
+    model, ran = by_colour(nn.Conv2d(3, 6, 1)), []
+    source, target = source_and_reddened(model, colours)
+    reference = UnitReference.of(model, source.train)
+    shared = next(layer for layer in model.modules() if isinstance(layer, nn.Conv2d))
+    shared.register_forward_pre_hook(lambda layer, _: ran.append(layer))
+    with ThreadPoolExecutor(1) as background:
+        schedule = Schedule(deepcopy(model), model, reference, background)
+        schedule.answer(target.batch.images[:32], np.ones(32, bool))
+    assert schedule.learner.has_begun and ran and shared not in ran
