@@ -105,8 +105,12 @@ class Tracker:
         gaps = torch.stack([offset, ratio.log()])
         expected = chance * self.by_image + mix_change * self.by_class
         share = _unexplained(gaps, expected)
-        if self.is_late:  # The answers may understate the mix's change, but by one class at most.
-            share = (late_share * share).maximum(_unexplained(gaps, expected + self.by_class))
+        if self.is_late:
+            # The answers may understate the mix's change, but no mix moves a mean farther than
+            # one class does. A variance has no such bound: one class can have very little.
+            share = late_share * share
+            beyond_any_mix = _unexplained(gaps[:1], (expected + self.by_class)[:1])
+            share = torch.cat([share[:1].maximum(beyond_any_mix), share[1:]])
         move, log_ratio = share * gaps
         scale = (-log_ratio / 2).exp()
         shift = (1 - scale) * (self.mean + offset) - move
