@@ -184,3 +184,17 @@ def test_a_runs_models_can_be_saved_and_used_in_a_recipe(run, zoo):
         )
     source, auto = (load(f"{n}.safetensors").body[0][0].weight for n in ("source", "auto"))
     assert torch.equal(auto, -source)  # That alone undoes the inversion.
+
+
+@pytest.mark.xfail(
+    strict=True,
+    raises=AssertionError,
+    reason="Negating the first layer undoes this inversion, so its moments need no correction.",
+)
+def test_autos_export_for_inverted_images_has_other_running_statistics(run, zoo):
+    run("methods=[static, auto]", "shifts=[inverse]")
+    zoo("export", "out", "--out", "source.safetensors")
+    zoo("export", "out", "method=auto", "--out", "auto.safetensors")
+    assert not torch.equal(
+        *(load(f"{n}.safetensors").body[0][1].running_mean for n in ("source", "auto"))
+    )
