@@ -45,12 +45,12 @@ def self_train(model: Model, images: Tensor, labels: Tensor, steps: int, lr: flo
     order = torch.cat(
         [torch.randperm(len(images)) for _ in range(ceil(steps * size / len(images)))]
     )
-    with Task(f"Training on {'the labels and ' if len(known) else ''}the clusters", steps) as task:
+    with Task("Training on the labels and the clusters", steps) as task:
         for step, batch in enumerate(order.split(size)[:steps]):
             if step % STEPS_A_ROUND == 0:
                 own = model.classify(features)["class"]
                 soft = pseudo_labels(features, own, labels, MOST_TRUST * step / steps)
-            taught = known[torch.randint(len(known), (LABELLED_BATCH,))] if len(known) else known
+            taught = known[torch.randint(len(known), (LABELLED_BATCH,))]
             fresh = model.features(jittered(images[torch.cat([batch, taught])] / 255))
             logits, features[batch] = model.classify(fresh)["class"], fresh[:size].detach()
             confidence, guesses = soft[batch].max(1)
