@@ -7,6 +7,7 @@ Each RECIPE is a key of STREAMS. By default all of them run.
 
 import sys
 from contextlib import ExitStack
+from math import inf
 from pathlib import Path
 from unittest.mock import patch
 
@@ -18,7 +19,15 @@ from zoo.bench.runner.run import Run
 from zoo.core.device import find_device, keep_freed_memory
 from zoo.core.progress import silence
 from zoo.models.training.models import Models
-from zoo_builtin.methods.auto import affines, correction, learner, objective, reweighting, units
+from zoo_builtin.methods.auto import (
+    affines,
+    correction,
+    equaliser,
+    learner,
+    objective,
+    reweighting,
+    units,
+)
 from zoo_builtin.nn.losses import likelihood_ratio
 
 RECIPES = Path(__file__).parent / "recipes"
@@ -47,7 +56,7 @@ def without_distance(*arguments):
     return fit._replace(distance=0 * fit.distance)
 
 
-def unweighted(self, logits, new_scene):
+def unweighted(self, logits, new_scene, blame):
     return logits, ~new_scene
 
 
@@ -64,6 +73,7 @@ VARIANTS = {
     "no allowance for the mix": [(own, "mix_change", lambda *_: 0) for own in (objective, learner)],
     "no coverage": [(learner, "coverage", lambda _: 1)],
     "no least surprise": [(learner, "LEAST_SURPRISE", 0)],
+    "no equaliser": [(equaliser, "LEAST_SPREAD", inf)],
     "no reweighting": [(reweighting.Reweighting, "apply", unweighted)],
 }
 """What each replaces."""

@@ -1,11 +1,12 @@
 """What `zoo adapt` gains and loses, and what a server then makes of its model.
 
-    python benchmarks/adapt.py DIR development|report [PATTERN]
+    python benchmarks/adapt.py DIR development|report [PATTERN|third]
 
 DIR is what `pairs.py` wrote. PATTERN is a regular expression that picks cases by their names. Each
 case's figures, and the model that `auto` made for it, are kept in DIR/results/adapt, so it resumes.
 The folders' labels only score the results, but for the 20 that `zoo label` asks for. Processes
 with disjoint patterns can share DIR, and a last run without a pattern then gives the table.
+`third` gives each target one mix, in turn, in the place of all three.
 """
 
 import json
@@ -178,9 +179,11 @@ def main(out, half, pattern=""):
     out, rows = Path(out).absolute(), []
     kept = out / "results" / "adapt"
     (kept / half).mkdir(parents=True, exist_ok=True)
+    targets = list(dict.fromkeys(pair.target for pair in pairs(out, half)))
     for pair in pairs(out, half):
         for mix in MIXES:
-            if not re.search(pattern, case := f"{pair}, {mix}"):
+            case, has_turn = f"{pair}, {mix}", mix == MIXES[(targets.index(pair.target) + 1) % 3]
+            if not (has_turn if pattern == "third" else re.search(pattern, case)):
                 continue
             if not (stored := kept / half / f"{case}.json").exists():
                 model = with_reference(pair, kept / pair.model.name)

@@ -11,8 +11,8 @@ from zoo.field.inspection import Inspection
 
 LEAST_GAIN = 0.01
 """A smaller gain is not worth another model."""
-LEAST_DEVIATIONS = 0.44
-"""At this distance from 0, a normal gain is expected to win three times what it loses."""
+LEAST_DEVIATIONS = 0.67
+"""At this distance from 0, a normal gain has three chances in four of being one."""
 TOLERATED_RECALL_LOSS = 0.025
 """Of the mean recall on the target's classes: half of the 5 points that it must never lose."""
 RECALL_WORTH = 4

@@ -1,4 +1,4 @@
-"""Give images the reference's mean colour and power spectrum.
+"""Give images another mean colour and power spectrum, such as the reference's.
 
 One linear filter for the whole target undoes much of its noise, blur, haze or colour cast. It acts
 on the pixels, so it suits any network, and it hardly depends on the mix of classes.
@@ -7,7 +7,7 @@ on the pixels, so it suits any network, and it hardly depends on the mix of clas
 import torch
 from torch import Tensor
 from torch.fft import fftfreq, irfft2, rfft2, rfftfreq
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, one_hot
 
 OPPONENT = normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]))
 """An orthonormal basis of brightness and two hues, which vary more independently than RGB."""
@@ -22,21 +22,40 @@ def mean_colour(images: Tensor) -> Tensor:
 
 def power_spectrum(images: Tensor) -> Tensor:
     """(3, rings): the mean power of each opponent channel, at each radial frequency."""
-    return _power(_transform(images), _rings(images))
+    return _power(_transform(images - mean_colour(images)), _rings(images)).mean(0)
 
 
 def restored(images: Tensor, colour: Tensor, power: Tensor) -> Tensor:
     """The images with this `mean_colour` and `power_spectrum`, but for clipping."""
-    waves, rings = _transform(images), _rings(images)
-    gains = ((power + FAINTEST_POWER) / (_power(waves, rings) + FAINTEST_POWER)).sqrt()
-    filtered = irfft2(waves * gains[:, rings], images.shape[2:], norm="ortho")
-    return (torch.einsum("oc,nohw->nchw", OPPONENT, filtered) + colour).clamp(0, 1)
+    waves, rings = _transform(images - mean_colour(images)), _rings(images)
+    gains = ((power + FAINTEST_POWER) / (_power(waves, rings).mean(0) + FAINTEST_POWER)).sqrt()
+    return (_inverse(waves * gains[:, rings], images.shape[2:]) + colour).clamp(0, 1)
+
+
+def image_spectra(images: Tensor) -> Tensor:
+    """A row for each image: its mean colour, and then the log amplitudes of its own spectrum."""
+    colours = images.mean((2, 3), keepdim=True)
+    power = _power(_transform(images - colours), _rings(images))
+    return torch.cat([colours.flatten(1), (power + FAINTEST_POWER).log().flatten(1) / 2], 1)
+
+
+def with_spectra_moved(images: Tensor, moves: Tensor) -> Tensor:
+    """The images with these rows added to their `image_spectra`, but for clipping."""
+    colours = images.mean((2, 3), keepdim=True)
+    gains = moves[:, 3:].exp().unflatten(1, (3, -1))[:, :, _rings(images)]
+    filtered = _inverse(_transform(images - colours) * gains, images.shape[2:])
+    return (filtered + colours + moves[:, :3, None, None]).clamp(0, 1)
 
 
 def _transform(images: Tensor) -> Tensor:
-    opponent = torch.einsum("oc,nchw->nohw", OPPONENT, images - mean_colour(images))
+    opponent = torch.einsum("oc,nchw->nohw", OPPONENT.to(images), images)
     waves: Tensor = rfft2(opponent, norm="ortho")
     return waves
+
+
+def _inverse(waves: Tensor, size: torch.Size) -> Tensor:
+    opponent = irfft2(waves, size, norm="ortho")
+    return torch.einsum("oc,nohw->nchw", OPPONENT.to(opponent), opponent)
 
 
 def _rings(images: Tensor) -> Tensor:
@@ -46,5 +65,7 @@ def _rings(images: Tensor) -> Tensor:
 
 
 def _power(waves: Tensor, rings: Tensor) -> Tensor:
-    counts, power = rings.flatten().bincount(), waves.abs().square().mean(0).flatten(1)
-    return torch.zeros(3, len(counts)).index_add_(1, rings.flatten(), power) / counts.clamp_min(1)
+    """(N, 3, rings). As a product, the sums are the same in every run on a GPU."""
+    members = one_hot(rings.flatten()).to(waves.real)
+    power = (waves.real.square() + waves.imag.square()).flatten(2)
+    return power @ members / members.sum(0).clamp_min(1)

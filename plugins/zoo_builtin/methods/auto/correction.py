@@ -113,6 +113,10 @@ class Tracker:
             share = torch.cat([share[:1].maximum(beyond_any_mix), share[1:]])
         move, log_ratio = share * gaps
         scale = (-log_ratio / 2).exp()
+        if not isinstance(layer, BatchNorm):
+            # A blur leaves some of an embedding's channels nothing but noise. So none is amplified
+            # further than nine in ten have faded, as they do under low contrast.
+            scale = scale.minimum(scale.sort().values[len(scale) // 10].clamp_min(1))
         shift = (1 - scale) * (self.mean + offset) - move
         fold_into(layer, scale, shift)
         return scale, shift

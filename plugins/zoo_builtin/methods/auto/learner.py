@@ -1,5 +1,6 @@
 """Make a network's units unsurprised: by setting moments outright, and by gradient steps."""
 
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -42,11 +43,18 @@ class Learner:
         """Whether the model differs from the source, and whether it takes images for negatives."""
         self.answers = model.mean.new_zeros(0, len(reference.mix))
         """The logits of the scenes whose moments are pooled."""
+        self.surprise = model.mean.new_tensor(torch.inf)
+        """Of the latest images, in the network that answered them."""
 
     @property
     def is_trained(self) -> bool:
         """Whether the model now holds what steps have learnt."""
         return self.has_begun and self.affines.steps > 0
+
+    @property
+    def trust(self) -> Tensor:
+        """James and Stein's factor: the share of the latest gaps that is neither mix nor chance."""
+        return (1 - 1 / self.surprise).clamp_min(0)
 
     def restart(self) -> None:
         """Be the source until images surprise it. What the steps learnt then comes back."""
@@ -62,6 +70,7 @@ class Learner:
         if not self.has_begun:
             with torch.no_grad():
                 logits, fit = self._judge(self.source, images)
+            self.surprise = fit.surprise
             if fit.surprise < self.least_surprise * (1 - coverage(logits["class"]) ** 2):
                 return logits
             self._begin(images)
@@ -70,16 +79,23 @@ class Learner:
             guide = self._try_early_layers(images)[0]["class"]
         fresh = max(fresh, 1) if fresh is not None and len(self.answers) else len(images)
         moved, late_share = mix_change(guide, self.reference.mix), coverage(guide[-len(images) :])
-        with self.correction.tracking(fresh, moved, late_share**2):
+        with self.correction.tracking(fresh, moved, late_share**4):
             logits, fit = self._judge(self.model, images)
-        answers = logits["class"].detach()
+        answers, self.surprise = logits["class"].detach(), fit.surprise
         self.answers = torch.cat([self.answers, answers[-fresh:]])[-MEMORY:]
         if self.affines.trained:
             covered, doubt = coverage(answers), sum(map(self_training_loss, logits.values()))
             loss = fit.distance + SELF_TRAINING * covered**2 * doubt
-            # James and Stein's factor: the share of the gaps that is no noise.
-            self.affines.descend(loss, pace * covered * (1 - 1 / fit.surprise).clamp_min(0))
+            self.affines.descend(loss, pace * covered * self.trust)
         return {head: scores.detach() for head, scores in logits.items()}
+
+    @torch.enable_grad()
+    def model_for(self, images: Tensor) -> Model:
+        """A new model with what the steps have learnt, but corrected for these images alone."""
+        other = Learner(deepcopy(self.source), self.source, self.reference)
+        other.affines.load_state_dict(self.affines.state_dict())
+        other.step(images, pace=0)
+        return other.model
 
     def _judge(self, model: Model, images: Tensor) -> tuple[Logits, Fit]:
         features, units = measure_units(model, self.layers, images, corrected_units)
@@ -125,6 +141,7 @@ class Learner:
             "affines": self.affines.state_dict(),
             "correction": self.correction.state_dict(),
             "answers": self.answers.clone(),
+            "surprise": self.surprise.clone(),
             "begun": self.has_begun,
             "inverted": self.is_inverted,
         }
@@ -136,4 +153,4 @@ class Learner:
             self.correction.restart(inverted(self.source))
         self.affines.load_state_dict(state["affines"])
         self.correction.load_state_dict(state["correction"])
-        self.answers = state["answers"]
+        self.answers, self.surprise = state["answers"], state.get("surprise", self.surprise)

@@ -13,6 +13,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from zoo import Batch, Logits, Method, Model, Source, Target, ZooError
+from zoo_builtin.methods.auto.equaliser import Equaliser
 from zoo_builtin.methods.auto.older_states import upgraded
 from zoo_builtin.methods.auto.reference import UnitReference
 from zoo_builtin.methods.auto.reweighting import Reweighting
@@ -65,6 +66,7 @@ class Auto(MixFiltering):
             self.model = self.delegate.model  # So that its weights are saved.
             return
         self.detector = Detector(self.calibration)
+        self.equaliser = Equaliser(self.detector.reference)
         self.reweighting = Reweighting(self, self.calibration, self.toll)
         self.background: Executor | None = None
         self.segment: int | None = None
@@ -95,6 +97,7 @@ class Auto(MixFiltering):
             if self.segment != last:
                 self.reweighting.filter.restart(is_changed=self.segment is not None)
             if self.segment not in (None, last):
+                self.equaliser.restart()
                 self.schedule.restart()
             own = batch if span == slice(0, len(batch)) else batch[span]  # A part is read again.
             parts.append(self._answer(own, seen.new_scene[span]))
@@ -111,10 +114,15 @@ class Auto(MixFiltering):
     def _answer(self, batch: Batch, new_scene: np.ndarray) -> Logits:
         """For images of one segment."""
         is_shifted, other_mix = self.segment is not None, np.zeros(len(batch), bool)
-        logits = self.schedule.answer(batch.images, new_scene) if is_shifted else batch.logits
+        if is_shifted:
+            logits = self.schedule.answer(self.equaliser.apply(batch.images, new_scene), new_scene)
+        else:
+            logits = batch.logits
         self.answers = logits["class"].argmax(1).tolist() if is_shifted else []
         if self.labels:
-            logits, other_mix = self.reweighting.apply(logits, new_scene)
+            # The less the corrected units are still surprised, the less of a leaning is their bias.
+            blame = float(self.schedule.learner.trust) ** 4 if self.is_adapting else 1
+            logits, other_mix = self.reweighting.apply(logits, new_scene, blame)
         self.verdicts.update(VERDICTS[is_shifted, own] for own in other_mix.tolist())
         return logits
 
@@ -123,17 +131,25 @@ class Auto(MixFiltering):
         """Whether the latest images met a changed network."""
         return self.segment is not None and self.schedule.learner.has_begun
 
+    @property
+    def _is_equalising(self) -> bool:
+        return self.segment is not None and self.equaliser.is_active
+
     def current_action(self) -> str:
         if self.delegate:
             return self.delegate.current_action()
         actions = ["correcting the network's statistics"] if self.is_adapting else []
+        actions += ["evening out the images"] if self._is_equalising else []
         actions += ["reweighting the classes"] if self.reweighting.has_other_mix else []
         return ", and ".join(actions) or "nothing"
 
     def export(self) -> Model:
         if self.delegate:
             return self.delegate.export()
-        model = deepcopy(self._source if self.segment is None else self.model)
+        if self._is_equalising:  # A plain model has no filter, so it needs other moments.
+            model = self.schedule.model_for(torch.stack(self.equaliser.originals))
+        else:
+            model = deepcopy(self._source if self.segment is None else self.model)
         return self.reweighting.filter.fold_into(model.eval().requires_grad_(False))
 
     @property
@@ -146,6 +162,8 @@ class Auto(MixFiltering):
         if self.delegate:
             return self.delegate.explain()
         account = "" if self.segment is None else self.schedule.learner.account()
+        if self._is_equalising:
+            account += " The images differ in several ways, so it first evened out their spectra."
         return f"{summary_of(self.verdicts)} {account}".strip()
 
     def state_dict(self) -> dict[str, Any]:
@@ -154,6 +172,7 @@ class Auto(MixFiltering):
         return {
             "detector": self.detector.state_dict(),
             "segment": self.segment,
+            "equaliser": self.equaliser.state_dict(),
             "schedule": self.schedule.state_dict() if "schedule" in vars(self) else None,
             "reweighting": self.reweighting.state_dict(),
             "answers": self.answers,
@@ -173,5 +192,7 @@ class Auto(MixFiltering):
         self.reweighting.load_state_dict(state["reweighting"])
         self.segment, self.verdicts = state["segment"], Counter(state["verdicts"])
         self.answers = state["answers"]
+        if "equaliser" in state:
+            self.equaliser.load_state_dict(state["equaliser"])
         if state["schedule"]:
             self.schedule.load_state_dict(state["schedule"])

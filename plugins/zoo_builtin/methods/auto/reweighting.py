@@ -29,8 +29,13 @@ class Reweighting:
         self.since_repeat = WINDOW
         """How many images have come since the last repeated frame."""
 
-    def apply(self, logits: Logits, new_scene: np.ndarray) -> tuple[Logits, np.ndarray]:
-        """The next images' log-posteriors, and for each whether it comes from another mix."""
+    def apply(
+        self, logits: Logits, new_scene: np.ndarray, blame: float
+    ) -> tuple[Logits, np.ndarray]:
+        """The next images' log-posteriors, and for each whether it comes from another mix.
+
+        If the images have changed, the share `blame` of a steady leaning is taken for a bias.
+        """
         firsts, repeats = np.flatnonzero(new_scene), np.flatnonzero(~new_scene)
         last_repeat = repeats[-1] if len(repeats) else -1 - self.since_repeat
         self.since_repeat = int(len(new_scene) - 1 - last_repeat)
@@ -46,7 +51,7 @@ class Reweighting:
         if len(firsts):
             penalty = self.toll if self.since_repeat < WINDOW else 0
             posteriors, chances = self.filter.update(
-                {h: z[firsts] for h, z in logits.items()}, penalty
+                {h: z[firsts] for h, z in logits.items()}, penalty, blame
             )
             for head, log_p in calibrated.items():
                 offsets[head] = torch.cat([offsets[head], posteriors[head] - log_p[firsts]])

@@ -3,6 +3,7 @@
 from concurrent.futures import Executor, Future
 from copy import deepcopy
 from functools import partial
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from zoo import Logits, Model
+from zoo_builtin.methods.auto.correction import MEMORY
 from zoo_builtin.methods.auto.learner import Learner
 from zoo_builtin.methods.auto.objective import WINDOW
 from zoo_builtin.methods.auto.reference import UnitReference
@@ -36,11 +38,13 @@ class Schedule:
         """How many images have come since the last step, and how many scenes."""
         self.begun_with = 0
         """How many scenes the learner read when it last began."""
+        self.images = 0
+        """How many the segment has had."""
 
     def restart(self) -> None:
         """Begin a new segment. What the steps learnt stays, as much of it suits any shift."""
         self._finish_pending()
-        self.window, self.waiting, self.fresh, self.begun_with = [], 0, 0, 0
+        self.window, self.waiting, self.fresh, self.begun_with, self.images = [], 0, 0, 0, 0
 
     def answer(self, images: Tensor, new_scene: np.ndarray) -> Logits:
         """The logits for the segment's next images."""
@@ -56,11 +60,12 @@ class Schedule:
         scenes = [image for image, is_new in zip(images, new_scene, strict=True) if is_new]
         self.window = [*self.window, *scenes][-max(WINDOW, len(scenes)) :]
         self.waiting, self.fresh = self.waiting + len(images), self.fresh + len(scenes)
+        self.images += len(images)
         if self.pending and self.pending.done():
             self._finish_pending()
         size = len(self.window)
         begins = 2 * self.begun_with <= min(size, WINDOW)
-        if size > 1 and not self.pending and (begins or self.waiting >= WINDOW):
+        if size > 1 and not self.pending and (begins or self.waiting >= self._interval):
             learn = partial(self._learn, torch.stack(self.window), min(self.fresh, size), begins)
             self.waiting, self.fresh, self.begun_with = 0, 0, size if begins else self.begun_with
             if self.background:
@@ -72,10 +77,22 @@ class Schedule:
         with torch.no_grad():
             return self.model(images)
 
+    def model_for(self, images: Tensor) -> Model:
+        """The learner's, once it is at rest."""
+        self._finish_pending()
+        return self.learner.model_for(images)
+
+    @property
+    def _interval(self) -> int:
+        """In images. A background step answers none, so these thin out as the segment lasts."""
+        return min(max(2 * self.images // WINDOW, WINDOW), MEMORY) if self.background else WINDOW
+
     def _learn(self, window: Tensor, fresh: int, begins: bool) -> Logits:
         if begins:
             self.learner.restart()
-        return self.learner.step(window, fresh)
+        # The rate falls as the segment's moments fill, or the steps' noise would outlast the shift.
+        pooled = max(len(self.learner.answers), WINDOW)
+        return self.learner.step(window, fresh, pace=sqrt(WINDOW / pooled))
 
     def _finish_pending(self) -> None:
         if pending := self.pending:
@@ -90,6 +107,7 @@ class Schedule:
         return {
             "learner": self.learner.state_dict(),
             "window": [image.clone() for image in self.window],  # A view would save its batch.
+            "images": self.images,
             "waiting": self.waiting,
             "fresh": self.fresh,
             "begun_with": 0 if self.pending else self.begun_with,  # `model` may lack that step.
@@ -103,3 +121,4 @@ class Schedule:
             self.learner.has_begun = True
         self.window, self.waiting = state["window"], state["waiting"]
         self.fresh, self.begun_with = state["fresh"], state["begun_with"]
+        self.images = state.get("images", 0)

@@ -9,7 +9,8 @@ model's errors. So u starts as the mean prediction on training images, and moves
 stream's own mean as far as errors could explain the difference. On images like the source's, that
 is a distance (in total variation) of `ERROR_SHARE` of the model's error rate, plus u's sampling
 error. On changed images the errors are unknown and u moves all the way. A steady bias then does
-nothing, and only changes of the mix along the stream count.
+nothing, and only changes of the mix along the stream count. A method that has corrected the model
+for those images says what share of the difference may still be a bias, and u moves only that far.
 
 A hidden Markov model runs over experts, each of which is a label distribution: the baseline;
 hypotheses of when the distribution last changed; and earlier hypotheses that held most of the
@@ -104,13 +105,14 @@ class Baseline:
     images: int = 0
     """How many that has had since the images last changed."""
     is_changed: bool = False
+    blame: float = 1
+    """On changed images, the share of the way from `source` to `stream` that may be a bias."""
 
     def now(self) -> np.ndarray:
         """For the next image."""
         distance = np.abs(self.stream - self.source).sum() / 2
-        if self.is_changed or distance <= self.slack:
-            return self.stream
-        return self.source + (self.stream - self.source) * (self.slack / distance)
+        share = self.blame if self.is_changed else min(self.slack / max(distance, FLOOR), 1)
+        return self.source + share * (self.stream - self.source)
 
     def follow(self, predictions: np.ndarray, concentration: float) -> np.ndarray:
         """For each of the next images, from those before it. `source` counts as a new mix does."""
@@ -144,11 +146,12 @@ class MixFilter:
         for baseline in self.baselines.values():
             baseline.stream, baseline.images, baseline.is_changed = baseline.source, 0, is_changed
 
-    def update(self, logits: Logits, penalty: float = 0) -> tuple[Logits, Tensor]:
+    def update(self, logits: Logits, penalty: float = 0, blame: float = 1) -> tuple[Logits, Tensor]:
         """The next images' log-posteriors, and the chance for each that the classes' mix shifted.
 
         Another mix must explain each image better by `penalty` nats to be preferred to the
-        source's. Until it is, it changes no answer.
+        source's. Until it is, it changes no answer. A `blame` below 1 is for a corrected model:
+        see `Baseline`. Its images are new, so the source's mix is then as fleeting as any other.
         """
         options, posteriors, shifted = self.options, {}, {}
         for head, log_p in self.statistics.log_probabilities(logits).items():
@@ -157,6 +160,7 @@ class MixFilter:
                 self.experts[head] = np.zeros((count, log_p.shape[1])), np.eye(1, count)[0]
             known, scores = self.source_mix[head].cpu() > 0, log_p.cpu().double()
             own = _among(known, scores)
+            self.baselines[head].blame = blame
             prior = self.baselines[head].follow(
                 _smoothed(known, own).numpy(), options.concentration
             )
@@ -167,7 +171,7 @@ class MixFilter:
                 memory=options.memory,
                 concentration=options.concentration,
                 hazard=options.hazard,
-                onset=options.onset,
+                onset=options.hazard if blame < 1 else options.onset,
                 maturity=options.maturity,
                 penalty=max(penalty, LEAST_PENALTY),
                 look_ahead=options.look_ahead,
@@ -195,9 +199,8 @@ class MixFilter:
         state = {}
         for head, experts in self.experts.items():
             own = self.baselines[head]
-            state[head] = list(
-                map(torch.tensor, (*experts, own.stream, own.images, own.is_changed))
-            )
+            baseline = own.stream, own.images, own.is_changed, np.array(own.blame)
+            state[head] = list(map(torch.tensor, (*experts, *baseline)))
         return state
 
     def load_state_dict(self, state: Mapping[str, list[Tensor]]) -> None:
@@ -206,9 +209,10 @@ class MixFilter:
         for head, (counts, weights, *baseline) in state.items():
             self.experts[head] = counts.cpu().numpy(), weights.cpu().numpy()
             if baseline:
-                own, (stream, images, is_changed) = self.baselines[head], baseline
+                own, (stream, images, is_changed, *blame) = self.baselines[head], baseline
                 own.stream = stream.cpu().numpy()
                 own.images, own.is_changed = int(images), bool(is_changed)
+                own.blame = float(blame[0]) if blame else 1
 
 
 def _among(known: Tensor, logits: Tensor) -> Tensor:

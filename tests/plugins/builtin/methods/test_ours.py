@@ -85,8 +85,14 @@ def fails(*arguments, reason):
     return pytest.param(*arguments, marks=pytest.mark.xfail(reason=reason, strict=True))
 
 
-@pytest.mark.parametrize("stream", ["changed", "both", "single", "changing"])
-@pytest.mark.parametrize("shift", ["inverse", fails("impulse_noise", reason=MILD_NOISE)])
+@pytest.mark.parametrize(
+    ("shift", "stream"),
+    [
+        *(("inverse", stream) for stream in ("changed", "both", "single", "changing")),
+        ("impulse_noise", "both"),
+        *(fails("impulse_noise", s, reason=MILD_NOISE) for s in ("changed", "single", "changing")),
+    ],
+)
 def test_auto_helps_with_every_shift(scores_under, shift, stream):
     scores = scores_under(shift)[0].loc[stream]
     assert scores["auto"] - scores["static"] > 0.1
