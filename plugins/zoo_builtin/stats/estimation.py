@@ -32,6 +32,8 @@ SHIFT_ERROR = 0.11
 """Fitted: the deviation of an estimate for an adapted model, under the greatest shift."""
 ALLOWANCE = 0.3
 """Fitted: by so much a model's beliefs favour its own answer, where a method changed it."""
+OTHER_MIX = 0.1
+"""Fitted: answers this far from the usual mix, beyond chance, get no credit for clusters."""
 GAIN_ERROR = 0.15
 """Fitted: the deviation of a gain among many classes, as a share of the answers that changed."""
 BLIND_ERROR = 0.1
@@ -141,9 +143,11 @@ class Evidence:
         gain += self._shift * (afresh - own.accuracy)
         if self._shift:
             gain = (gain + self._restored_gain(answers)) / 2
+        changed = (answers != own.answers).float().mean().item()
+        if adapted is not None and self._shift:
+            gain += ALLOWANCE * changed * self._clusters_show(answers)
         found = with_gain(own, answers, gain)
         # The original's error carries over as far as its answers do.
-        changed = (answers != own.answers).float().mean().item()
         anew = hypot(self._error(found.accuracy), SHIFT_ERROR * hypot(self._shift, sqrt(changed)))
         return found._replace(error=own.error + min(2 * changed, 1) * (anew - own.error))
 
@@ -201,6 +205,19 @@ class Evidence:
         fallibility = self._shift * max(1 - 2 / beliefs.shape[1], 0)
         judge = self.own._replace(answers=self.own.answers[sampled], beliefs=beliefs)
         return believed_gain(judge, answers[sampled], fallibility)
+
+    def _clusters_show(self, answers: Tensor) -> float:
+        """From 0 to 1: how far the whole target can tell a method more than each image does.
+
+        The original judges an image alone, so it doubts every change. But where the usual mix is
+        there, with many images a class, their clusters put many of its errors right.
+        """
+        images, classes = self.logits.shape
+        restored = self._restored.logits.argmax(1)
+        restored_excess = UsualMix(self.baseline.answer_counts, len(restored)).excess(restored)
+        is_usual = max(1 - max(restored_excess, self.usual_mix.excess(answers)) / OTHER_MIX, 0)
+        density = min(images / (IMAGES_A_CLUSTER * classes), 1)
+        return is_usual * density * max(1 - 2 / classes, 0)
 
     def _bias_given(self, mix: Tensor) -> Tensor:
         known = self.geometry

@@ -153,4 +153,4 @@ class Learner:
             self.correction.restart(inverted(self.source))
         self.affines.load_state_dict(state["affines"])
         self.correction.load_state_dict(state["correction"])
-        self.answers, self.surprise = state["answers"], state.get("surprise", self.surprise)
+        self.answers, self.surprise = state["answers"], state["surprise"]

@@ -192,7 +192,7 @@ class Auto(MixFiltering):
         self.reweighting.load_state_dict(state["reweighting"])
         self.segment, self.verdicts = state["segment"], Counter(state["verdicts"])
         self.answers = state["answers"]
-        if "equaliser" in state:
+        if state["equaliser"]:
             self.equaliser.load_state_dict(state["equaliser"])
         if state["schedule"]:
             self.schedule.load_state_dict(state["schedule"])

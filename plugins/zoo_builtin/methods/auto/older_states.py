@@ -27,6 +27,7 @@ def upgraded(
         schedule = {
             "learner": None,
             "window": kept[-WINDOW:],
+            "images": len(kept),
             "waiting": 0,
             "fresh": 0,
             "begun_with": WINDOW,
@@ -35,6 +36,7 @@ def upgraded(
     return {
         "detector": detector.state_dict(),
         "segment": detector.since if schedule else None,
+        "equaliser": None,
         "schedule": schedule,
         "reweighting": {
             "experts": state["experts"],

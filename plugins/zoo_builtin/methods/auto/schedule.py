@@ -121,4 +121,4 @@ class Schedule:
             self.learner.has_begun = True
         self.window, self.waiting = state["window"], state["waiting"]
         self.fresh, self.begun_with = state["fresh"], state["begun_with"]
-        self.images = state.get("images", 0)
+        self.images = state["images"]

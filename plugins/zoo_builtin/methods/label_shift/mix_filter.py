@@ -209,10 +209,9 @@ class MixFilter:
         for head, (counts, weights, *baseline) in state.items():
             self.experts[head] = counts.cpu().numpy(), weights.cpu().numpy()
             if baseline:
-                own, (stream, images, is_changed, *blame) = self.baselines[head], baseline
+                own, (stream, images, is_changed, blame) = self.baselines[head], baseline
                 own.stream = stream.cpu().numpy()
-                own.images, own.is_changed = int(images), bool(is_changed)
-                own.blame = float(blame[0]) if blame else 1
+                own.images, own.is_changed, own.blame = int(images), bool(is_changed), float(blame)
 
 
 def _among(known: Tensor, logits: Tensor) -> Tensor:

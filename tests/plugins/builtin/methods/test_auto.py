@@ -18,6 +18,7 @@ from zoo_builtin.methods.auto.learner import Learner
 from zoo_builtin.methods.auto.method import Auto
 from zoo_builtin.methods.auto.objective import compare, self_training_loss
 from zoo_builtin.methods.auto.reference import Tally, UnitReference
+from zoo_builtin.methods.auto.reweighting import Reweighting
 from zoo_builtin.methods.auto.schedule import Schedule
 from zoo_builtin.methods.auto.units import settable_layers
 
@@ -167,6 +168,44 @@ def test_a_layer_is_corrected_as_far_as_the_mix_does_not_explain_it(mix_change, 
     assert 1 - norm(x).mean().item() / 0.9 == pytest.approx(undone, abs=0.02)
 
 
+@pytest.mark.parametrize(("faded", "restored"), [(50, True), (25, False)])
+def test_an_embedding_is_amplified_only_if_nearly_all_its_channels_faded(faded, restored):
+    """Low contrast fades them all. A blur empties some, and those then hold only noise."""
+    layer, ones = nn.Conv2d(50, 50, 1), torch.ones(2, 50)
+    layer.weight.data, layer.bias.data = torch.eye(50)[..., None, None], torch.zeros(50)
+    moments = torch.stack([ones * torch.tensor([[0], [1]]), ones, ones])
+    x = torch.randn(256, 50, 4, 4, generator=torch.Generator().manual_seed(0))
+    x[:, :faded] /= 5
+    Tracker(layer, moments, torch.tensor([1, 1 / 256, 0, 1]), is_late=False).correct(layer, x)
+    assert layer(x)[:, :faded].std().item() == pytest.approx(1 if restored else 0.2, rel=0.05)
+
+
+@pytest.mark.parametrize(("blame", "reweights"), [(1, False), (0, True)])
+def test_a_steady_leaning_is_another_mix_as_far_as_no_bias_is_left(colours, blame, reweights):
+    model = by_colour(nn.Conv2d(3, 6, 1))
+    calibration = Auto().calibrate(model, source_and_reddened(model, colours)[0])
+    reweighting = Reweighting(Auto(), calibration, toll=0.3)
+    reweighting.filter.restart(is_changed=True)
+    logits = torch.randn(200, 3, generator=torch.Generator().manual_seed(0))
+    logits[:, 0] += 1.5
+    scaled = logits * reweighting.filter.statistics.temperature["class"]
+    found, _ = reweighting.apply({"class": scaled}, np.ones(200, bool), blame)
+    before, after = ((z.argmax(1) == 0).float().mean() for z in (logits, found["class"]))
+    assert (after > before + 0.1) == reweights
+
+
+def test_the_export_of_a_mixed_stream_is_corrected_for_unfiltered_images(colours):
+    model = by_colour(nn.Conv2d(3, 6, 1))
+    source, target = source_and_reddened(model, colours)
+    method = Auto(labels=False).begin(model, Auto().calibrate(model, source))
+    method.predict(target.batch[:32])
+    method.equaliser.is_active = True
+    method.predict(target.batch[32:])
+    answers = method.export()(target.batch.images)["class"].argmax(1)
+    assert (answers == target.labels["class"]).float().mean() > 0.9
+    assert "evened out their spectra" in method.explain()
+
+
 def test_it_follows_a_change_that_deepens_within_a_segment(colours):
     model = by_colour(nn.Conv2d(3, 6, 1))
     source, target = source_and_reddened(model, colours)
@@ -208,3 +247,15 @@ def test_a_step_in_the_background_runs_no_model_that_other_threads_use(colours):
         schedule = Schedule(deepcopy(model), model, reference, background)
         schedule.answer(target.batch.images[:32], np.ones(32, bool))
     assert schedule.learner.has_begun and ran and shared not in ran
+
+
+def test_steps_in_the_background_thin_out(colours):
+    model = by_colour(nn.Conv2d(3, 6, 1))
+    source, target = source_and_reddened(model, colours)
+    reference, images, steps = UnitReference.of(model, source.train), target.batch.images[:32], []
+    with ThreadPoolExecutor(1) as background:
+        schedule = Schedule(deepcopy(model), model, reference, background)
+        for _ in range(160):
+            schedule.answer(images, np.ones(32, bool))
+            steps.append(schedule.pending is not None and bool(schedule.pending.result()))
+    assert sum(steps[:16]) == 16 and sum(steps[-32:]) == 4
