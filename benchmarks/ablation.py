@@ -35,18 +35,20 @@ VIT = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
 NOISY = "{{use: compose, name: {}, shifts: [{{{}}}, {{use: gaussian_noise, severity: {}}}]}}"
 ORDERED = NOISY.format("ordered", "use: class_shift, tasks: 5", 5)
 MILD = NOISY.format("mild", "use: subset, classes: 0.33", 1)
+MIXED = ", ".join(
+    f"{{use: {name}, severity: 3}}" for name in ("gaussian_noise", "defocus_blur", "fog")
+)
 TEN_CLASSES = ["repeats=1", "images=384", "tuning=null"]
 STREAMS = {
     "streams_resnet": [
         *TEN_CLASSES,
         f"shifts=[{{use: contrast, severity: 4}}, {ORDERED}, {MILD}]",
     ],
-    "streams_dinov2": [*TEN_CLASSES, f"shifts={ORDERED}"],
     "streams_imagenet": [
         f"backbone.model={VIT}",
         "backbone.precision=float32",
         "images=320",
-        "shifts={use: defocus_blur, severity: 3}",
+        f"shifts={{use: mixed, shifts: [{MIXED}]}}",
     ],
 }
 

@@ -54,7 +54,8 @@ def judge_unlabelled(old: Inspection, new: Inspection, estimate: Report | None) 
     if len(checks):
         evidence.append(f"it {_tally(outcomes)} of {_images(len(checks))} with labels")
     told = ", and ".join(evidence)
-    if gain.value < max(LEAST_GAIN, LEAST_DEVIATIONS * (gain.high - gain.low) / (2 * Z)):
+    # A few labels must not undo what the estimate alone would do, unless they tip it to a loss.
+    if not (_is_clear(gain) or (guess and _is_clear(guess) and gain.value > 0)):
         return Verdict(False, f"adapting showed no clear gain: {told}")
     if recall < -TOLERATED_RECALL_LOSS:
         loss = f"about {-100 * recall:.0f} points of mean recall"
@@ -108,6 +109,10 @@ def pooled_gain(changed: float, estimate: Gain | None, outcomes: np.ndarray) -> 
     worth = 1 / variance + len(outcomes)
     mean, margin = (net / variance + outcomes.sum()) / worth, Z / np.sqrt(worth)
     return Gain(*np.clip([mean, mean - margin, mean + margin], -1, 1).tolist()).scaled(changed)
+
+
+def _is_clear(gain: Gain) -> bool:
+    return gain.value >= max(LEAST_GAIN, LEAST_DEVIATIONS * (gain.high - gain.low) / (2 * Z))
 
 
 def _checks(old: Inspection, new: Inspection) -> np.ndarray:

@@ -79,7 +79,7 @@ class Learner:
             guide = self._try_early_layers(images)[0]["class"]
         fresh = max(fresh, 1) if fresh is not None and len(self.answers) else len(images)
         moved, late_share = mix_change(guide, self.reference.mix), coverage(guide[-len(images) :])
-        with self.correction.tracking(fresh, moved, late_share**4):
+        with self.correction.tracking(fresh, moved, late_share**2):
             logits, fit = self._judge(self.model, images)
         answers, self.surprise = logits["class"].detach(), fit.surprise
         self.answers = torch.cat([self.answers, answers[-fresh:]])[-MEMORY:]
