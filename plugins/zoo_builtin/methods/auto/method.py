@@ -14,6 +14,7 @@ from torch import Tensor
 
 from zoo import Batch, Logits, Method, Model, Source, Target, ZooError
 from zoo_builtin.methods.auto.equaliser import Equaliser
+from zoo_builtin.methods.auto.objective import WINDOW
 from zoo_builtin.methods.auto.older_states import upgraded
 from zoo_builtin.methods.auto.reference import UnitReference
 from zoo_builtin.methods.auto.reweighting import Reweighting
@@ -120,11 +121,21 @@ class Auto(MixFiltering):
             logits = batch.logits
         self.answers = logits["class"].argmax(1).tolist() if is_shifted else []
         if self.labels:
-            # The less the corrected units are still surprised, the less of a leaning is their bias.
-            blame = float(self.schedule.learner.trust) ** 4 if self.is_adapting else 1
-            logits, other_mix = self.reweighting.apply(logits, new_scene, blame)
+            logits, other_mix = self.reweighting.apply(logits, new_scene, self._blame())
         self.verdicts.update(VERDICTS[is_shifted, own] for own in other_mix.tolist())
         return logits
+
+    def _blame(self) -> float:
+        """The share of a steady leaning to some classes that may be the network's own bias.
+
+        It is small once the corrected units are unsurprised, and most answers are likely right.
+        """
+        if not (self.is_adapting and len(latest := self.schedule.learner.answers[-WINDOW:])):
+            return 1
+        temperature = self.reweighting.filter.statistics.temperature["class"]
+        confidence = (latest / temperature).softmax(1).amax(1).mean().item()
+        odds_of_error = (1 - confidence) / confidence
+        return min(max(self.schedule.learner.trust.item() ** 4, (odds_of_error / 2) ** 2), 1)
 
     @property
     def is_adapting(self) -> bool:
