@@ -58,6 +58,13 @@ def test_with_no_evidence_the_model_is_kept_and_the_reason_is_given():
     assert not (verdict.is_better or verdict.is_informed) and "too few images" in verdict.reason
 
 
+@pytest.mark.parametrize(("lost", "is_better"), [(3, True), (7, False)])
+def test_labels_undo_a_clear_estimate_only_by_showing_a_loss(lost, is_better):
+    some, report = [0, 1, *range(50, 50 + lost)], estimate(0.07, 0.13, (0.2, 0.2))
+    old, new = seen(range(50), some), seen(range(50, 60), some)
+    assert judge_unlabelled(old, new, report).is_better is is_better
+
+
 def test_labels_overrule_an_estimate_either_way_unless_they_trained_the_model():
     some = range(0, 50, 4)
     good, bad = seen((), some), seen(range(50), some)

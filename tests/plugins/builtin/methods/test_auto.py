@@ -194,6 +194,20 @@ def test_a_steady_leaning_is_another_mix_as_far_as_no_bias_is_left(colours, blam
     assert (after > before + 0.1) == reweights
 
 
+@pytest.mark.parametrize(("margin", "blame"), [(0.01, 1), (20, 0)])
+def test_an_unsure_networks_leaning_is_a_bias_though_its_units_are_unsurprised(
+    colours, margin, blame
+):
+    model = by_colour(nn.Conv2d(3, 6, 1))
+    source, target = source_and_reddened(model, colours)
+    method = Auto().begin(model, Auto().calibrate(model, source))
+    method.predict(target.batch[:32])
+    learner, temperatures = method.schedule.learner, method.reweighting.filter.statistics
+    learner.surprise = torch.tensor(1.0)
+    learner.answers = margin * temperatures.temperature["class"] * torch.eye(3)[[0] * 32]
+    assert method._blame() == pytest.approx(blame, abs=0.03)
+
+
 def test_the_export_of_a_mixed_stream_is_corrected_for_unfiltered_images(colours):
     model = by_colour(nn.Conv2d(3, 6, 1))
     source, target = source_and_reddened(model, colours)
