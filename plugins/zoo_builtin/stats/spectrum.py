@@ -7,7 +7,7 @@ on the pixels, so it suits any network, and it hardly depends on the mix of clas
 import torch
 from torch import Tensor
 from torch.fft import fftfreq, irfft2, rfft2, rfftfreq
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import normalize
 
 OPPONENT = normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]))
 """An orthonormal basis of brightness and two hues, which vary more independently than RGB."""
@@ -65,7 +65,8 @@ def _rings(images: Tensor) -> Tensor:
 
 
 def _power(waves: Tensor, rings: Tensor) -> Tensor:
-    """(N, 3, rings). As a product, the sums are the same in every run on a GPU."""
-    members = one_hot(rings.flatten()).to(waves.real)
+    """(N, 3, rings)."""
+    counts = rings.flatten().bincount().clamp_min(1).to(waves.device)
     power = (waves.real.square() + waves.imag.square()).flatten(2)
-    return power @ members / members.sum(0).clamp_min(1)
+    sums = power.new_zeros(*power.shape[:2], len(counts))
+    return sums.index_add_(2, rings.flatten().to(waves.device), power) / counts
