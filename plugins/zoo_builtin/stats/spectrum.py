@@ -65,8 +65,8 @@ def _rings(images: Tensor) -> Tensor:
 
 
 def _power(waves: Tensor, rings: Tensor) -> Tensor:
-    """(N, 3, rings)."""
-    counts = rings.flatten().bincount().clamp_min(1).to(waves.device)
-    power = (waves.real.square() + waves.imag.square()).flatten(2)
+    """(N, 3, rings). A CPU does the sums, as a GPU's would round differently in each run."""
+    counts = rings.flatten().bincount().clamp_min(1)
+    power = (waves.real.square() + waves.imag.square()).flatten(2).cpu()
     sums = power.new_zeros(*power.shape[:2], len(counts))
-    return sums.index_add_(2, rings.flatten().to(waves.device), power) / counts
+    return (sums.index_add_(2, rings.flatten(), power) / counts).to(waves.device)
