@@ -43,14 +43,14 @@ class Equaliser:
     def apply(self, images: Tensor, new_scene: np.ndarray) -> Tensor:
         """The next images, as the network is to see them."""
         points = self.reference.points(pixel_statistics(images))
-        self.points = np.concatenate([self.points, points[new_scene]])[-MEMORY:]
-        firsts = np.flatnonzero(new_scene)
-        self.originals = [*self.originals, *images[firsts[-WINDOW:]]][-WINDOW:]
-        spectra = image_spectra(images)[firsts]
-        self.spectra = torch.cat([self.spectra.to(spectra), spectra])[-MEMORY:]
+        if len(firsts := np.flatnonzero(new_scene)):
+            self.points = np.concatenate([self.points, points[firsts]])[-MEMORY:]
+            self.originals = [*self.originals, *images[firsts[-WINDOW:]]][-WINDOW:]
+            spectra = image_spectra(images[firsts])
+            self.spectra = torch.cat([self.spectra.to(spectra), spectra])[-MEMORY:]
         if len(self.points) < WINDOW or (weights := self._weights(points)) is None:
             return images
-        return with_spectra_moved(images, -spectra.new_tensor(weights) @ self.spectra)
+        return with_spectra_moved(images, -images.new_tensor(weights) @ self.spectra.to(images))
 
     def _weights(self, points: np.ndarray) -> np.ndarray | None:
         """(images, scenes). Times the scenes' spectra, they give the excess in each image's."""
