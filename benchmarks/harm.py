@@ -16,10 +16,10 @@ import torch
 
 import zoo
 from pairs import pairs
-from trust import files, read
+from trust import files, read, with_source
 from zoo.core.device import keep_freed_memory
 from zoo.core.progress import silence
-from zoo.engine.preparation import frozen_copy, parse_component
+from zoo.engine.preparation import parse_component
 from zoo.engine.session import Session
 
 AUTO = parse_component(zoo.Method, "auto", "")
@@ -31,8 +31,7 @@ SHARES = (1, 1 / 3, 1 / 5)
 @lru_cache(1)
 @torch.no_grad()
 def calibrated(path, source):
-    model = frozen_copy(zoo.load(path), None).model
-    data = zoo.Source(*(read(files(source / part), model) for part in ("train", "val")))
+    model, data = with_source(path, source)
     return model, AUTO.calibrate(model, data)
 
 

@@ -52,10 +52,15 @@ def files(folder):
     return [path for path, _ in shuffled(folder)]
 
 
+def with_source(path, source):
+    """The frozen model, and its source as it meets it."""
+    model = frozen_copy(zoo.load(path), None).model
+    return model, zoo.Source(*(read(files(source / part), model) for part in ("train", "val")))
+
+
 @lru_cache(1)
 def calibrated(path, source):
-    model = frozen_copy(zoo.load(path), None).model
-    data = zoo.Source(*(read(files(source / part), model) for part in ("train", "val")))
+    model, data = with_source(path, source)
     return model, {name: monitor.calibrate(model, data) for name, monitor in MONITORS.items()}
 
 
