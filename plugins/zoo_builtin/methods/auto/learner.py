@@ -27,7 +27,8 @@ That is for images of one class. The more varied the answers, the less the steps
 is asked.
 """
 SELF_TRAINING = 0.15
-"""The weight of the likelihood ratio beside the units' distance, at full coverage."""
+"""Scales the likelihood ratio to the units' distance. The more varied the answers, the safer it is
+to train on them, so the more the loss turns from the distance to the ratio."""
 
 
 class Learner:
@@ -85,7 +86,7 @@ class Learner:
         self.answers = torch.cat([self.answers, answers[-fresh:]])[-MEMORY:]
         if self.affines.trained:
             covered, doubt = coverage(answers), sum(map(self_training_loss, logits.values()))
-            loss = fit.distance + SELF_TRAINING * covered**2 * doubt
+            loss = (1 - covered**2) * fit.distance + covered**2 * SELF_TRAINING * doubt
             self.affines.descend(loss, pace * covered * self.trust)
         return {head: scores.detach() for head, scores in logits.items()}
 

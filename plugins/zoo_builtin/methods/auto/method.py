@@ -14,7 +14,8 @@ from torch import Tensor
 
 from zoo import Batch, Logits, Method, Model, Source, Target, ZooError
 from zoo_builtin.methods.auto.equaliser import Equaliser
-from zoo_builtin.methods.auto.objective import WINDOW
+from zoo_builtin.methods.auto.hedge import FEW_CLASSES, Hedge
+from zoo_builtin.methods.auto.objective import WINDOW, answer_shares, effective_classes
 from zoo_builtin.methods.auto.older_states import upgraded
 from zoo_builtin.methods.auto.reference import UnitReference
 from zoo_builtin.methods.auto.reweighting import Reweighting
@@ -68,6 +69,7 @@ class Auto(MixFiltering):
             return
         self.detector = Detector(self.calibration)
         self.equaliser = Equaliser(self.detector.reference)
+        self.hedge = Hedge(self.calibration)
         self.reweighting = Reweighting(self, self.calibration, self.toll)
         self.background: Executor | None = None
         self.segment: int | None = None
@@ -99,6 +101,7 @@ class Auto(MixFiltering):
                 self.reweighting.filter.restart(is_changed=self.segment is not None)
             if self.segment not in (None, last):
                 self.equaliser.restart()
+                self.hedge.restart()
                 self.schedule.restart()
             own = batch if span == slice(0, len(batch)) else batch[span]  # A part is read again.
             parts.append(self._answer(own, seen.new_scene[span]))
@@ -121,9 +124,21 @@ class Auto(MixFiltering):
             logits = batch.logits
         self.answers = logits["class"].argmax(1).tolist() if is_shifted else []
         if self.labels:
+            if self._may_erase_a_mix:
+                logits = self.hedge.apply(logits, batch.logits, new_scene)
+            else:
+                self.hedge.restart()
             logits, other_mix = self.reweighting.apply(logits, new_scene, self._blame())
         self.verdicts.update(VERDICTS[is_shifted, own] for own in other_mix.tolist())
         return logits
+
+    @property
+    def _may_erase_a_mix(self) -> bool:
+        """Whether the corrected answers show few classes. The original cannot read negatives."""
+        if not self.is_adapting or self.schedule.learner.is_inverted:
+            return False
+        latest = self.schedule.learner.answers[-WINDOW:]
+        return bool(len(latest) and effective_classes(answer_shares(latest)) < FEW_CLASSES)
 
     def _blame(self) -> float:
         """The share of a steady leaning to some classes that may be the network's own bias.
@@ -161,7 +176,8 @@ class Auto(MixFiltering):
             model = self.schedule.model_for(torch.stack(self.equaliser.originals))
         else:
             model = deepcopy(self._source if self.segment is None else self.model)
-        return self.reweighting.filter.fold_into(model.eval().requires_grad_(False))
+        model = self.hedge.fold_into(model.eval().requires_grad_(False), self._source)
+        return self.reweighting.filter.fold_into(model)
 
     @property
     def trains_on_target(self) -> bool:
@@ -175,6 +191,10 @@ class Auto(MixFiltering):
         account = "" if self.segment is None else self.schedule.learner.account()
         if self._is_equalising:
             account += " The images differ in several ways, so it first evened out their spectra."
+        if share := round(100 * self.hedge.share.item()):
+            account += (
+                f" The images may show few classes, so the original's answers count {share}%."
+            )
         return f"{summary_of(self.verdicts)} {account}".strip()
 
     def state_dict(self) -> dict[str, Any]:
@@ -185,6 +205,7 @@ class Auto(MixFiltering):
             "segment": self.segment,
             "equaliser": self.equaliser.state_dict(),
             "schedule": self.schedule.state_dict() if "schedule" in vars(self) else None,
+            "hedge": self.hedge.state_dict(),
             "reweighting": self.reweighting.state_dict(),
             "answers": self.answers,
             "verdicts": dict(self.verdicts),
@@ -205,5 +226,7 @@ class Auto(MixFiltering):
         self.answers = state["answers"]
         if state["equaliser"]:
             self.equaliser.load_state_dict(state["equaliser"])
+        if state["hedge"]:
+            self.hedge.load_state_dict(state["hedge"])
         if state["schedule"]:
             self.schedule.load_state_dict(state["schedule"])

@@ -37,6 +37,7 @@ def upgraded(
         "detector": detector.state_dict(),
         "segment": detector.since if schedule else None,
         "equaliser": None,
+        "hedge": None,
         "schedule": schedule,
         "reweighting": {
             "experts": state["experts"],

@@ -1,0 +1,72 @@
+"""Mix the original's answers back in, as far as its leaning to some classes survives correction.
+
+A shift biases a model towards some classes, and correcting the network removes that. But where a
+stream has only a few classes, it also removes some of a leaning that was right. What is left of
+the leaning tells the two apart.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zoo import Logits, Model
+from zoo_builtin.methods.auto.correction import MEMORY
+from zoo_builtin.stats.label_statistics import Temperatures
+
+FEW_CLASSES = 16
+"""With more effective classes than this, the mix hardly moves the moments that are corrected."""
+LARGEST_SHARE = 2 / 3
+"""Even if all of the leaning survives, the corrected network tells the classes apart better."""
+
+
+class Hedge:
+    """Follows one segment."""
+
+    def __init__(self, calibration: Mapping[str, Tensor]) -> None:
+        self.temperatures = Temperatures.restore(calibration)
+        self.usual = calibration["expected/class"]
+        """The mean prediction on the source."""
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget the images so far."""
+        self.leanings = self.usual.new_zeros(0, 2, len(self.usual))
+        """For the latest scenes: the corrected and the original prediction, less the usual one."""
+
+    @property
+    def share(self) -> Tensor:
+        """The original's: the corrected leaning's projection on its own."""
+        corrected, original = self.leanings.sum(0)
+        survived = corrected @ original / (original @ original).clamp_min(1e-12)
+        return survived.clamp(0, LARGEST_SHARE)
+
+    def apply(self, corrected: Logits, original: Logits, new_scene: np.ndarray) -> Logits:
+        """The logits of the mixture of both networks' calibrated probabilities."""
+        new, old = map(self.temperatures.log_probabilities, (corrected, original))
+        both = torch.stack([new["class"], old["class"]], 1)[np.flatnonzero(new_scene)]
+        self.leanings = torch.cat([self.leanings, both.exp() - self.usual])[-MEMORY:]
+        share = self.share
+        return {
+            head: temperature * (new[head] + (1 - share).log()).logaddexp(old[head] + share.log())
+            for head, temperature in self.temperatures.temperature.items()
+        }
+
+    @torch.no_grad()
+    def fold_into(self, model: Model, original: Model) -> Model:
+        """One network cannot hold a mixture. Its weights go that share of the way back instead."""
+        share, own = self.share.item(), model.state_dict()
+        for name, tensor in original.state_dict().items():
+            if tensor.is_floating_point():
+                own[name].lerp_(tensor, share)
+        return model
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the segment has changed."""
+        return {"leanings": self.leanings.clone()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The inverse of `state_dict`."""
+        self.leanings = state["leanings"]

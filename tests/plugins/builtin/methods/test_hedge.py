@@ -1,0 +1,78 @@
+"""How much say the original model keeps beside the corrected one."""
+
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import one_hot
+
+import zoo
+from zoo_builtin.methods.auto.hedge import LARGEST_SHARE, Hedge
+
+IMAGES = 240
+SCENES = np.ones(IMAGES, bool)
+
+
+def hedge_of(classes):
+    usual = torch.full((classes,), 1 / classes)
+    return Hedge({"temperature/class": torch.tensor(1.5), "expected/class": usual})
+
+
+def logits_for(labels, classes, signal, bias, seed):
+    """The labels show by `signal`, and class 0 is favoured by `bias`."""
+    logits = torch.randn(len(labels), classes, generator=torch.Generator().manual_seed(seed))
+    logits[:, 0] += bias
+    return {"class": 2 * (logits + signal * one_hot(labels, classes))}
+
+
+def accuracy(logits, labels):
+    return (logits["class"].argmax(1) == labels).float().mean().item()
+
+
+@pytest.mark.parametrize("classes", [2, 10])
+@pytest.mark.parametrize("bias", [3, 50])
+def test_a_bias_that_correction_removed_stays_out(classes, bias):
+    labels = torch.arange(IMAGES) % classes
+    original, corrected = (
+        logits_for(labels, classes, 1, bias, 0),
+        logits_for(labels, classes, 2, 0, 1),
+    )
+    hedged = hedge_of(classes).apply(corrected, original, SCENES)
+    assert accuracy(hedged, labels) > accuracy(corrected, labels) - 0.02
+    assert accuracy(hedged, labels) > accuracy(original, labels) + 0.2
+
+
+@pytest.mark.parametrize("classes", [2, 10])
+def test_a_leaning_that_survives_brings_back_what_correction_erased(classes):
+    labels = torch.zeros(IMAGES).long()
+    original, corrected = logits_for(labels, classes, 2, 0, 0), logits_for(labels, classes, 1, 0, 1)
+    hedged = hedge_of(classes).apply(corrected, original, SCENES)
+    erased = accuracy(original, labels) - accuracy(corrected, labels)
+    assert erased > 0.1
+    assert accuracy(original, labels) - accuracy(hedged, labels) < erased / 4
+
+
+def test_repeated_frames_are_no_evidence():
+    hedge, logits = hedge_of(3), logits_for(torch.zeros(IMAGES).long(), 3, 2, 0, 0)
+    hedge.apply(logits, logits, ~SCENES)
+    assert hedge.share == 0
+    hedge.apply(logits, logits, SCENES)
+    assert hedge.share == LARGEST_SHARE
+
+
+def test_an_export_goes_that_share_of_the_way_back():
+    network = nn.Sequential(
+        nn.BatchNorm2d(3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3)
+    )
+    original = zoo.load(network, classes="rgb", size=32, mean=[0.5] * 3, std=[0.5] * 3)
+    corrected, hedge = deepcopy(original), hedge_of(3)
+    (norm,) = zoo.batch_norms(corrected)
+    norm.running_mean += 3
+    hedge.fold_into(corrected, original)
+    assert norm.running_mean.eq(3).all()
+    logits = logits_for(torch.zeros(IMAGES).long(), 3, 2, 0, 0)
+    hedge.apply(logits, logits, SCENES)
+    hedge.fold_into(corrected, original)
+    torch.testing.assert_close(norm.running_mean, torch.ones(3))
