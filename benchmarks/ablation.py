@@ -24,6 +24,7 @@ from zoo_builtin.methods.auto import (
     correction,
     equaliser,
     learner,
+    method,
     objective,
     reweighting,
     units,
@@ -72,10 +73,12 @@ VARIANTS = {
     "self-training not centred": [
         (learner, "self_training_loss", lambda z: likelihood_ratio(z).mean())
     ],
+    "gradients move moments": [(correction, "_keeping_moments", lambda *given: given[-1])],
     "no allowance for the mix": [(own, "mix_change", lambda *_: 0) for own in (objective, learner)],
-    "no coverage": [(learner, "coverage", lambda _: 1)],
+    "no coverage": [(learner, "coverage", lambda z: z.new_ones(()))],
     "no least surprise": [(learner, "LEAST_SURPRISE", 0)],
     "no equaliser": [(equaliser, "LEAST_SPREAD", inf)],
+    "no hedge": [(method, "FEW_CLASSES", 0)],
     "no reweighting": [(reweighting.Reweighting, "apply", unweighted)],
 }
 """What each replaces."""

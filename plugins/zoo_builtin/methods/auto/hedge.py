@@ -13,13 +13,15 @@ import torch
 from torch import Tensor
 
 from zoo import Logits, Model
-from zoo_builtin.methods.auto.correction import MEMORY
+from zoo_builtin.methods.auto.objective import WINDOW
 from zoo_builtin.stats.label_statistics import Temperatures
 
 FEW_CLASSES = 16
 """With more effective classes than this, the mix hardly moves the moments that are corrected."""
-LARGEST_SHARE = 2 / 3
-"""Even if all of the leaning survives, the corrected network tells the classes apart better."""
+LARGEST_SHARE = 1 / 2
+"""The corrected network tells the classes apart better, so the original never counts for more."""
+SURVIVAL = 1 / 4
+"""So much of a leaning must survive for that share. Of a pure bias, less usually does."""
 
 
 class Hedge:
@@ -38,16 +40,16 @@ class Hedge:
 
     @property
     def share(self) -> Tensor:
-        """The original's: the corrected leaning's projection on its own."""
+        """The original's. What survives of its leaning is the corrected one's projection on it."""
         corrected, original = self.leanings.sum(0)
         survived = corrected @ original / (original @ original).clamp_min(1e-12)
-        return survived.clamp(0, LARGEST_SHARE)
+        return LARGEST_SHARE * (survived / SURVIVAL).clamp(0, 1)
 
     def apply(self, corrected: Logits, original: Logits, new_scene: np.ndarray) -> Logits:
         """The logits of the mixture of both networks' calibrated probabilities."""
         new, old = map(self.temperatures.log_probabilities, (corrected, original))
         both = torch.stack([new["class"], old["class"]], 1)[np.flatnonzero(new_scene)]
-        self.leanings = torch.cat([self.leanings, both.exp() - self.usual])[-MEMORY:]
+        self.leanings = torch.cat([self.leanings, both.exp() - self.usual])[-2 * WINDOW :]
         share = self.share
         return {
             head: temperature * (new[head] + (1 - share).log()).logaddexp(old[head] + share.log())

@@ -87,7 +87,8 @@ class Learner:
         if self.affines.trained:
             covered, doubt = coverage(answers), sum(map(self_training_loss, logits.values()))
             loss = (1 - covered**2) * fit.distance + covered**2 * SELF_TRAINING * doubt
-            self.affines.descend(loss, pace * covered * self.trust)
+            # Varied answers have something to teach even once the units are unsurprised.
+            self.affines.descend(loss, pace * covered * self.trust.maximum(covered**2 / 2))
         return {head: scores.detach() for head, scores in logits.items()}
 
     @torch.enable_grad()

@@ -75,4 +75,4 @@ def test_an_export_goes_that_share_of_the_way_back():
     logits = logits_for(torch.zeros(IMAGES).long(), 3, 2, 0, 0)
     hedge.apply(logits, logits, SCENES)
     hedge.fold_into(corrected, original)
-    torch.testing.assert_close(norm.running_mean, torch.ones(3))
+    torch.testing.assert_close(norm.running_mean, torch.full((3,), 1.5))
