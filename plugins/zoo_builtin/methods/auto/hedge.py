@@ -37,38 +37,44 @@ class Hedge:
         """Forget the images so far."""
         self.leanings = self.usual.new_zeros(0, 2, len(self.usual))
         """For the latest scenes: the corrected and the original prediction, less the usual one."""
+        self.share = 0.0
+        """The original's, in the latest answers."""
 
-    @property
-    def share(self) -> Tensor:
-        """The original's. What survives of its leaning is the corrected one's projection on it."""
-        corrected, original = self.leanings.sum(0)
-        survived = corrected @ original / (original @ original).clamp_min(1e-12)
-        return LARGEST_SHARE * (survived / SURVIVAL).clamp(0, 1)
+    def apply(
+        self, corrected: Logits, original: Logits, new_scene: np.ndarray, blame: float
+    ) -> Logits:
+        """The logits of the mixture of both networks' calibrated probabilities.
 
-    def apply(self, corrected: Logits, original: Logits, new_scene: np.ndarray) -> Logits:
-        """The logits of the mixture of both networks' calibrated probabilities."""
+        The share `blame` of what survives may be a bias that the correction left.
+        """
         new, old = map(self.temperatures.log_probabilities, (corrected, original))
         both = torch.stack([new["class"], old["class"]], 1)[np.flatnonzero(new_scene)]
         self.leanings = torch.cat([self.leanings, both.exp() - self.usual])[-2 * WINDOW :]
-        share = self.share
+        self.share = min(LARGEST_SHARE * min(self._survived() / SURVIVAL, 1), 1 - blame)
+        share = self.usual.new_tensor(self.share)
         return {
             head: temperature * (new[head] + (1 - share).log()).logaddexp(old[head] + share.log())
             for head, temperature in self.temperatures.temperature.items()
         }
 
+    def _survived(self) -> float:
+        """The corrected leaning's projection on the original one, as a share of that."""
+        corrected, original = self.leanings.sum(0)
+        return max((corrected @ original / (original @ original).clamp_min(1e-12)).item(), 0)
+
     @torch.no_grad()
     def fold_into(self, model: Model, original: Model) -> Model:
         """One network cannot hold a mixture. Its weights go that share of the way back instead."""
-        share, own = self.share.item(), model.state_dict()
+        own = model.state_dict()
         for name, tensor in original.state_dict().items():
             if tensor.is_floating_point():
-                own[name].lerp_(tensor, share)
+                own[name].lerp_(tensor, self.share)
         return model
 
     def state_dict(self) -> dict[str, Any]:
         """What the segment has changed."""
-        return {"leanings": self.leanings.clone()}
+        return {"leanings": self.leanings.clone(), "share": self.share}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The inverse of `state_dict`."""
-        self.leanings = state["leanings"]
+        self.leanings, self.share = state["leanings"], state["share"]

@@ -124,11 +124,12 @@ class Auto(MixFiltering):
             logits = batch.logits
         self.answers = logits["class"].argmax(1).tolist() if is_shifted else []
         if self.labels:
+            blame = self._blame()
             if self._may_erase_a_mix:
-                logits = self.hedge.apply(logits, batch.logits, new_scene)
+                logits = self.hedge.apply(logits, batch.logits, new_scene, blame)
             else:
                 self.hedge.restart()
-            logits, other_mix = self.reweighting.apply(logits, new_scene, self._blame())
+            logits, other_mix = self.reweighting.apply(logits, new_scene, blame)
         self.verdicts.update(VERDICTS[is_shifted, own] for own in other_mix.tolist())
         return logits
 
@@ -191,7 +192,7 @@ class Auto(MixFiltering):
         account = "" if self.segment is None else self.schedule.learner.account()
         if self._is_equalising:
             account += " The images differ in several ways, so it first evened out their spectra."
-        if share := round(100 * self.hedge.share.item()):
+        if share := round(100 * self.hedge.share):
             account += (
                 f" The images may show few classes, so the original's answers count {share}%."
             )

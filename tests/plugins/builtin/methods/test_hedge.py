@@ -39,7 +39,7 @@ def test_a_bias_that_correction_removed_stays_out(classes, bias):
         logits_for(labels, classes, 1, bias, 0),
         logits_for(labels, classes, 2, 0, 1),
     )
-    hedged = hedge_of(classes).apply(corrected, original, SCENES)
+    hedged = hedge_of(classes).apply(corrected, original, SCENES, blame=0)
     assert accuracy(hedged, labels) > accuracy(corrected, labels) - 0.02
     assert accuracy(hedged, labels) > accuracy(original, labels) + 0.2
 
@@ -48,17 +48,24 @@ def test_a_bias_that_correction_removed_stays_out(classes, bias):
 def test_a_leaning_that_survives_brings_back_what_correction_erased(classes):
     labels = torch.zeros(IMAGES).long()
     original, corrected = logits_for(labels, classes, 2, 0, 0), logits_for(labels, classes, 1, 0, 1)
-    hedged = hedge_of(classes).apply(corrected, original, SCENES)
+    hedged = hedge_of(classes).apply(corrected, original, SCENES, blame=0)
     erased = accuracy(original, labels) - accuracy(corrected, labels)
     assert erased > 0.1
     assert accuracy(original, labels) - accuracy(hedged, labels) < erased / 4
 
 
+def test_a_leaning_that_is_blamed_on_the_network_gives_the_original_no_say():
+    labels = torch.zeros(IMAGES).long()
+    original, corrected = logits_for(labels, 3, 2, 0, 0), logits_for(labels, 3, 1, 0, 1)
+    hedged = hedge_of(3).apply(corrected, original, SCENES, blame=1)
+    torch.testing.assert_close(hedged["class"].softmax(1), corrected["class"].softmax(1))
+
+
 def test_repeated_frames_are_no_evidence():
     hedge, logits = hedge_of(3), logits_for(torch.zeros(IMAGES).long(), 3, 2, 0, 0)
-    hedge.apply(logits, logits, ~SCENES)
+    hedge.apply(logits, logits, ~SCENES, blame=0)
     assert hedge.share == 0
-    hedge.apply(logits, logits, SCENES)
+    hedge.apply(logits, logits, SCENES, blame=0)
     assert hedge.share == LARGEST_SHARE
 
 
@@ -73,6 +80,6 @@ def test_an_export_goes_that_share_of_the_way_back():
     hedge.fold_into(corrected, original)
     assert norm.running_mean.eq(3).all()
     logits = logits_for(torch.zeros(IMAGES).long(), 3, 2, 0, 0)
-    hedge.apply(logits, logits, SCENES)
+    hedge.apply(logits, logits, SCENES, blame=0)
     hedge.fold_into(corrected, original)
     torch.testing.assert_close(norm.running_mean, torch.full((3,), 1.5))
