@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
+from threading import get_ident
 from typing import Literal
 
 import torch
@@ -209,9 +210,11 @@ def _run_probed(
 ) -> Tensor:
     """The summaries and then the features, in one tensor, which is what a graph can return."""
     rows: list[Tensor] = []
+    thread = get_ident()
 
     def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        rows.append(summary(layer, inputs[0]))
+        if get_ident() == thread:  # Other threads may run the same body meanwhile.
+            rows.append(summary(layer, inputs[0]))
 
     with ExitStack() as hooks:
         for name in layers:

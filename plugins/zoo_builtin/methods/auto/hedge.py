@@ -28,43 +28,43 @@ class Hedge:
     """Follows one segment."""
 
     def __init__(self, calibration: Mapping[str, Tensor]) -> None:
-        self.temperatures = Temperatures.restore(calibration)
+        self.temperature = Temperatures.restore(calibration).temperature["class"]
         self.usual = calibration["expected/class"]
         """The mean prediction on the source."""
         self.restart()
 
     def restart(self) -> None:
         """Forget the images so far."""
-        self.leanings = self.usual.new_zeros(0, 2, len(self.usual))
-        """For the latest scenes: the corrected and the original prediction, less the usual one."""
+        self.predictions = self.usual.new_zeros(0, 2, len(self.usual))
+        """For the latest scenes: the corrected network's, and the original's."""
         self.share = 0.0
         """The original's, in the latest answers."""
 
     def apply(
         self, corrected: Logits, original: Logits, new_scene: np.ndarray, blame: float
     ) -> Logits:
-        """The logits of the mixture of both networks' calibrated probabilities.
+        """A weighted mean. The share `blame` of what survives may be a bias that is left."""
+        if len(firsts := np.flatnonzero(new_scene)):
+            both = torch.stack([corrected["class"], original["class"]], 1)[firsts]
+            latest = (both / self.temperature).softmax(2)
+            self.predictions = torch.cat([self.predictions, latest])[-2 * WINDOW :]
+            self.share = min(LARGEST_SHARE * min(self._support() / SURVIVAL, 1), 1 - blame)
+        return {head: scores.lerp(original[head], self.share) for head, scores in corrected.items()}
 
-        The share `blame` of what survives may be a bias that the correction left.
+    def _support(self) -> float:
+        """The share of the original's leaning that survives, times the variety of its answers.
+
+        An original that gives every image one answer has nothing to add but its bias.
         """
-        new, old = map(self.temperatures.log_probabilities, (corrected, original))
-        both = torch.stack([new["class"], old["class"]], 1)[np.flatnonzero(new_scene)]
-        self.leanings = torch.cat([self.leanings, both.exp() - self.usual])[-2 * WINDOW :]
-        self.share = min(LARGEST_SHARE * min(self._survived() / SURVIVAL, 1), 1 - blame)
-        share = self.usual.new_tensor(self.share)
-        return {
-            head: temperature * (new[head] + (1 - share).log()).logaddexp(old[head] + share.log())
-            for head, temperature in self.temperatures.temperature.items()
-        }
-
-    def _survived(self) -> float:
-        """The corrected leaning's projection on the original one, as a share of that."""
-        corrected, original = self.leanings.sum(0)
-        return max((corrected @ original / (original @ original).clamp_min(1e-12)).item(), 0)
+        means = self.predictions.mean(0)
+        corrected, original = means - self.usual
+        survival = corrected @ original / (original @ original).clamp_min(1e-12)
+        variety = (1 - means[1] @ means[1]) / (1 - self.usual @ self.usual).clamp_min(1e-3)
+        return (survival.clamp_min(0) * variety.clamp(0, 1)).item()
 
     @torch.no_grad()
     def fold_into(self, model: Model, original: Model) -> Model:
-        """One network cannot hold a mixture. Its weights go that share of the way back instead."""
+        """One network cannot hold both. Its weights go that share of the way back instead."""
         own = model.state_dict()
         for name, tensor in original.state_dict().items():
             if tensor.is_floating_point():
@@ -73,8 +73,8 @@ class Hedge:
 
     def state_dict(self) -> dict[str, Any]:
         """What the segment has changed."""
-        return {"leanings": self.leanings.clone(), "share": self.share}
+        return {"predictions": self.predictions.clone(), "share": self.share}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The inverse of `state_dict`."""
-        self.leanings, self.share = state["leanings"], state["share"]
+        self.predictions, self.share = state["predictions"], state["share"]

@@ -288,3 +288,18 @@ def test_a_gradient_does_not_move_the_moments_that_are_corrected(dtype):
     assert x.grad.float().mean(by_channel).abs().max() < 0.02
     assert (x.grad * x).float().mean(by_channel).abs().max() < 0.05
     assert (x.grad - noise).float().std() < 0.1
+
+
+def test_a_probe_reads_no_pass_of_another_thread():
+    """An adapter's estimate runs the saved model while `auto` probes it."""
+    model, met = by_colour(nn.Conv2d(3, 6, 1)), []
+
+    def summary(_, x):
+        met.append(len(x))
+        if len(met) == 1:
+            with ThreadPoolExecutor(1) as other:
+                other.submit(model, torch.rand(3, 3, 32, 32)).result()
+        return x.mean((2, 3))
+
+    _, units = model.probe(torch.rand(5, 3, 32, 32), settable_layers(model), summary)
+    assert met == [5] and units.shape == (5, 3)

@@ -61,6 +61,16 @@ def test_a_leaning_that_is_blamed_on_the_network_gives_the_original_no_say():
     torch.testing.assert_close(hedged["class"].softmax(1), corrected["class"].softmax(1))
 
 
+@pytest.mark.parametrize("batch", [1, IMAGES])
+def test_an_original_with_one_answer_for_all_has_no_say_though_some_bias_survives(batch):
+    labels, hedge = torch.arange(IMAGES) % 4, hedge_of(4)
+    original, corrected = logits_for(labels, 4, 1, 20, 0), logits_for(labels, 4, 2, 1, 1)
+    for part in torch.arange(IMAGES).split(batch):
+        new, old = ({"class": logits["class"][part]} for logits in (corrected, original))
+        hedged = hedge.apply(new, old, SCENES[part.numpy()], blame=0)
+        torch.testing.assert_close(hedged, new, atol=0.01, rtol=0)
+
+
 def test_repeated_frames_are_no_evidence():
     hedge, logits = hedge_of(3), logits_for(torch.zeros(IMAGES).long(), 3, 2, 0, 0)
     hedge.apply(logits, logits, ~SCENES, blame=0)
