@@ -67,7 +67,8 @@ class Hedge:
         """One network cannot hold both. Its weights go that share of the way back instead."""
         own = model.state_dict()
         for name, tensor in original.state_dict().items():
-            if tensor.is_floating_point():
+            # Only those that changed: a mask's infinities would become NaN.
+            if tensor.is_floating_point() and not tensor.equal(own[name]):
                 own[name].lerp_(tensor, self.share)
         return model
 

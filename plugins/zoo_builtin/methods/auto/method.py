@@ -193,9 +193,7 @@ class Auto(MixFiltering):
         if self._is_equalising:
             account += " The images differ in several ways, so it first evened out their spectra."
         if share := round(100 * self.hedge.share):
-            account += (
-                f" The images may show few classes, so the original's answers count {share}%."
-            )
+            account += f" The classes may be few, so the original's answers count {share}%."
         return f"{summary_of(self.verdicts)} {account}".strip()
 
     def state_dict(self) -> dict[str, Any]:
