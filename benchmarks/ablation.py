@@ -77,7 +77,8 @@ VARIANTS = {
     "no allowance for the mix": [(own, "mix_change", lambda *_: 0) for own in (objective, learner)],
     "no coverage": [(learner, "coverage", lambda z: z.new_ones(()))],
     "no least surprise": [(learner, "LEAST_SURPRISE", 0)],
-    "no equaliser": [(equaliser, "LEAST_SPREAD", inf)],
+    "no filter": [(equaliser.Equaliser, "filter", lambda _: None)],
+    "one filter for all": [(equaliser, "LEAST_SPREAD", inf)],
     "no hedge": [(method, "FEW_CLASSES", 0)],
     "no reweighting": [(reweighting.Reweighting, "apply", unweighted)],
 }

@@ -15,7 +15,7 @@ from zoo_builtin.stats.early_moments import early_moments
 from zoo_builtin.stats.second_view import MOST_IMAGES, consistency, second_logits, tolerates_mirror
 from zoo_builtin.stats.spectrum import mean_colour, power_spectrum
 
-PART = "accuracy/2"
+PART = "accuracy/3"
 TEMPERATURES = 31
 LIKENESS_LEVELS = (0.05, 0.5, 0.8)
 CHUNK = 256

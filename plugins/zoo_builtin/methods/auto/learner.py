@@ -9,6 +9,7 @@ from torch import Tensor
 from zoo import Logits, Model
 from zoo_builtin.methods.auto.affines import Affines
 from zoo_builtin.methods.auto.correction import MEMORY, Correction, corrected_units
+from zoo_builtin.methods.auto.equaliser import Equaliser, Filter
 from zoo_builtin.methods.auto.negatives import are_negatives, inverted, pixel_weights
 from zoo_builtin.methods.auto.objective import (
     Fit,
@@ -32,10 +33,21 @@ to train on them, so the more the loss turns from the distance to the ratio."""
 
 
 class Learner:
-    """Changes `model`, a copy of `source`, in place."""
+    """Changes `model`, a copy of `source`, in place.
 
-    def __init__(self, model: Model, source: Model, reference: UnitReference) -> None:
+    With an equaliser, `model` expects images that have passed `filter`.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        source: Model,
+        reference: UnitReference,
+        equaliser: Equaliser | None = None,
+    ) -> None:
         self.model, self.source, self.reference = model, source, reference
+        self.equaliser = equaliser
+        self.filter: Filter | None = None
         self.layers, self.affines = probed_layers(model), Affines(model, source)
         self.correction = Correction(model, self.layers, reference)
         self.correction.restart(source)
@@ -61,6 +73,9 @@ class Learner:
         """Be the source until images surprise it. What the steps learnt then comes back."""
         self.model.load_state_dict(self.source.state_dict(), strict=False)
         self.has_begun, self.is_inverted, self.answers = False, False, self.answers[:0]
+        self.filter = None
+        if self.equaliser:
+            self.equaliser.restart()
 
     def step(self, images: Tensor, fresh: int | None = None, pace: float = 1) -> Logits:
         """Answer two or more images, and learn from them at this share of the rate.
@@ -76,9 +91,13 @@ class Learner:
                 return logits
             self._begin(images)
             guide = guide if self.correction.has_late_layers else logits["class"]
+        fresh = max(fresh, 1) if fresh is not None and len(self.answers) else len(images)
+        if self.equaliser:
+            self.equaliser.observe(images[-fresh:])
+            self.filter = self.equaliser.filter()
+            images = self.filter(images) if self.filter else images
         if not len(guide):  # The mix of classes shows only once the worst has been corrected.
             guide = self._try_early_layers(images)[0]["class"]
-        fresh = max(fresh, 1) if fresh is not None and len(self.answers) else len(images)
         moved, late_share = mix_change(guide, self.reference.mix), coverage(guide[-len(images) :])
         with self.correction.tracking(fresh, moved, late_share**2):
             logits, fit = self._judge(self.model, images)
@@ -93,8 +112,9 @@ class Learner:
 
     @torch.enable_grad()
     def model_for(self, images: Tensor) -> Model:
-        """A new model with what the steps have learnt, but corrected for these images alone."""
+        """A new model with what the steps have learnt, corrected for these images as they are."""
         other = Learner(deepcopy(self.source), self.source, self.reference)
+        other.least_surprise = 0
         other.affines.load_state_dict(self.affines.state_dict())
         other.step(images, pace=0)
         return other.model
@@ -132,6 +152,9 @@ class Learner:
         if not self.has_begun:
             return "It left the network unchanged."
         done = ["inverted the images"] if self.is_inverted else []
+        if self.filter:
+            how = "the images" if self.filter.slopes is None else "each image"
+            done.append(f"filtered {how} towards the source's spectrum")
         done += ["restored the surprised layers' moments"] if self.correction.layers else []
         if steps := self.affines.steps:
             done.append(f"took {steps} steps that bring the units back to their usual range")
@@ -142,6 +165,7 @@ class Learner:
         return {
             "affines": self.affines.state_dict(),
             "correction": self.correction.state_dict(),
+            "equaliser": self.equaliser and self.equaliser.state_dict(),
             "answers": self.answers.clone(),
             "surprise": self.surprise.clone(),
             "begun": self.has_begun,
@@ -156,3 +180,6 @@ class Learner:
         self.affines.load_state_dict(state["affines"])
         self.correction.load_state_dict(state["correction"])
         self.answers, self.surprise = state["answers"], state["surprise"]
+        if self.equaliser:
+            self.equaliser.load_state_dict(state["equaliser"])
+            self.filter = self.equaliser.filter()

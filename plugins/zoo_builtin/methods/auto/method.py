@@ -13,7 +13,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from zoo import Batch, Logits, Method, Model, Source, Target, ZooError
-from zoo_builtin.methods.auto.equaliser import Equaliser
+from zoo_builtin.methods.auto.equaliser import Equaliser, calibrate_equaliser
 from zoo_builtin.methods.auto.hedge import FEW_CLASSES, Hedge
 from zoo_builtin.methods.auto.objective import WINDOW, answer_shares, effective_classes
 from zoo_builtin.methods.auto.older_states import upgraded
@@ -32,7 +32,7 @@ class Auto(MixFiltering):
     """Find out whether the images changed, the label mix, both or neither, and adapt to that."""
 
     calibration_options = ("source_images",)
-    reference_part = "auto/2"
+    reference_part = "auto/3"
 
     images: bool = True
     """Adapt to changes of appearance."""
@@ -58,7 +58,8 @@ class Auto(MixFiltering):
 
     def calibrate(self, model: Model, source: Source) -> dict[str, Tensor]:
         units = UnitReference.of(model, source.train[: self.source_images]).stored()
-        return units | calibrate_detector(source) | calibrate_filter(model, source)
+        pixels = calibrate_detector(source) | calibrate_equaliser(source)
+        return units | pixels | calibrate_filter(model, source)
 
     def start(self) -> None:
         self.delegate: Method | None = None
@@ -68,7 +69,6 @@ class Auto(MixFiltering):
             self.model = self.delegate.model  # So that its weights are saved.
             return
         self.detector = Detector(self.calibration)
-        self.equaliser = Equaliser(self.detector.reference)
         self.hedge = Hedge(self.calibration)
         self.reweighting = Reweighting(self, self.calibration, self.toll)
         self.background: Executor | None = None
@@ -81,8 +81,8 @@ class Auto(MixFiltering):
     @cached_property
     def schedule(self) -> Schedule:
         """Made at the first shift, so that unchanged images cost no copy of the model."""
-        reference = UnitReference.restore(self.calibration)
-        return Schedule(self.model, self._source, reference, self.background)
+        reference, equaliser = UnitReference.restore(self.calibration), Equaliser(self.calibration)
+        return Schedule(self.model, self._source, reference, self.background, equaliser)
 
     def fit(self, target: Target) -> None:
         self.background = target.background
@@ -100,7 +100,6 @@ class Auto(MixFiltering):
             if self.segment != last:
                 self.reweighting.filter.restart(is_changed=self.segment is not None)
             if self.segment not in (None, last):
-                self.equaliser.restart()
                 self.hedge.restart()
                 self.schedule.restart()
             own = batch if span == slice(0, len(batch)) else batch[span]  # A part is read again.
@@ -118,10 +117,7 @@ class Auto(MixFiltering):
     def _answer(self, batch: Batch, new_scene: np.ndarray) -> Logits:
         """For images of one segment."""
         is_shifted, other_mix = self.segment is not None, np.zeros(len(batch), bool)
-        if is_shifted:
-            logits = self.schedule.answer(self.equaliser.apply(batch.images, new_scene), new_scene)
-        else:
-            logits = batch.logits
+        logits = self.schedule.answer(batch.images, new_scene) if is_shifted else batch.logits
         self.answers = logits["class"].argmax(1).tolist() if is_shifted else []
         if self.labels:
             blame = self._blame()
@@ -158,25 +154,17 @@ class Auto(MixFiltering):
         """Whether the latest images met a changed network."""
         return self.segment is not None and self.schedule.learner.has_begun
 
-    @property
-    def _is_equalising(self) -> bool:
-        return self.segment is not None and self.equaliser.is_active
-
     def current_action(self) -> str:
         if self.delegate:
             return self.delegate.current_action()
         actions = ["correcting the network's statistics"] if self.is_adapting else []
-        actions += ["evening out the images"] if self._is_equalising else []
         actions += ["reweighting the classes"] if self.reweighting.has_other_mix else []
         return ", and ".join(actions) or "nothing"
 
     def export(self) -> Model:
         if self.delegate:
             return self.delegate.export()
-        if self._is_equalising:  # A plain model has no filter, so it needs other moments.
-            model = self.schedule.model_for(torch.stack(self.equaliser.originals))
-        else:
-            model = deepcopy(self._source if self.segment is None else self.model)
+        model = deepcopy(self._source) if self.segment is None else self.schedule.plain_model()
         model = self.hedge.fold_into(model.eval().requires_grad_(False), self._source)
         return self.reweighting.filter.fold_into(model)
 
@@ -190,8 +178,6 @@ class Auto(MixFiltering):
         if self.delegate:
             return self.delegate.explain()
         account = "" if self.segment is None else self.schedule.learner.account()
-        if self._is_equalising:
-            account += " The images differ in several ways, so it first evened out their spectra."
         if share := round(100 * self.hedge.share):
             account += f" The classes may be few, so the original's answers count {share}%."
         return f"{summary_of(self.verdicts)} {account}".strip()
@@ -202,7 +188,6 @@ class Auto(MixFiltering):
         return {
             "detector": self.detector.state_dict(),
             "segment": self.segment,
-            "equaliser": self.equaliser.state_dict(),
             "schedule": self.schedule.state_dict() if "schedule" in vars(self) else None,
             "hedge": self.hedge.state_dict(),
             "reweighting": self.reweighting.state_dict(),
@@ -223,8 +208,6 @@ class Auto(MixFiltering):
         self.reweighting.load_state_dict(state["reweighting"])
         self.segment, self.verdicts = state["segment"], Counter(state["verdicts"])
         self.answers = state["answers"]
-        if state["equaliser"]:
-            self.equaliser.load_state_dict(state["equaliser"])
         if state["hedge"]:
             self.hedge.load_state_dict(state["hedge"])
         if state["schedule"]:

@@ -36,7 +36,6 @@ def upgraded(
     return {
         "detector": detector.state_dict(),
         "segment": detector.since if schedule else None,
-        "equaliser": None,
         "hedge": None,
         "schedule": schedule,
         "reweighting": {

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from zoo import Logits, Model
 from zoo_builtin.methods.auto.correction import MEMORY
+from zoo_builtin.methods.auto.equaliser import Equaliser, Filter
 from zoo_builtin.methods.auto.learner import Learner
 from zoo_builtin.methods.auto.objective import WINDOW
 from zoo_builtin.methods.auto.reference import UnitReference
@@ -25,12 +26,19 @@ class Schedule:
     """
 
     def __init__(
-        self, model: Model, source: Model, reference: UnitReference, background: Executor | None
+        self,
+        model: Model,
+        source: Model,
+        reference: UnitReference,
+        background: Executor | None,
+        equaliser: Equaliser | None = None,
     ) -> None:
         self.model, self.background = model, background
         if background:  # The learner's hooks would also read other threads' passes.
             model, source = deepcopy(model), deepcopy(source)
-        self.learner = Learner(model, source, reference)
+        self.learner = Learner(model, source, reference, equaliser)
+        self.filter: Filter | None = None
+        """The one that goes with `model`."""
         self.pending: Future[Logits] | None = None
         """A step that is under way in the background, on the learner's own copy."""
         self.window: list[Tensor] = []
@@ -71,16 +79,18 @@ class Schedule:
             if self.background:
                 self.pending = self.background.submit(learn)
             else:
-                logits = learn()
+                logits, self.filter = learn(), self.learner.filter
                 if len(scenes) == len(images):  # The step's own pass has answered them.
                     return {head: scores[-len(images) :] for head, scores in logits.items()}
         with torch.no_grad():
-            return self.model(images)
+            return self.model(self.filter(images) if self.filter else images)
 
-    def model_for(self, images: Tensor) -> Model:
-        """The learner's, once it is at rest."""
+    def plain_model(self) -> Model:
+        """A new one that needs no filter, once the learner is at rest."""
         self._finish_pending()
-        return self.learner.model_for(images)
+        if self.filter and len(self.window) > 1:
+            return self.learner.model_for(torch.stack(self.window))
+        return deepcopy(self.model)
 
     @property
     def _interval(self) -> int:
@@ -99,6 +109,7 @@ class Schedule:
             self.pending = None
             pending.result()
             self.model.load_state_dict(self.learner.model.state_dict())
+            self.filter = self.learner.filter
 
     def state_dict(self) -> dict[str, Any]:
         """All but the model's weights."""
@@ -117,6 +128,7 @@ class Schedule:
         """The inverse of `state_dict`."""
         if state["learner"]:
             self.learner.load_state_dict(state["learner"])
+            self.filter = self.learner.filter
         else:  # An older state's weights are corrected ones.
             self.learner.has_begun = True
         self.window, self.waiting = state["window"], state["waiting"]

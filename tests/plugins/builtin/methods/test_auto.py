@@ -213,11 +213,11 @@ def test_the_export_of_a_mixed_stream_is_corrected_for_unfiltered_images(colours
     source, target = source_and_reddened(model, colours)
     method = Auto(labels=False).begin(model, Auto().calibrate(model, source))
     method.predict(target.batch[:32])
-    method.equaliser.is_active = True
+    method.schedule.learner.equaliser.is_mixed = True
     method.predict(target.batch[32:])
     answers = method.export()(target.batch.images)["class"].argmax(1)
     assert (answers == target.labels["class"]).float().mean() > 0.9
-    assert "evened out their spectra" in method.explain()
+    assert "filtered each image" in method.explain()
 
 
 def test_it_follows_a_change_that_deepens_within_a_segment(colours):

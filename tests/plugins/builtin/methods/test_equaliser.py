@@ -1,13 +1,18 @@
-"""`auto` on streams in which each image has its own shift."""
+"""The filter that `auto` puts in front of the network."""
 
 import numpy as np
 import pytest
 import torch
 from torch.nn.functional import interpolate
 
-from zoo_builtin.methods.auto.equaliser import Equaliser
+from zoo_builtin.methods.auto.equaliser import STRENGTH, Equaliser
 from zoo_builtin.stats.pixel_reference import PixelReference, with_frames
-from zoo_builtin.stats.spectrum import image_spectra, with_spectra_moved
+from zoo_builtin.stats.spectrum import (
+    FAINTEST_POWER,
+    image_spectra,
+    power_spectrum,
+    with_spectra_moved,
+)
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +25,14 @@ def clouds():
 @pytest.fixture(scope="module")
 def reference(clouds):
     measured = with_frames(clouds[:300], torch.Generator().manual_seed(0))
-    return PixelReference.of(measured, np.arange(300) % 3)
+    pixels = PixelReference.of(measured, np.arange(300) % 3)
+    spectra = image_spectra(clouds[:300])
+    return pixels.stored() | {"spectrum": torch.stack([spectra.mean(0), spectra.var(0)])}
+
+
+def filtered(equaliser, images):
+    equaliser.observe(images)
+    return found(images) if (found := equaliser.filter()) else images
 
 
 def faded(images):
@@ -36,16 +48,31 @@ def test_a_move_of_the_spectra_is_a_filter_for_each_image(clouds):
     torch.testing.assert_close(with_spectra_moved(images, moves), expected)
 
 
-def test_images_of_one_shift_pass_untouched(clouds, reference):
-    images = faded(clouds[300:])
-    assert Equaliser(reference).apply(images, np.ones(128, bool)) is images
+@pytest.mark.parametrize("tint", [0, 0.2])
+def test_images_with_the_usual_spectrum_pass_untouched(clouds, reference, tint):
+    images = clouds[300:] + tint
+    assert filtered(Equaliser(reference), images) is images
+
+
+def test_images_of_one_shift_share_a_filter(clouds, reference):
+    clean, equaliser = clouds[300:], Equaliser(reference)
+    contrast = filtered(equaliser, faded(clean)).std((2, 3)) / clean.std((2, 3))
+    assert contrast.mean() == pytest.approx(0.2 ** (1 - STRENGTH), abs=0.05)
+    assert equaliser.filter().slopes is None
+
+
+@pytest.mark.parametrize("side", [32, 31])
+def test_a_smooth_ramp_has_no_fine_detail(side):
+    """A transform that joins opposite edges would find some in the seam."""
+    ramp = torch.linspace(0, 1, side).expand(1, 3, side, side)
+    assert power_spectrum(ramp)[0, side // 2 :].max() < FAINTEST_POWER
 
 
 @pytest.mark.parametrize("size", [1, 32])
 def test_faded_images_among_clean_ones_get_their_contrast_back(clouds, reference, size):
     clean, equaliser = clouds[300:], Equaliser(reference)
     mixed = torch.where(torch.arange(128)[:, None, None, None] % 2 == 1, faded(clean), clean)
-    found = torch.cat([equaliser.apply(part, np.ones(size, bool)) for part in mixed.split(size)])
+    found = torch.cat([filtered(equaliser, part) for part in mixed.split(size)])
     contrast = (found.std((2, 3)) / clean.std((2, 3)))[64:]
     assert contrast[::2].mean() == pytest.approx(1, abs=0.15)
     assert contrast[1::2].mean() == pytest.approx(1, abs=0.25)
@@ -54,7 +81,7 @@ def test_faded_images_among_clean_ones_get_their_contrast_back(clouds, reference
 def test_it_goes_on_from_its_state(clouds, reference):
     mixed = torch.stack([clouds[300:348], faded(clouds[348:396])], 1).flatten(0, 1)
     first, second = Equaliser(reference), Equaliser(reference)
-    first.apply(mixed[:88], np.ones(88, bool))
+    first.observe(mixed[:88])
     second.load_state_dict(first.state_dict())
-    one, other = (own.apply(mixed[88:], np.ones(8, bool)) for own in (first, second))
+    one, other = (filtered(own, mixed[88:]) for own in (first, second))
     assert one.equal(other) and not one.equal(mixed[88:])
