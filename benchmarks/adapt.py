@@ -38,6 +38,8 @@ RAREST = 5 / 95
 """In a long tail, the size of the last class against the first."""
 LABELS = 20
 BATCH = 32
+CONSISTENT = ".consistent"
+"""An empty file with this suffix marks a kept model as trained for consistency."""
 
 
 def thinned(folder, mix):
@@ -73,8 +75,12 @@ def fitting_once(path):
 
     def fit(method, seen, most):
         if not path.exists():
-            zoo.save(fit_unlabelled(method, seen, most).seen.model, path)
-        return Fitted(seen.with_model(frozen_copy(zoo.load(path), None).model), "")
+            fitted = fit_unlabelled(method, seen, most)
+            if fitted.is_trained_for_consistency:
+                path.with_suffix(CONSISTENT).touch()
+            zoo.save(fitted.seen.model, path)
+        adapted = seen.with_model(frozen_copy(zoo.load(path), None).model)
+        return Fitted(adapted, "", path.with_suffix(CONSISTENT).exists())
 
     return patch("zoo.field.adapt.fit_unlabelled", fit)
 

@@ -20,7 +20,7 @@ import torch
 from PIL import Image
 
 import zoo
-from adapt import MIXES, thinned
+from adapt import CONSISTENT, MIXES, thinned
 from pairs import pairs, shuffled
 from zoo.core.device import keep_freed_memory
 from zoo.core.files import write
@@ -64,11 +64,11 @@ def calibrated(path, source):
     return model, {name: monitor.calibrate(model, data) for name, monitor in MONITORS.items()}
 
 
-def measure(model, calibrations, target, adapted=None, logits=None):
+def measure(model, calibrations, target, adapted=None, logits=None, counts_views=False):
     """The estimator, called as `zoo evaluate` does or, with an adapted model, as `zoo adapt`."""
     logits = logits or target.batch.logits
     started = MONITORS["zoo"].begin(model, calibrations["zoo"])
-    started.adapted = adapted
+    started.adapted, started.counts_views = adapted, counts_views
     started.observe(target.batch, logits)
     found, hits = started.report(), logits["class"].argmax(1) == target.labels["class"]
     row = {name: getattr(found, name) for name in ("low", "high", "cannot_tell", "mix_changed")}
@@ -100,7 +100,8 @@ def cases(pair, results, half):
                 else:
                     adapted = frozen_copy(zoo.load(fitted), None).model
                     logits = read([path for path in paths if path in kept], adapted).batch.logits
-                    row = measure(model, calibrations, target, adapted, logits)
+                    counts_views = not fitted.with_suffix(CONSISTENT).exists()
+                    row = measure(model, calibrations, target, adapted, logits, counts_views)
                 stored.parent.mkdir(parents=True, exist_ok=True)
                 write(stored, json.dumps(row))
             groups = {"architecture": pair.architecture, "mix": mix, "shift": pair.shift}

@@ -41,6 +41,7 @@ class _Estimator(Protocol):
     """What the monitor ESTIMATOR takes beyond its contract."""
 
     adapted: Model | None
+    counts_views: bool
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,8 @@ def _without_labels(
 ) -> _Outcome:
     fitted = fit_unlabelled(method, original, most)
     note("Checking the result")
-    estimate = None if new else _estimate(original, fitted.seen)
+    counts_views = not fitted.is_trained_for_consistency
+    estimate = None if new else _estimate(original, fitted.seen, counts_views=counts_views)
     verdict = judge_unlabelled(original, fitted.seen, estimate)
     return _Outcome(Comparison(original, fitted.seen, estimate), verdict, fitted)
 
@@ -173,12 +175,13 @@ def _with_labels(
     return _Outcome(found, verdict, fitted, is_lesson)
 
 
-def _estimate(original: Inspection, candidate: Inspection) -> Report:
+def _estimate(original: Inspection, candidate: Inspection, *, counts_views: bool = False) -> Report:
     """Of the candidate's answers, by what it has not fitted: the original, and a second view."""
     estimator, distinct = parse_component(Monitor, defaults.ESTIMATOR, ""), original.target.distinct
     calibration, answers = original.calibrations.of(estimator), candidate.target.batch[distinct]
     started = estimator.begin(original.model, calibration)
-    cast(_Estimator, started).adapted = candidate.model
+    told = cast(_Estimator, started)
+    told.adapted, told.counts_views = candidate.model, counts_views
     started.observe(original.target.batch[distinct], answers.logits)
     return started.report()
 

@@ -31,6 +31,7 @@ class Fitted:
 
     seen: Inspection
     explanation: str
+    is_trained_for_consistency: bool
 
 
 def has_purposes(seen: Inspection) -> bool:
@@ -115,4 +116,5 @@ def _run(
                 session.predict(stream[part])
                 task.advance(len(part))
         session.require_finite()
-        return Fitted(seen.with_model(session.export()), session.method.explain())
+        adapted, started = seen.with_model(session.export()), session.method
+        return Fitted(adapted, started.explain(), started.trains_for_consistency)

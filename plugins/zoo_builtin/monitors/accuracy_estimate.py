@@ -59,6 +59,8 @@ class AccuracyEstimate(Monitor):
         """The model's own logits, and those that were observed, which a method may have changed."""
         self.adapted: Model | None = None
         """The model that gave the observed logits, if a caller has it. It sharpens the estimate."""
+        self.counts_views = False
+        """Whether that model was never trained to give two views of an image the same answer."""
 
     def observe(self, batch: Batch, logits: Logits) -> None:
         self.features.append(batch.features.float().cpu())
@@ -80,7 +82,9 @@ class AccuracyEstimate(Monitor):
             paired = with_gain(own, answers, believed_gain(own, answers))
             return self._report(found, _gains(own, paired), usual=0)
         seen = Evidence(self.model, known, features, logits)
-        found = seen.own if is_own else seen.of_method(given, self.adapted)
+        found = seen.own
+        if not is_own:
+            found = seen.of_method(given, self.adapted, counts_views=self.counts_views)
         own, found = _with_order(seen.own, found) if self.in_order else (seen.own, found)
         return self._report(
             found,

@@ -18,7 +18,7 @@ from zoo_builtin.stats.beliefs import UsualMix, chances, infer
 from zoo_builtin.stats.class_geometry import ClassGeometry, variance
 from zoo_builtin.stats.clusters import centred, embed, relabel, standardised
 from zoo_builtin.stats.familiarity import Familiarity
-from zoo_builtin.stats.second_view import consistency, second_logits
+from zoo_builtin.stats.second_view import agreement, consistency, second_logits
 
 EVEN_OFFSET = 0.3
 """Fitted. At this offset, in units of the images' own spread, a bias and a mix are as likely."""
@@ -34,6 +34,10 @@ ALLOWANCE = 0.3
 """Fitted: by so much a model's beliefs favour its own answer, where a method changed it."""
 OTHER_MIX = 0.1
 """Fitted: answers this far from the usual mix, beyond chance, get no credit for clusters."""
+AGREEMENT_WEIGHT = 2 / 3
+"""Fitted: the share of a gain that rests on two views' agreement, where none of that is chance."""
+MOST_CHANCE = 0.1
+"""Fitted: if answers agree so often by chance, a wrong one repeats too easily for that to count."""
 GAIN_ERROR = 0.15
 """Fitted: the deviation of a gain among many classes, as a share of the answers that changed."""
 BLIND_ERROR = 0.1
@@ -124,19 +128,21 @@ class Evidence:
             doubt = self._shift * hypot(stake / 2, FAINT_ERROR * max(1 - self.seen.structure, 0))
         return Estimate(accuracy, hypot(self._error(accuracy), doubt), answers, beliefs)
 
-    def of_method(self, logits: Tensor, adapted: Model | None) -> Estimate:
+    def of_method(self, logits: Tensor, adapted: Model | None, *, counts_views: bool) -> Estimate:
         """Of the answers of a method that adapted to these images, and whose model this may be.
 
         It may have trained its features' moments and its confidence, so only a fall in that counts.
         The more the shift has harmed the original, the less its dissent can say. Under a shift, the
-        gain is the mean of that estimate's and of the one that the restored images show.
+        gain is the mean of that estimate's and of the one that the restored images show. Neither
+        can see a model surpass its reference. The agreement of two views can, if it `counts_views`.
         """
         own, answers, anchor = self.own, logits.argmax(1), self.anchor.accuracy
         loss = min(own.accuracy / anchor, 1) * self._dissent(answers)
-        if adapted is not None and self._shift:
+        second = self._second_view(adapted) if adapted is not None else None
+        if second is not None:
             temperature, _ = self.baseline.calibrated(anchor)
             unsure = max(anchor - (logits / temperature).softmax(1).amax(1).mean().item(), 0)
-            loss = VIEW_WEIGHT * (loss + unsure + self._wavering(adapted, logits))
+            loss = VIEW_WEIGHT * (loss + unsure + self._wavering(logits, second))
         surplus = self.usual_mix.excess(answers) - self.usual_mix.excess(own.beliefs.argmax(1))
         afresh = (anchor - loss) * (1 - max(surplus, 0))
         gain = (1 - self._shift) * believed_gain(own, answers, min(self._shift / EVEN_OFFSET, 1))
@@ -146,6 +152,8 @@ class Evidence:
         changed = (answers != own.answers).float().mean().item()
         if adapted is not None and self._shift:
             gain += ALLOWANCE * changed * self._clusters_show(answers)
+        if second is not None and counts_views:
+            gain = self._with_agreement(gain, logits, second)
         found = with_gain(own, answers, gain)
         # The original's error carries over as far as its answers do.
         anew = hypot(self._error(found.accuracy), SHIFT_ERROR * hypot(self._shift, sqrt(changed)))
@@ -233,9 +241,19 @@ class Evidence:
         agreement = self.geometry.agreement(points, answers)
         return 0 if agreement is None else self.baseline.agreement.item() - agreement
 
-    def _wavering(self, model: Model, logits: Tensor) -> float:
-        """How much less than on the reference its logits correlate with those of a second view."""
-        second = second_logits(model, self.seen.sample.images, mirror=bool(self.baseline.mirror))
+    def _second_view(self, model: Model) -> Tensor:
+        return second_logits(model, self.seen.sample.images, mirror=bool(self.baseline.mirror))
+
+    def _with_agreement(self, gain: float, logits: Tensor, second: Tensor) -> float:
+        """Among many classes a guess seldom repeats, so agreement rises as accuracy does."""
+        sampled = self.seen.sample.positions
+        before, chance_before = agreement(self.logits[sampled], self._second_view(self.model))
+        after, chance_after = agreement(logits[sampled], second)
+        weight = AGREEMENT_WEIGHT * max(1 - max(chance_before, chance_after) / MOST_CHANCE, 0)
+        return (1 - weight) * gain + weight * ((after - chance_after) - (before - chance_before))
+
+    def _wavering(self, logits: Tensor, second: Tensor) -> float:
+        """How much less than on the reference the logits correlate with those of a second view."""
         usual = self.baseline.mean_logits.lerp(logits.mean(0), self._shift)
         found = consistency(logits[self.seen.sample.positions], second, usual)
         return self.baseline.consistency.item() - found

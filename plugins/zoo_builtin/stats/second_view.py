@@ -64,6 +64,13 @@ def tolerates_mirror(model: Model, images: Tensor, answers: Tensor) -> bool:
     return mirrored >= 1 - MIRROR_COST or mirrored >= kept(mirror=False) - MIRROR_COST
 
 
+def agreement(first: Tensor, second: Tensor) -> tuple[float, float]:
+    """How often two views' logits give the same answer: for one image, and for different ones."""
+    same, count = first.argmax(1)[:, None] == second.argmax(1), len(first)
+    own = same.diagonal().sum().item()
+    return own / count, (same.sum().item() - own) / max(count * (count - 1), 1)
+
+
 def consistency(first: Tensor, second: Tensor, usual: Tensor) -> float:
     """The correlation of two views' logits about the `usual` ones.
 

@@ -104,6 +104,14 @@ class Method(Component, ABC):
         """
         return True
 
+    @property
+    def trains_for_consistency(self) -> bool:
+        """Whether that training may have made its answers agree across views or neighbours.
+
+        If not, `zoo adapt` counts answers that hold better on a second view as a sign of gain.
+        """
+        return self.trains_on_target
+
     def offline(self, shots: int) -> bool:
         """Whether `fit` reads the whole unlabelled stream. Reports mark it."""
         return False

@@ -10,7 +10,7 @@ from zoo import Logits, Model
 from zoo_builtin.methods.auto.affines import Affines
 from zoo_builtin.methods.auto.correction import MEMORY, Correction, corrected_units
 from zoo_builtin.methods.auto.equaliser import Equaliser, Filter
-from zoo_builtin.methods.auto.negatives import are_negatives, inverted, pixel_weights
+from zoo_builtin.methods.auto.negatives import are_negatives, invert, inverted, pixel_weights
 from zoo_builtin.methods.auto.objective import (
     Fit,
     compare,
@@ -89,7 +89,9 @@ class Learner:
             self.surprise = fit.surprise
             if fit.surprise < self.least_surprise * (1 - coverage(logits["class"]) ** 2):
                 return logits
-            self._begin(images)
+            self._begin()
+            if self._are_negatives(images):
+                self._invert()
             guide = guide if self.correction.has_late_layers else logits["class"]
         fresh = max(fresh, 1) if fresh is not None and len(self.answers) else len(images)
         if self.equaliser:
@@ -114,8 +116,10 @@ class Learner:
     def model_for(self, images: Tensor) -> Model:
         """A new model with what the steps have learnt, corrected for these images as they are."""
         other = Learner(deepcopy(self.source), self.source, self.reference)
-        other.least_surprise = 0
         other.affines.load_state_dict(self.affines.state_dict())
+        other._begin()
+        if self.is_inverted:
+            other._invert()
         other.step(images, pace=0)
         return other.model
 
@@ -124,20 +128,24 @@ class Learner:
         logits = model.classify(features)
         return logits, compare(units, logits["class"], self.reference)
 
-    @torch.no_grad()
-    def _begin(self, images: Tensor) -> None:
+    def _begin(self) -> None:
         self.affines.apply()
         self.correction.restart(self.source)
-        weights, width = pixel_weights(self.model), self.model.width
         self.has_begun = True
-        if weights is not None and are_negatives(
+
+    @torch.no_grad()
+    def _are_negatives(self, images: Tensor) -> bool:
+        width = self.model.width
+        return pixel_weights(self.model) is not None and are_negatives(
             images,
             lambda shown: self._judge(self.source, shown)[1].squares[-width:].mean(),
             lambda shown: self._try_early_layers(shown)[1].squares[-width:].mean(),
-        ):
-            weights.neg_()
-            self.correction.restart(inverted(self.source))
-            self.is_inverted = True
+        )
+
+    def _invert(self) -> None:
+        invert(self.model)
+        self.correction.restart(inverted(self.source))
+        self.is_inverted = True
 
     @torch.no_grad()
     def _try_early_layers(self, images: Tensor) -> tuple[Logits, Fit]:
@@ -152,8 +160,8 @@ class Learner:
         if not self.has_begun:
             return "It left the network unchanged."
         done = ["inverted the images"] if self.is_inverted else []
-        if self.filter:
-            how = "the images" if self.filter.slopes is None else "each image"
+        if latest := self.filter:
+            how = "the images" if latest.slopes is None else "each image"
             done.append(f"filtered {how} towards the source's spectrum")
         done += ["restored the surprised layers' moments"] if self.correction.layers else []
         if steps := self.affines.steps:

@@ -174,6 +174,10 @@ class Auto(MixFiltering):
             return self.delegate.trains_on_target
         return self.segment is not None and self.schedule.learner.is_trained
 
+    @property
+    def trains_for_consistency(self) -> bool:
+        return bool(self.delegate and self.delegate.trains_for_consistency)
+
     def explain(self) -> str:
         if self.delegate:
             return self.delegate.explain()

@@ -32,9 +32,13 @@ def pixel_weights(model: Model) -> Tensor | None:
     return None
 
 
-def inverted(model: Model) -> Model:
-    """A copy that sees negatives as positives, but for an offset."""
-    copy = deepcopy(model)
-    if (weights := pixel_weights(copy)) is not None:
+def invert(model: Model) -> None:
+    """Make it see negatives as positives, but for an offset."""
+    if (weights := pixel_weights(model)) is not None:
         weights.detach().neg_()
+
+
+def inverted(model: Model) -> Model:
+    """A copy that does."""
+    invert(copy := deepcopy(model))
     return copy

@@ -78,6 +78,10 @@ class WholeTarget(Method):
     def trains_on_target(self) -> bool:
         return self.is_clustered or bool(self.learner and self.learner.is_trained)
 
+    @property
+    def trains_for_consistency(self) -> bool:
+        return self.is_clustered
+
     def export(self) -> Model:
         return deepcopy(self.model).requires_grad_(False)
 

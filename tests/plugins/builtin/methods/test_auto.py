@@ -13,6 +13,7 @@ import zoo
 from zoo import Source
 from zoo.data.activations import Activations
 from zoo.data.batches import labelled
+from zoo.field.stream.watch import batch_of
 from zoo_builtin.methods.auto.correction import ATTRIBUTE, Tracker
 from zoo_builtin.methods.auto.learner import Learner
 from zoo_builtin.methods.auto.method import Auto
@@ -218,6 +219,32 @@ def test_the_export_of_a_mixed_stream_is_corrected_for_unfiltered_images(colours
     answers = method.export()(target.batch.images)["class"].argmax(1)
     assert (answers == target.labels["class"]).float().mean() > 0.9
     assert "filtered each image" in method.explain()
+
+
+def faded_stream(model, source, clean):
+    """A started `auto`, and images whose detail has faded about their own mean colour."""
+    images = clean.batch.images
+    faded = images.lerp(images.mean((2, 3), keepdim=True), 0.8)
+    pixels = (255 * faded.clamp(0, 1)).round().byte().permute(0, 2, 3, 1).contiguous()
+    options = Auto(labels=False)
+    return options, options.calibrate(model, source), batch_of(pixels, Activations(model))
+
+
+def test_a_filter_is_resumed_with_the_state_and_left_out_of_an_export(colours):
+    model = by_colour(nn.Conv2d(3, 6, 1))
+    source, target = source_and_reddened(model, colours)
+    options, calibration, stream = faded_stream(model, source, target)
+    first, second = (options.begin(model, calibration) for _ in range(2))
+    first.predict(stream[:128])
+    assert "filtered the images" in first.explain() and not first.trains_for_consistency
+    second.model.load_state_dict(first.model.state_dict())
+    second.load_state_dict(first.state_dict())
+    assert second.predict(stream[128:])["class"].equal(first.predict(stream[128:])["class"])
+    exported = first.export()
+    assert exported.state_dict().keys() == model.state_dict().keys()
+    assert (
+        exported(stream.images)["class"].argmax(1) == target.labels["class"]
+    ).float().mean() > 0.9
 
 
 def test_it_follows_a_change_that_deepens_within_a_segment(colours):

@@ -21,6 +21,7 @@ def fit(learned, learned_source):
         torch.manual_seed(0)
         method = options.begin(learned, calibration)
         method.fit(Target(stream=target.batch))
+        assert method.trains_for_consistency == (CLUSTERS in method.explain())
         answers = method.export()(target.batch.images)["class"].argmax(1)
         return (answers == target.labels["class"]).float().mean().item(), method.explain()
 
