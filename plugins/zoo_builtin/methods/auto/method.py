@@ -117,7 +117,7 @@ class Auto(MixFiltering):
     def _answer(self, batch: Batch, new_scene: np.ndarray) -> Logits:
         """For images of one segment."""
         is_shifted, other_mix = self.segment is not None, np.zeros(len(batch), bool)
-        logits = self.schedule.answer(batch.images, new_scene) if is_shifted else batch.logits
+        logits = self._adapted_logits(batch.images, new_scene) if is_shifted else batch.logits
         self.answers = logits["class"].argmax(1).tolist() if is_shifted else []
         if self.labels:
             blame = self._blame()
@@ -127,6 +127,12 @@ class Auto(MixFiltering):
                 self.hedge.restart()
             logits, other_mix = self.reweighting.apply(logits, new_scene, blame)
         self.verdicts.update(VERDICTS[is_shifted, own] for own in other_mix.tolist())
+        return logits
+
+    def _adapted_logits(self, images: Tensor, new_scene: np.ndarray) -> Logits:
+        lagged, logits = self.schedule.lags, self.schedule.answer(images, new_scene)
+        if lagged and not self.schedule.lags:  # The uncorrected answers' bias would pass for a mix.
+            self.reweighting.filter.restart(is_changed=True)
         return logits
 
     @property

@@ -41,6 +41,8 @@ class Schedule:
         """The one that goes with `model`."""
         self.pending: Future[Logits] | None = None
         """A step that is under way in the background, on the learner's own copy."""
+        self.lags = False
+        """Whether `model` still waits for the segment's first step, in the background."""
         self.window: list[Tensor] = []
         self.waiting, self.fresh = 0, 0
         """How many images have come since the last step, and how many scenes."""
@@ -74,6 +76,7 @@ class Schedule:
         size = len(self.window)
         begins = 2 * self.begun_with <= min(size, WINDOW)
         if size > 1 and not self.pending and (begins or self.waiting >= self._interval):
+            self.lags = bool(self.background) and not self.begun_with
             learn = partial(self._learn, torch.stack(self.window), min(self.fresh, size), begins)
             self.waiting, self.fresh, self.begun_with = 0, 0, size if begins else self.begun_with
             if self.background:
@@ -106,7 +109,7 @@ class Schedule:
 
     def _finish_pending(self) -> None:
         if pending := self.pending:
-            self.pending = None
+            self.pending, self.lags = None, False
             pending.result()
             self.model.load_state_dict(self.learner.model.state_dict())
             self.filter = self.learner.filter
