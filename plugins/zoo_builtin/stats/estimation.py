@@ -138,8 +138,9 @@ class Evidence:
         """
         own, answers, anchor = self.own, logits.argmax(1), self.anchor.accuracy
         loss = min(own.accuracy / anchor, 1) * self._dissent(answers)
-        second = self._second_view(adapted) if adapted is not None else None
-        if second is not None:
+        second = None
+        if adapted is not None and (self._shift or counts_views):
+            second = self._second_view(adapted)
             temperature, _ = self.baseline.calibrated(anchor)
             unsure = max(anchor - (logits / temperature).softmax(1).amax(1).mean().item(), 0)
             loss = VIEW_WEIGHT * (loss + unsure + self._wavering(logits, second))
@@ -247,8 +248,10 @@ class Evidence:
     def _with_agreement(self, gain: float, logits: Tensor, second: Tensor) -> float:
         """Among many classes a guess seldom repeats, so agreement rises as accuracy does."""
         sampled = self.seen.sample.positions
-        before, chance_before = agreement(self.logits[sampled], self._second_view(self.model))
         after, chance_after = agreement(logits[sampled], second)
+        if chance_after >= MOST_CHANCE:  # It would get no weight, so spare the original's pass.
+            return gain
+        before, chance_before = agreement(self.logits[sampled], self._second_view(self.model))
         weight = AGREEMENT_WEIGHT * max(1 - max(chance_before, chance_after) / MOST_CHANCE, 0)
         return (1 - weight) * gain + weight * ((after - chance_after) - (before - chance_before))
 
