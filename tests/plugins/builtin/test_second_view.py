@@ -64,6 +64,15 @@ def test_a_model_that_surpasses_its_reference_is_seen_to_gain(estimated):
     assert found.accuracy == pytest.approx(after, abs=0.1)
 
 
+@pytest.mark.xfail(
+    strict=True, reason="This noise leaves no offset, so the original's accuracy is overrated."
+)
+def test_that_gain_lies_in_its_interval(estimated):
+    before, after, estimate = estimated
+    found, gain = estimate(counts_views=True), after - before
+    assert gain > 0.3 and 0 < found.gain_low <= gain <= found.gain_high
+
+
 def test_agreement_that_may_have_been_trained_does_not_count(estimated):
     before, after, estimate = estimated
     assert estimate(counts_views=False).gain < (after - before) / 2

@@ -221,19 +221,25 @@ def test_the_export_of_a_mixed_stream_is_corrected_for_unfiltered_images(colours
     assert "filtered each image" in method.explain()
 
 
-def faded_stream(model, source, clean):
-    """A started `auto`, and images whose detail has faded about their own mean colour."""
-    images = clean.batch.images
-    faded = images.lerp(images.mean((2, 3), keepdim=True), 0.8)
+def faded_stream(model, target, brightening):
+    """The target's images, with their detail faded about their own mean colour."""
+    images = target.batch.images
+    faded = images.lerp(images.mean((2, 3), keepdim=True), 0.8) + brightening
     pixels = (255 * faded.clamp(0, 1)).round().byte().permute(0, 2, 3, 1).contiguous()
-    options = Auto(labels=False)
-    return options, options.calibrate(model, source), batch_of(pixels, Activations(model))
+    return batch_of(pixels, Activations(model))
 
 
-def test_a_filter_is_resumed_with_the_state_and_left_out_of_an_export(colours):
+LIKE_NEGATIVES = pytest.mark.xfail(
+    strict=True, reason="Brightened noise passes for negatives, and is inverted."
+)
+
+
+@pytest.mark.parametrize("brightening", [0, pytest.param(0.2, marks=LIKE_NEGATIVES)])
+def test_a_filter_is_resumed_with_the_state_and_left_out_of_an_export(colours, brightening):
     model = by_colour(nn.Conv2d(3, 6, 1))
     source, target = source_and_reddened(model, colours)
-    options, calibration, stream = faded_stream(model, source, target)
+    options, stream = Auto(labels=False), faded_stream(model, target, brightening)
+    calibration = options.calibrate(model, source)
     first, second = (options.begin(model, calibration) for _ in range(2))
     first.predict(stream[:128])
     assert "filtered the images" in first.explain() and not first.trains_for_consistency
