@@ -79,7 +79,7 @@ VARIANTS = {
     "no least surprise": [(learner, "LEAST_SURPRISE", 0)],
     "no filter": [(equaliser.Equaliser, "filter", lambda _: None)],
     "one filter for all": [(equaliser, "LEAST_SPREAD", inf)],
-    "no hedge": [(method, "FEW_CLASSES", 0)],
+    "no hedge": [(method.Auto, "_hedged", lambda self, logits, *_: logits)],
     "no reweighting": [(reweighting.Reweighting, "apply", unweighted)],
 }
 """What each replaces."""

@@ -1,8 +1,9 @@
-"""Mix the original's answers back in, as far as its leaning to some classes survives correction.
+"""Mix the original's answers back in, as far as they may be as good as the corrected network's.
 
-A shift biases a model towards some classes, and correcting the network removes that. But where a
-stream has only a few classes, it also removes some of a leaning that was right. What is left of
-the leaning tells the two apart.
+Among many classes, they are if they tell the images apart about as well: the shift then cost
+little, and correcting has mostly added errors of its own. Where a stream has only a few classes,
+correcting removes not only a shift's bias towards some, but also some of a leaning that was right.
+What is left of the leaning tells the two apart.
 """
 
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 
 from zoo import Logits, Model
-from zoo_builtin.methods.auto.objective import WINDOW
+from zoo_builtin.methods.auto.objective import WINDOW, mutual_information
 from zoo_builtin.stats.label_statistics import Temperatures
 
 FEW_CLASSES = 16
@@ -22,6 +23,8 @@ LARGEST_SHARE = 1 / 2
 """The corrected network tells the classes apart better, so the original never counts for more."""
 SURVIVAL = 1 / 4
 """So much of a leaning must survive for that share. Of a pure bias, less usually does."""
+LEAST_INFORMATION = 0.8
+"""Of the corrected answers' information. With less, the original only holds them back."""
 
 
 class Hedge:
@@ -40,16 +43,34 @@ class Hedge:
         self.share = 0.0
         """The original's, in the latest answers."""
 
+    @property
+    def original_keeps_up(self) -> bool:
+        """Whether its answers have been nearly as informative, or are too few to tell."""
+        return len(self.predictions) < WINDOW or self._parity() > 0
+
     def apply(
-        self, corrected: Logits, original: Logits, new_scene: np.ndarray, blame: float
+        self,
+        corrected: Logits,
+        original: Logits,
+        new_scene: np.ndarray,
+        blame: float,
+        *,
+        has_few_classes: bool = True,
     ) -> Logits:
         """A weighted mean. The share `blame` of what survives may be a bias that is left."""
         if len(firsts := np.flatnonzero(new_scene)):
             both = torch.stack([corrected["class"], original["class"]], 1)[firsts]
             latest = (both / self.temperature).softmax(2)
             self.predictions = torch.cat([self.predictions, latest])[-2 * WINDOW :]
-            self.share = min(LARGEST_SHARE * min(self._support() / SURVIVAL, 1), 1 - blame)
+            merit = self._support() / SURVIVAL if has_few_classes else self._parity()
+            self.share = min(LARGEST_SHARE * min(merit, 1), 1 - blame)
         return {head: scores.lerp(original[head], self.share) for head, scores in corrected.items()}
+
+    def _parity(self) -> float:
+        """0 up to LEAST_INFORMATION, and 1 where the two networks' answers carry the same."""
+        corrected, original = map(mutual_information, self.predictions.unbind(1))
+        ratio = (original / corrected.clamp_min(1e-3)).item()
+        return max((ratio - LEAST_INFORMATION) / (1 - LEAST_INFORMATION), 0)
 
     def _support(self) -> float:
         """The share of the original's leaning that survives, times the variety of its answers.

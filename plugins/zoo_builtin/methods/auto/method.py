@@ -121,10 +121,7 @@ class Auto(MixFiltering):
         self.answers = logits["class"].argmax(1).tolist() if is_shifted else []
         if self.labels:
             blame = self._blame()
-            if self._may_erase_a_mix:
-                logits = self.hedge.apply(logits, batch.logits, new_scene, blame)
-            else:
-                self.hedge.restart()
+            logits = self._hedged(logits, batch, new_scene, blame)
             logits, other_mix = self.reweighting.apply(logits, new_scene, blame)
         self.verdicts.update(VERDICTS[is_shifted, own] for own in other_mix.tolist())
         return logits
@@ -135,13 +132,17 @@ class Auto(MixFiltering):
             self.reweighting.filter.restart(is_changed=True)
         return logits
 
-    @property
-    def _may_erase_a_mix(self) -> bool:
-        """Whether the corrected answers show few classes. The original cannot read negatives."""
-        if not self.is_adapting or self.schedule.learner.is_inverted:
-            return False
+    def _hedged(self, logits: Logits, batch: Batch, new_scene: np.ndarray, blame: float) -> Logits:
+        """The original makes its pass only while it may get a share. It cannot read negatives."""
+        if not self.is_adapting or self.schedule.learner.is_inverted or self.schedule.lags:
+            self.hedge.restart()
+            return logits
         latest = self.schedule.learner.answers[-WINDOW:]
-        return bool(len(latest) and effective_classes(answer_shares(latest)) < FEW_CLASSES)
+        are_few = bool(len(latest) and effective_classes(answer_shares(latest)) < FEW_CLASSES)
+        if are_few or self.hedge.original_keeps_up:
+            return self.hedge.apply(logits, batch.logits, new_scene, blame, has_few_classes=are_few)
+        self.hedge.share = 0
+        return logits
 
     def _blame(self) -> float:
         """The share of a steady leaning to some classes that may be the network's own bias.
@@ -189,7 +190,7 @@ class Auto(MixFiltering):
             return self.delegate.explain()
         account = "" if self.segment is None else self.schedule.learner.account()
         if share := round(100 * self.hedge.share):
-            account += f" The classes may be few, so the original's answers count {share}%."
+            account += f" The original's answers may be as good, so they count {share}%."
         return f"{summary_of(self.verdicts)} {account}".strip()
 
     def state_dict(self) -> dict[str, Any]:

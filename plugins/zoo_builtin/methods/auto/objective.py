@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
+from torch.special import entr
 
 from zoo_builtin.methods.auto.reference import UnitReference
 from zoo_builtin.nn.losses import likelihood_ratio
@@ -61,6 +62,11 @@ def self_training_loss(logits: Tensor) -> Tensor:
 def coverage(logits: Tensor) -> Tensor:
     """Up to 1, for WINDOW different answers. Images of one class count as a smaller batch."""
     return (effective_classes(answer_shares(logits)) / WINDOW).sqrt().clamp_max(1)
+
+
+def mutual_information(p: Tensor) -> Tensor:
+    """H(mean p) - mean H(p): high where predictions are both certain and diverse."""
+    return entr(p.mean(0)).sum() - entr(p).sum(1).mean()
 
 
 def answer_shares(logits: Tensor) -> Tensor:

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.special import entr
 
 from zoo import Batch, Logits, Method, Model, Target, affines, batch_norms, has_gradients
-from zoo_builtin.methods.auto.objective import WINDOW, coverage
+from zoo_builtin.methods.auto.objective import WINDOW, coverage, mutual_information
 from zoo_builtin.methods.auto.older_states import adopt_weights
 from zoo_builtin.methods.auto.reference import UnitReference
 from zoo_builtin.methods.auto.schedule import Schedule
@@ -103,9 +102,9 @@ class RunningStatistics(Method):
         leniency = 1 + coverage(last.logits["class"]).item() ** 2
         if _are_alike(leniency * now, leniency * (first.running_var + floor).log()):
             return
-        before = _information(self.model(images)["class"])
+        before = mutual_information(self.model(images)["class"].softmax(1))
         after = restore_moments(self.model, self._source, self.moments, images, images.new_ones(1))
-        if _information(after["class"]) > before + LEAST_INFORMATION_GAIN:
+        if mutual_information(after["class"].softmax(1)) > before + LEAST_INFORMATION_GAIN:
             self.appearance = now
             self._begin_schedule(self._stand_in(images))
         else:
@@ -191,9 +190,3 @@ def _input_variance(model: Model, norm: str, images: Tensor) -> Tensor:
 
 def _are_alike(log_variances: Tensor, others: Tensor) -> bool:
     return bool((log_variances - others).square().mean().sqrt() < LEAST_LOG_RATIO)
-
-
-def _information(logits: Tensor) -> Tensor:
-    """H(mean p) - mean H(p): high where predictions are both certain and diverse."""
-    p = logits.softmax(1)
-    return entr(p.mean(0)).sum() - entr(p).sum(1).mean()

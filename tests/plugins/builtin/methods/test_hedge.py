@@ -71,6 +71,24 @@ def test_an_original_with_one_answer_for_all_has_no_say_though_some_bias_survive
         torch.testing.assert_close(hedged, new, atol=0.01, rtol=0)
 
 
+@pytest.mark.parametrize("classes", [20, 58, 1000])
+def test_an_original_that_is_as_informative_evens_out_the_errors_that_correcting_added(classes):
+    labels, hedge = torch.arange(IMAGES) % classes, hedge_of(classes)
+    original, corrected = (logits_for(labels, classes, np.log10(classes) + 1, 0, s) for s in (0, 1))
+    hedged = hedge.apply(corrected, original, SCENES, blame=0, has_few_classes=False)
+    assert accuracy(hedged, labels) > accuracy(corrected, labels) + 0.03
+    assert hedge.original_keeps_up
+
+
+def test_an_original_that_the_shift_has_blunted_is_spared_its_pass():
+    labels, hedge = torch.arange(IMAGES) % 50, hedge_of(50)
+    original, corrected = logits_for(labels, 50, 1, 0, 0), logits_for(labels, 50, 4, 0, 1)
+    assert hedge.original_keeps_up
+    hedged = hedge.apply(corrected, original, SCENES, blame=0, has_few_classes=False)
+    torch.testing.assert_close(hedged, corrected)
+    assert not hedge.original_keeps_up
+
+
 def test_repeated_frames_are_no_evidence():
     hedge, logits = hedge_of(3), logits_for(torch.zeros(IMAGES).long(), 3, 2, 0, 0)
     hedge.apply(logits, logits, ~SCENES, blame=0)
