@@ -7,6 +7,7 @@ import pytest
 
 from zoo import Report
 from zoo.engine.scoring.gain import Gain
+from zoo.field.adaptation import _has_fallen
 from zoo.field.verdict import judge_taught, judge_unlabelled, pooled_gain
 
 TRUTH = np.repeat([0, 1], [190, 10])
@@ -95,3 +96,8 @@ def test_a_gain_in_accuracy_does_not_buy_the_rare_class():
     old, new = seen(range(30), everything), seen(range(194, 200), everything, range(10))
     verdict = judge_taught(old, new)
     assert not verdict.is_better and "rarer classes" in verdict.reason
+
+
+@pytest.mark.parametrize(("answered", "is_named"), [(2, False), (30, True)])
+def test_an_estimated_fall_in_recall_is_named_only_for_a_class_of_many_images(answered, is_named):
+    assert _has_fallen({"labelled": 0, "estimated_recall_gain": -0.5}, answered) is is_named

@@ -1,5 +1,6 @@
 """What `zoo adapt` reports: the figures before and after, and the warnings."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -21,7 +22,7 @@ NOTABLE_LOSS = 0.02
 NOTABLE_RECALL_LOSS = 0.15
 """A class whose recall falls by more is named."""
 FEWEST_OF_A_CLASS = 10
-"""With fewer labels, one image would be such a fall."""
+"""With fewer images, one image would be such a fall."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -215,7 +216,9 @@ class Comparison:
             can_label = self._contest.more_labels > 0
             advice = " Labels from `zoo label --against` would tell." if can_label else ""
             found.append(f"The gain is not certain, and may be a loss: {gain}.{advice}")
-        if fallen := [name for name, own in self.per_class.items() if _has_fallen(own)]:
+        names = self.candidate.model.classes["class"]
+        answered = Counter(names[k] for k in self.original.answers[self.original.target.distinct])
+        if fallen := [n for n, own in self.per_class.items() if _has_fallen(own, answered[n])]:
             found.append(f"Recall seems to have fallen for: {first_few(fallen)}.")
         return found
 
@@ -238,7 +241,9 @@ class Comparison:
         return found
 
 
-def _has_fallen(own: dict[str, Any]) -> bool:
+def _has_fallen(own: dict[str, Any], answered: int) -> bool:
+    """By a class's labels, or else by the estimate, if the original gave it enough answers."""
     if own["labelled"] >= FEWEST_OF_A_CLASS:
         return bool(own["recall_before"] - own["recall_after"] > NOTABLE_RECALL_LOSS)
-    return bool((own["estimated_recall_gain"] or 0) < -NOTABLE_RECALL_LOSS)
+    estimated = own["estimated_recall_gain"] or 0
+    return answered >= FEWEST_OF_A_CLASS and bool(estimated < -NOTABLE_RECALL_LOSS)
