@@ -1,39 +1,46 @@
 """Learn from a whole target's own clusters, once its answers show most of the source's classes."""
 
+from copy import deepcopy
+from math import ceil
+
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
-from torch.optim import Adam, Optimizer
-from torch.optim.lr_scheduler import LinearLR, LRScheduler
-from torch.special import entr, xlogy
+from torch.nn.functional import cross_entropy, normalize
+from torch.optim import Adam
+from torch.optim.lr_scheduler import LinearLR
+from torch.special import xlogy
 
-from zoo import Batch, Method, Model, Target
+from zoo import Batch, Method, Model, Target, Task
+from zoo_builtin.methods.auto.objective import WINDOW
+from zoo_builtin.methods.auto.strong_views import strong_views
 from zoo_builtin.methods.few_shot.refit.body import pseudo_labels
 from zoo_builtin.methods.normalisation.adabn import Adabn
-from zoo_builtin.methods.offline.shot import Shot
+from zoo_builtin.methods.offline.base import Offline
 from zoo_builtin.nn.heads import bias_of, classifier, penultimate
 from zoo_builtin.stats.second_view import MOST_IMAGES, tolerates_mirror
 
 EPOCHS = 10
 RATE = 0.003
-"""Adam's first, as a share of each tensor's typical weight."""
-TRUST = 0.5
+"""Adam's first, as a share of each tensor's typical weight. Under batch normalisation a weight's
+scale is arbitrary, so no fixed rate suits all."""
+TRUST = 0.75
 """The share of a pseudo-label that is the model's own belief, as rare classes form no cluster."""
+RENEWAL = 0.4
+"""Each epoch replaces this share of a pseudo-label, so that one bad epoch is not learnt."""
+BALANCING_ROUNDS = 3
+KEPT = 2 / 3
+"""The share of the change in the weights that stays. A model that was nearly right loses less."""
 CHUNK = 128
 
 
 def trained_on_clusters(model: Model, scenes: Batch) -> Model:
     """A copy whose body is trained, and whose batch normalisations have the target's statistics."""
-    model = _fitted(Adabn().begin(model), scenes)
-    with torch.no_grad():
-        logits = model.classify(features_of(model, scenes))
-    answers = logits["class"][:MOST_IMAGES].argmax(1)
-    shot = _ShotAtMix(
-        epochs=EPOCHS, flip=tolerates_mirror(model, scenes[:MOST_IMAGES].images, answers)
-    )
-    mixes = {head: scores.softmax(1).mean(0) for head, scores in logits.items()}
-    model = _fitted(shot.begin(model, mixes), scenes)
-    return _fitted(Adabn().begin(model), scenes)  # Training left those of jittered images.
+    model = _fitted(_ClusterTraining().begin(model), scenes)
+    return _with_statistics(model, scenes)  # Training left those of distorted images.
+
+
+def _with_statistics(model: Model, scenes: Batch) -> Model:
+    return _fitted(Adabn().begin(model), scenes)
 
 
 def _fitted(method: Method, scenes: Batch) -> Model:
@@ -41,31 +48,83 @@ def _fitted(method: Method, scenes: Batch) -> Model:
     return method.export()
 
 
-class _ShotAtMix(Shot):
-    """SHOT, but aiming at the mix that is there, and not at an even one.
+class _ClusterTraining(Offline):
+    """Give each image's strong views the label that its neighbours agree on, as in FixMatch.
 
-    Its pseudo-labels spread along neighbours, and each counts as far as they agree.
+    It aims at the mix of classes that is there, and not at an even one.
     """
 
-    def _optimizer(self, trained: list[nn.Parameter], steps: int) -> tuple[Optimizer, LRScheduler]:
-        """Under batch normalisation a weight's scale is arbitrary, so no fixed rate suits all."""
+    def start(self) -> None:
+        self.labels: dict[str, Tensor] = {}
+        """For each head, each image's soft pseudo-label."""
+        self.mixes: dict[str, Tensor] = {}
+
+    def fit(self, target: Target) -> None:
+        assert target.stream is not None
+        scenes = target.stream
+        mirror = self._take_first_labels(scenes)
+        trained = list(self.model.body.requires_grad_().parameters())
+        initial, steps = deepcopy(trained), EPOCHS * ceil(len(scenes) / WINDOW)
         sizes = [own.detach().square().mean().sqrt().item() for own in trained]
         adam = Adam(
             [{"params": [own], "lr": RATE * size} for own, size in zip(trained, sizes, strict=True)]
         )
-        return adam, LinearLR(adam, 1, 0.1, steps)
-
-    def _loss(self, head: str, logits: Tensor, labels: Tensor) -> Tensor:
-        p, (agreement, guesses) = logits.softmax(1) + 1e-8, labels.max(1)
-        error = (agreement * cross_entropy(logits, guesses, reduction="none")).mean()
-        divergence = xlogy(p.mean(0), p.mean(0) / (self.calibration[head] + 1e-6)).sum()
-        return self.label_weight * error + entr(p).sum(1).mean() + divergence
+        decay = LinearLR(adam, 1, 0.1, steps)
+        with Task("Training on the clusters", steps) as task:
+            for epoch in range(EPOCHS):
+                self._renew_labels(scenes, mirror=mirror and epoch % 2 == 1)
+                for positions in self.epoch(scenes, WINDOW):
+                    logits = self.model(strong_views(scenes[positions].images, mirror=mirror))
+                    torch.autograd.backward(
+                        [
+                            _loss(z, self.labels[h][positions], self.mixes[h])
+                            for h, z in logits.items()
+                        ]
+                    )
+                    adam.step()
+                    adam.zero_grad()
+                    decay.step()
+                    task.advance()
+        with torch.no_grad():
+            for own, first in zip(trained, initial, strict=True):
+                own.lerp_(first, 1 - KEPT)
 
     @torch.no_grad()
-    def _relabel(self, stream: Batch) -> dict[str, Tensor]:
-        features = features_of(self.model, stream)
-        logits = self.model.classify(features)
-        return {head: _cluster_labels(features, scores, TRUST) for head, scores in logits.items()}
+    def _take_first_labels(self, scenes: Batch) -> bool:
+        """Then give the model the target's statistics, and say whether images may be mirrored.
+
+        Those statistics remove a shift's bias, but also some of the true mix. So the mix is taken
+        to lie midway between the answers before and after.
+        """
+        features = features_of(self.model, scenes)
+        before = self.model.classify(features)
+        self.labels = {head: _cluster_labels(features, z, TRUST) for head, z in before.items()}
+        self.model = _with_statistics(self.model, scenes)
+        after = self.model.classify(features_of(self.model, scenes))
+        self.mixes = {h: torch.cat([before[h], z]).softmax(1).mean(0) for h, z in after.items()}
+        answers = after["class"][:MOST_IMAGES].argmax(1)
+        return tolerates_mirror(self.model, scenes[:MOST_IMAGES].images, answers)
+
+    @torch.no_grad()
+    def _renew_labels(self, scenes: Batch, *, mirror: bool) -> None:
+        features = features_of(self.model, scenes, mirror=mirror)
+        for head, logits in self.model.classify(features).items():
+            latest = _balanced(_cluster_labels(features, logits, TRUST), self.mixes[head])
+            self.labels[head] = self.labels[head].lerp(latest, RENEWAL)
+
+
+def _balanced(labels: Tensor, mix: Tensor) -> Tensor:
+    """Sinkhorn's scaling moves soft labels towards this mix, so that no class swallows another."""
+    for _ in range(BALANCING_ROUNDS):
+        labels = normalize(labels * mix / labels.mean(0).clamp_min(1e-6), p=1)
+    return labels
+
+
+def _loss(logits: Tensor, labels: Tensor, mix: Tensor) -> Tensor:
+    """Cross-entropy to the sharpened labels, as far as each is sure, plus KL(mean p || mix)."""
+    errors = cross_entropy(logits, normalize(labels.square(), p=1), reduction="none")
+    shares = logits.softmax(1).mean(0) + 1e-8
+    return (labels.amax(1) * errors).mean() + xlogy(shares, shares / (mix + 1e-6)).sum()
 
 
 @torch.no_grad()
@@ -87,9 +146,10 @@ def refit_head(model: Model, features: Tensor) -> None:
 
 
 @torch.no_grad()
-def features_of(model: Model, scenes: Batch) -> Tensor:
+def features_of(model: Model, scenes: Batch, *, mirror: bool = False) -> Tensor:
     """By this model, which need not be the one that the batch caches."""
-    return torch.cat([model.features(part.images) for part in scenes.split(CHUNK)])
+    parts = (part.images for part in scenes.split(CHUNK))
+    return torch.cat([model.features(images.flip(-1) if mirror else images) for images in parts])
 
 
 def _cluster_labels(features: Tensor, logits: Tensor, trust: float = 0) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 
 from zoo import Target
 from zoo_builtin.methods.auto.method import Auto
+from zoo_builtin.methods.auto.strong_views import strong_views
 from zoo_builtin.methods.offline.base import crop_and_flip
 from zoo_builtin.stats.second_view import tolerates_mirror
 
@@ -49,3 +50,14 @@ def test_digits_are_not_mirrored_and_symmetric_images_may_be(learned, shifted_di
 
 def test_jitter_keeps_the_shape_of_images_that_are_not_square():
     assert crop_and_flip(torch.rand(2, 3, 28, 56), flip=True).shape == (2, 3, 28, 56)
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_strong_views_differ_but_swap_sides_only_if_they_may_mirror(mirror):
+    torch.manual_seed(0)
+    images = torch.linspace(0.2, 0.6, 56).expand(200, 3, 28, 56)
+    views = strong_views(images, mirror=mirror)
+    assert views.shape == images.shape and views.min() >= 0 and views.max() <= 1
+    assert len(views.mean((1, 2, 3)).unique()) == len(views)
+    left, right = (half.mean((1, 2, 3)) for half in views.chunk(2, 3))
+    assert (left > right).float().mean().item() == pytest.approx(0.5 * mirror, abs=0.1)
