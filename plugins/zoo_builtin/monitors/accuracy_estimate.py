@@ -80,7 +80,8 @@ class AccuracyEstimate(Monitor):
             found = own if is_own else without_reference(features, given)
             # Alone, each would be marked down for an uneven mix, which may be the true one.
             paired = with_gain(own, answers, believed_gain(own, answers))
-            return self._report(found, _gains(own, paired), usual=0)
+            each = chances(found.beliefs, found.answers)
+            return self._report(found, each, _gains(own, paired), usual=0)
         seen = Evidence(self.model, known, features, logits)
         found = seen.own
         if not is_own:
@@ -88,6 +89,7 @@ class AccuracyEstimate(Monitor):
         own, found = _with_order(seen.own, found) if self.in_order else (seen.own, found)
         return self._report(
             found,
+            seen.correctness(found),
             _gains(own, found),
             usual=seen.anchor.accuracy,
             unfamiliar=known.unfamiliar(strict=self.strict).numpy(),
@@ -95,11 +97,16 @@ class AccuracyEstimate(Monitor):
             own_accuracy=own.accuracy,
         )
 
-    def _report(self, found: Estimate, gains: dict[str, Any], usual: float, **rest: Any) -> Report:
-        """Without the figures that cannot be told. `usual` is the accuracy on the reference."""
+    def _report(
+        self, found: Estimate, each: Tensor, gains: dict[str, Any], usual: float, **rest: Any
+    ) -> Report:
+        """Without the figures that cannot be told.
+
+        `each` has each answer's chance of being right, and `usual` is the reference's accuracy.
+        """
         margin, marks = Z * found.error, rest.get("unfamiliar")
         low, high = max(found.accuracy - margin, 0), min(found.accuracy + margin, 1)
-        each = with_mean(chances(found.beliefs, found.answers), found.accuracy)
+        each = with_mean(each, found.accuracy)
         rest |= {"correctness": each.numpy(), "class_mix": found.beliefs.mean(0).tolist()}
         doubt = _unfit(len(each), 0 if marks is None else marks.mean())
         if not doubt:

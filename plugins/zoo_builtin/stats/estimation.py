@@ -160,6 +160,17 @@ class Evidence:
         anew = hypot(self._error(found.accuracy), SHIFT_ERROR * hypot(self._shift, sqrt(changed)))
         return found._replace(error=own.error + min(2 * changed, 1) * (anew - own.error))
 
+    def correctness(self, found: Estimate) -> Tensor:
+        """Ranks the answers by their chance of being right, on which their neighbours bear too.
+
+        Among few classes, the clusters too often split a common one to count for much.
+        """
+        beliefs, weight = found.beliefs, _density(self.own.answers) / 2
+        weight *= 1 - 2 / beliefs.shape[1]
+        if weight > 0.1:  # Less would not be worth the time that clustering takes.
+            beliefs = beliefs.lerp(_clustered(self.features, standardised(self.logits)), weight)
+        return chances(beliefs, found.answers)
+
     @cached_property
     def anchor(self) -> Anchor:
         """The known one, or else the confidence on the reference at a standard scale."""
@@ -269,17 +280,27 @@ class Evidence:
 def without_reference(features: Tensor, logits: Tensor) -> Estimate:
     """From the logits at a standard scale, and from the target's own clusters if it has any."""
     scaled, answers = standardised(logits), logits.argmax(1)
-    clustered, parts = torch.empty_like(scaled), -(-len(scaled) // CLUSTERED_IMAGES)
-    for own in (slice(first, None, parts) for first in range(parts)):
-        points = embed(features[own], scaled[own], logit_weight=0.6)
-        clustered[own] = relabel(points, 0.5 * scaled[own].log_softmax(1))
-    density = min(len(answers) / (IMAGES_A_CLUSTER * len(answers.unique())), 1)
+    clustered, density = _clustered(features, scaled), _density(answers)
     beliefs = scaled.softmax(1).lerp(clustered, density / 2)
     # Answers that centring the logits would overturn are right under a mix, and wrong under a bias.
     doubt = density * (centred(scaled).argmax(1) != answers).float().mean().item() / 2
     accuracy = max(chances(beliefs, answers).mean().item() - doubt, 0)
     error = hypot(BLIND_ERROR, doubt, _by_chance(accuracy, len(answers)))
     return Estimate(accuracy, error, answers, beliefs)
+
+
+def _clustered(features: Tensor, scaled: Tensor) -> Tensor:
+    """Beliefs from the target's own clusters."""
+    clustered, parts = torch.empty_like(scaled), -(-len(scaled) // CLUSTERED_IMAGES)
+    for own in (slice(first, None, parts) for first in range(parts)):
+        points = embed(features[own], scaled[own], logit_weight=0.6)
+        clustered[own] = relabel(points, 0.5 * scaled[own].log_softmax(1))
+    return clustered
+
+
+def _density(answers: Tensor) -> float:
+    """From 0 to 1: how well filled the clusters are."""
+    return min(len(answers) / (IMAGES_A_CLUSTER * len(answers.unique())), 1)
 
 
 def believed_gain(own: Estimate, answers: Tensor, fallibility: float = 1) -> float:
