@@ -1,8 +1,8 @@
 """`auto` with one part taken out at a time, on the development corruptions.
 
-python benchmarks/ablation.py IMAGENETTE IMAGENET [RECIPE...]
+python benchmarks/ablation.py IMAGENETTE IMAGENET [MODEL...]
 
-Each RECIPE is a key of STREAMS. By default all of them run.
+Each MODEL is a key of STREAMS. By default all of them run.
 """
 
 import sys
@@ -36,22 +36,33 @@ VIT = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
 NOISY = "{{use: compose, name: {}, shifts: [{{{}}}, {{use: gaussian_noise, severity: {}}}]}}"
 ORDERED = NOISY.format("ordered", "use: class_shift, tasks: 5", 5)
 MILD = NOISY.format("mild", "use: subset, classes: 0.33", 1)
-MIXED = ", ".join(
+NARROW = NOISY.format("narrow", "use: subset, classes: 0.2", 5)
+THREE = ", ".join(
     f"{{use: {name}, severity: 3}}" for name in ("gaussian_noise", "defocus_blur", "fog")
 )
 TEN_CLASSES = ["repeats=1", "images=384", "tuning=null"]
 STREAMS = {
-    "streams_resnet": [
+    "resnet": [
+        "streams_resnet",
         *TEN_CLASSES,
-        f"shifts=[{{use: contrast, severity: 4}}, {ORDERED}, {MILD}]",
+        f"shifts=[{{use: contrast, severity: 4}}, {ORDERED}, {MILD}, {NARROW}]",
     ],
-    "streams_imagenet": [
+    "dinov2": ["streams_dinov2", *TEN_CLASSES, "shifts={use: defocus_blur, severity: 5}"],
+    "resnet_imagenet": [
+        "streams_imagenet",
+        "backbone.precision=float32",
+        "images=768",
+        f"shifts={{use: sequence, images: divided, shifts: [{THREE}]}}",
+    ],
+    "vit_imagenet": [
+        "streams_imagenet",
         f"backbone.model={VIT}",
         "backbone.precision=float32",
         "images=320",
-        f"shifts={{use: mixed, shifts: [{MIXED}]}}",
+        f"shifts={{use: mixed, shifts: [{THREE}]}}",
     ],
 }
+"""Each one's recipe, and its overrides."""
 
 
 def without_distance(*arguments):
@@ -73,7 +84,6 @@ VARIANTS = {
     "self-training not centred": [
         (learner, "self_training_loss", lambda z: likelihood_ratio(z).mean())
     ],
-    "gradients move moments": [(correction, "_keeping_moments", lambda *given: given[-1])],
     "no allowance for the mix": [(own, "mix_change", lambda *_: 0) for own in (objective, learner)],
     "no coverage": [(learner, "coverage", lambda z: z.new_ones(()))],
     "no least surprise": [(learner, "LEAST_SURPRISE", 0)],
@@ -104,8 +114,9 @@ if __name__ == "__main__":
     silence()
     keep_freed_memory()
     imagenette, imagenet = (f"data.root={Path(path).resolve()}" for path in sys.argv[1:3])
-    for recipe in sys.argv[3:] or STREAMS:
+    for model in sys.argv[3:] or STREAMS:
+        recipe, *overrides = STREAMS[model]
         root = imagenet if recipe == "streams_imagenet" else imagenette
-        rows = scores(recipe, [root, "methods=[static, auto]", *STREAMS[recipe]])
+        rows = scores(recipe, [root, "methods=[static, auto]", *overrides])
         table = pd.DataFrame(rows).pivot_table(2, 0, 1, sort=False)
-        print(recipe, table.round(1).to_string(), sep="\n", flush=True)
+        print(model, table.round(1).to_string(), sep="\n", flush=True)

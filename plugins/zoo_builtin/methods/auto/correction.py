@@ -6,7 +6,6 @@ it. The result goes into the layer's own tensors, and the model stays a plain on
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -99,9 +98,6 @@ class Tracker:
         weight, chance, mix_change, late_share = self.dials
         torch._foreach_copy_(list(settings_of(layer)), self.uncorrected)
         mean, variance = column_moments(settable_values(layer, x).flatten(0, 1))
-        if isinstance(layer, BatchNorm) and x.requires_grad:
-            moments = mean, variance + self.floor
-            x.register_hook(partial(_keeping_moments, late_share, x.detach(), *moments))
         offset = mean - self.mean
         self.pooled.lerp_(torch.stack([offset, variance + offset.square()]), weight)
         offset, square = self.pooled
@@ -130,21 +126,6 @@ def _unexplained(gaps: Tensor, expected: Tensor) -> Tensor:
     """James and Stein's factor: the share of each row's gaps that these variances leave over."""
     surprise = (gaps.square() / expected).mean(1, keepdim=True)
     return (1 - 1 / surprise).clamp_min(0)
-
-
-def _keeping_moments(
-    share: Tensor, x: Tensor, mean: Tensor, variance: Tensor, gradient: Tensor
-) -> Tensor:
-    """x's gradient, less this share of the part that would move its channels' means and variances.
-
-    Where all layers are corrected, the next pass would undo that part. A batch normalisation in
-    training takes it out too, so this is its backward pass, with a weight that cancels its scaling.
-    """
-    deviation, wanted = variance.sqrt(), [True, False, False]
-    found: Tensor = torch.ops.aten.native_batch_norm_backward(
-        gradient, x, deviation, None, None, mean, 1 / deviation, True, 0, wanted
-    )[0]
-    return found.lerp_(gradient, (1 - share).to(found))
 
 
 def corrected_units(layer: nn.Module, x: Tensor) -> Tensor:

@@ -308,21 +308,6 @@ def test_steps_in_the_background_thin_out(colours):
     assert sum(steps[:16]) == 16 and sum(steps[-32:]) == 4
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_gradient_does_not_move_the_moments_that_are_corrected(dtype):
-    generator, ones = torch.Generator().manual_seed(0), torch.ones(2, 5)
-    x = (3 + 2 * torch.randn(32, 5, 4, 4, generator=generator)).to(dtype).requires_grad_()
-    moments = torch.stack([ones * torch.tensor([[0], [1]]), ones, ones])
-    tracker = Tracker(norm := nn.BatchNorm2d(5), moments, torch.ones(4), is_late=False)
-    tracker.correct(norm, x)
-    noise = torch.randn(x.shape, generator=generator).to(dtype)
-    x.backward(noise + x.detach())
-    by_channel = (0, 2, 3)
-    assert x.grad.float().mean(by_channel).abs().max() < 0.02
-    assert (x.grad * x).float().mean(by_channel).abs().max() < 0.05
-    assert (x.grad - noise).float().std() < 0.1
-
-
 def test_a_probe_reads_no_pass_of_another_thread():
     """An adapter's estimate runs the saved model while `auto` probes it."""
     model, met = by_colour(nn.Conv2d(3, 6, 1)), []
