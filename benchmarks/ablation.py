@@ -47,7 +47,6 @@ STREAMS = {
         *TEN_CLASSES,
         f"shifts=[{{use: contrast, severity: 4}}, {ORDERED}, {MILD}, {NARROW}]",
     ],
-    "dinov2": ["streams_dinov2", *TEN_CLASSES, "shifts={use: defocus_blur, severity: 5}"],
     "resnet_imagenet": [
         "streams_imagenet",
         "backbone.precision=float32",
