@@ -22,7 +22,7 @@ NOTABLE_LOSS = 0.02
 NOTABLE_RECALL_LOSS = 0.15
 """A class whose recall falls by more is named."""
 FEWEST_OF_A_CLASS = 10
-"""With fewer images, one image would be such a fall."""
+"""With fewer images, a single one would be such a fall."""
 
 
 @dataclass(frozen=True, kw_only=True)
