@@ -72,7 +72,9 @@ class _ClusterTraining(Offline):
         decay = LinearLR(adam, 1, 0.1, steps)
         with Task("Training on the clusters", steps) as task:
             for epoch in range(EPOCHS):
-                self._renew_labels(scenes, mirror=mirror and epoch % 2 == 1)
+                if epoch:
+                    mirrored = mirror and epoch % 2 == 1
+                    self._renew_labels(features_of(self.model, scenes, mirror=mirrored))
                 for positions in self.epoch(scenes, WINDOW):
                     logits = self.model(strong_views(scenes[positions].images, mirror=mirror))
                     torch.autograd.backward(
@@ -100,14 +102,15 @@ class _ClusterTraining(Offline):
         before = self.model.classify(features)
         self.labels = {head: _cluster_labels(features, z, TRUST) for head, z in before.items()}
         self.model = _with_statistics(self.model, scenes)
-        after = self.model.classify(features_of(self.model, scenes))
+        features = features_of(self.model, scenes)
+        after = self.model.classify(features)
         self.mixes = {h: torch.cat([before[h], z]).softmax(1).mean(0) for h, z in after.items()}
+        self._renew_labels(features)
         answers = after["class"][:MOST_IMAGES].argmax(1)
         return tolerates_mirror(self.model, scenes[:MOST_IMAGES].images, answers)
 
     @torch.no_grad()
-    def _renew_labels(self, scenes: Batch, *, mirror: bool) -> None:
-        features = features_of(self.model, scenes, mirror=mirror)
+    def _renew_labels(self, features: Tensor) -> None:
         for head, logits in self.model.classify(features).items():
             latest = _balanced(_cluster_labels(features, logits, TRUST), self.mixes[head])
             self.labels[head] = self.labels[head].lerp(latest, RENEWAL)

@@ -7,10 +7,7 @@ from typing import Self
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
-from torch.nn import Parameter
 from torch.nn.functional import cross_entropy, normalize, one_hot, pad
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 
 from zoo import Batch, Target, Task
 from zoo_builtin.methods.offline.base import Offline, annealed_sgd, crop_and_flip
@@ -39,24 +36,21 @@ class Shot(Offline):
         assert target.stream is not None
         stream, trained = target.stream, list(self.model.body.requires_grad_().parameters())
         steps = self.epochs * ceil(len(stream) / self.batch_size)
-        optimizer, decay = self._optimizer(trained, steps)
+        optimizer, decay = annealed_sgd(trained, self.lr, steps)
         with Task("Training on the clusters", steps) as task:
             for _ in range(self.epochs):
                 labels = self._relabel(stream)
                 for positions in self.epoch(stream, self.batch_size):
                     logits = self.model(crop_and_flip(stream[positions].images, flip=self.flip))
                     torch.autograd.backward(
-                        [self._loss(h, logits[h], labels[h][positions]) for h in logits]
+                        [self._loss(logits[h], labels[h][positions]) for h in logits]
                     )
                     optimizer.step()
                     optimizer.zero_grad()
                     decay.step()
                     task.advance()
 
-    def _optimizer(self, trained: list[Parameter], steps: int) -> tuple[Optimizer, LRScheduler]:
-        return annealed_sgd(trained, self.lr, steps)
-
-    def _loss(self, head: str, logits: Tensor, labels: Tensor) -> Tensor:
+    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Cross-entropy to the pseudo-labels, less the mutual information H(mean p) - mean H(p)."""
         p = logits.softmax(1)
         information = _entropy(p.mean(0)) - _entropy(p).mean()
