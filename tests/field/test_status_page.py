@@ -71,6 +71,16 @@ def test_history_keeps_the_measured_apart_and_dates_each_shift(open_page):
     assert (earlier[0], *earlier[2:5]) == ("1. as usual", "0", "20", "50.0% (30% to 70%)")
 
 
+def test_a_stream_whose_images_all_came_in_one_second_has_a_chart(own, open_page, monkeypatch):
+    monkeypatch.setattr("zoo.field.stream.history.STEP_SECONDS", float("inf"))
+    adapter = zoo.Adapter(zoo.load(own.model), own.source, method="static", device="cpu")
+    for paths in (shuffled(own.clean), shuffled(own.fog, own.more_fog)):
+        adapter(paths)
+    assert len(adapter.record().history) == 1 < len(adapter.record().periods)
+    page = open_page(status_page([adapter.record()], URL))
+    assert "Drift from the usual images" in page.locator(".chart.wide text").all_text_contents()
+
+
 @pytest.mark.parametrize(
     ("status", "finding"),
     [

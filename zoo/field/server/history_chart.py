@@ -39,7 +39,7 @@ def history_chart(
         ("Drift from the usual images", drifts, MUTED, "-"),
     ]
     panels = [panel for panel in panels if any(panel[1])]
-    if len(history) < 2 or not panels:
+    if not panels:
         return None
     times = _days([moment.time for moment in history])
 
