@@ -6,7 +6,7 @@ Each MODEL is a key of STREAMS. By default all of them run.
 """
 
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from math import inf
 from pathlib import Path
 from unittest.mock import patch
@@ -94,19 +94,26 @@ VARIANTS = {
 """What each replaces."""
 
 
+@contextmanager
+def varied(name):
+    """Meanwhile `auto` is this one of the VARIANTS."""
+    with ExitStack() as stack:
+        for change in VARIANTS[name]:
+            stack.enter_context(patch.object(*change))
+        yield
+
+
 def scores(recipe, overrides):
     plan = planned(RECIPES / f"{recipe}.yaml", overrides, smoke=False)
     run = Run(plan, find_device())
     models, episodes = Models(run.data, run.parts[plan.recipe.holdouts[0]], run.device), {}
     for cell in plan.cells:
         episode = episodes.setdefault(cell.shift.label, Episode(models.parts, cell))
-        for name, changes in (VARIANTS if cell.method.name == "auto" else {"static": []}).items():
-            with ExitStack() as stack:
-                for change in changes:
-                    stack.enter_context(patch.object(*change))
-                played = stack.enter_context(play(cell, episode, models))
+        is_auto = cell.method.name == "auto"
+        for name in VARIANTS if is_auto else ["auto"]:
+            with varied(name), play(cell, episode, models) as played:
                 hits = played.predictions.classes["class"] == episode.stream.labels["class"]
-            yield name, cell.shift.label, 100 * hits.mean()
+            yield name if is_auto else "static", cell.shift.label, 100 * hits.mean()
 
 
 if __name__ == "__main__":

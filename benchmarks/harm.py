@@ -1,8 +1,9 @@
 """How often `auto` falls below `static` on a stream of all the classes, or of only a few.
 
-    python benchmarks/harm.py DIR development|report [PATTERN]
+    python benchmarks/harm.py DIR development|report [PATTERN [VARIANT]]
 
 DIR is what `pairs.py` wrote, and PATTERN is a regular expression that picks pairs by their names.
+VARIANT, such as "no distance", takes out one of the parts that `ablation.py` lists.
 """
 
 import re
@@ -15,6 +16,7 @@ import pandas as pd
 import torch
 
 import zoo
+from ablation import varied
 from pairs import pairs
 from trust import files, read, with_source
 from zoo.core.device import keep_freed_memory
@@ -58,13 +60,14 @@ def gains(pair):
         }
 
 
-def main(out, half, pattern=""):
+def main(out, half, pattern="", variant="auto"):
     keep_freed_memory()
     silence()
     chosen = [pair for pair in pairs(Path(out).absolute(), half) if re.search(pattern, str(pair))]
     if not chosen:
         sys.exit(f"No pair matches '{pattern}'.")
-    table = pd.DataFrame(row for pair in chosen for row in gains(pair))
+    with varied(variant):
+        table = pd.DataFrame(row for pair in chosen for row in gains(pair))
     print(table[table["gain"] < -1].round(1).to_string())
     summary = table.groupby(["architecture", "classes"])["gain"].agg(
         streams="size", mean="mean", worst="min", below=lambda gain: (gain < -1).sum()
