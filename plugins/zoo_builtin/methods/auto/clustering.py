@@ -12,7 +12,7 @@ from torch.special import xlogy
 
 from zoo import Batch, Method, Model, Target, Task
 from zoo_builtin.methods.auto.objective import WINDOW
-from zoo_builtin.methods.auto.strong_views import strong_views
+from zoo_builtin.methods.auto.strong_views import strong_views, tolerates_recolouring
 from zoo_builtin.methods.few_shot.refit.body import pseudo_labels
 from zoo_builtin.methods.normalisation.adabn import Adabn
 from zoo_builtin.methods.offline.base import Offline
@@ -62,7 +62,7 @@ class _ClusterTraining(Offline):
     def fit(self, target: Target) -> None:
         assert target.stream is not None
         scenes = target.stream
-        mirror = self._take_first_labels(scenes)
+        mirror, recolour = self._take_first_labels(scenes)
         trained = list(self.model.body.requires_grad_().parameters())
         initial, steps = deepcopy(trained), EPOCHS * ceil(len(scenes) / WINDOW)
         sizes = [own.detach().square().mean().sqrt().item() for own in trained]
@@ -76,7 +76,8 @@ class _ClusterTraining(Offline):
                     mirrored = mirror and epoch % 2 == 1
                     self._renew_labels(features_of(self.model, scenes, mirror=mirrored))
                 for positions in self.epoch(scenes, WINDOW):
-                    logits = self.model(strong_views(scenes[positions].images, mirror=mirror))
+                    views = strong_views(scenes[positions].images, mirror=mirror, recolour=recolour)
+                    logits = self.model(views)
                     torch.autograd.backward(
                         [
                             _loss(z, self.labels[h][positions], self.mixes[h])
@@ -92,8 +93,8 @@ class _ClusterTraining(Offline):
                 own.lerp_(first, 1 - KEPT)
 
     @torch.no_grad()
-    def _take_first_labels(self, scenes: Batch) -> bool:
-        """Then give the model the target's statistics, and say whether images may be mirrored.
+    def _take_first_labels(self, scenes: Batch) -> tuple[bool, bool]:
+        """Then give the model the target's statistics, and say if views may mirror and recolour.
 
         Those statistics remove a shift's bias, but also some of the true mix. So the mix is taken
         to lie midway between the answers before and after.
@@ -106,8 +107,11 @@ class _ClusterTraining(Offline):
         after = self.model.classify(features)
         self.mixes = {h: torch.cat([before[h], z]).softmax(1).mean(0) for h, z in after.items()}
         self._renew_labels(features)
-        answers = after["class"][:MOST_IMAGES].argmax(1)
-        return tolerates_mirror(self.model, scenes[:MOST_IMAGES].images, answers)
+        images, logits = scenes[:MOST_IMAGES].images, {h: z[:MOST_IMAGES] for h, z in after.items()}
+        return (
+            tolerates_mirror(self.model, images, logits["class"].argmax(1)),
+            tolerates_recolouring(self.model, images, logits),
+        )
 
     @torch.no_grad()
     def _renew_labels(self, features: Tensor) -> None:

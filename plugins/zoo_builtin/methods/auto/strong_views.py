@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
+from zoo import Logits, Model
+from zoo_builtin.stats.second_view import agreement
+
 ZOOM = 0.3
 """A view leaves out up to this share of each side."""
 TURN = radians(15)
@@ -19,13 +22,29 @@ ERASED = 0.35
 """The side of the patch that is blanked, as a share of the image's."""
 
 
-def strong_views(images: Tensor, *, mirror: bool) -> Tensor:
+def strong_views(images: Tensor, *, mirror: bool, recolour: bool = True) -> Tensor:
     """Each of the [0, 1] images cropped, turned, recoloured and partly blanked, at random."""
-    return _erased(_recoloured(_warped(images, mirror=mirror)))
+    warped = _warped(images, _uniform(images, 6), mirror=mirror)
+    return _erased(_recoloured(warped) if recolour else warped)
 
 
-def _warped(images: Tensor, *, mirror: bool) -> Tensor:
-    size, angle, stretch, side, right, down = _uniform(images, 6).unbind(1)
+@torch.no_grad()
+def tolerates_recolouring(model: Model, images: Tensor, logits: Logits) -> bool:
+    """Whether no head goes by colour, given the model's logits for these images.
+
+    One does if other hues leave under half as many of its answers as a typical warp leaves.
+    """
+
+    def kept(view: Tensor) -> Tensor:
+        pairs = (agreement(logits[head], second) for head, second in model(view).items())
+        return torch.tensor([own - by_chance for own, by_chance in pairs])
+
+    warped = _warped(images, images.new_full((len(images), 6), 1 / 2), mirror=False)
+    return bool((kept(images.roll(1, dims=1)) >= kept(warped) / 2).all())
+
+
+def _warped(images: Tensor, draws: Tensor, *, mirror: bool) -> Tensor:
+    size, angle, stretch, side, right, down = draws.unbind(1)
     size, angle, stretch = 1 - ZOOM * size.abs(), TURN * angle, (ZOOM / 2 * stretch).exp()
     side = side.sign() if mirror else torch.ones_like(side)
     cos, sin, reach = size * angle.cos(), size * angle.sin(), 1 - size + SLIDE

@@ -6,7 +6,7 @@ import torch
 
 from zoo import Target
 from zoo_builtin.methods.auto.method import Auto
-from zoo_builtin.methods.auto.strong_views import strong_views
+from zoo_builtin.methods.auto.strong_views import strong_views, tolerates_recolouring
 from zoo_builtin.methods.offline.base import crop_and_flip
 from zoo_builtin.stats.second_view import tolerates_mirror
 
@@ -46,6 +46,23 @@ def test_digits_are_not_mirrored_and_symmetric_images_may_be(learned, shifted_di
     digits = shifted_digits("clean").batch[:128].images
     for images, expected in ((digits, False), (digits.maximum(digits.flip(-1)), True)):
         assert tolerates_mirror(learned, images, learned(images)["class"].argmax(1)) is expected
+
+
+def test_images_may_be_recoloured_unless_some_head_goes_by_colour():
+    torch.manual_seed(0)
+    images = torch.rand(128, 3, 1, 1).expand(-1, -1, 28, 28)
+
+    def by_brightness(images):
+        level = images.mean((1, 2, 3))
+        return {"class": torch.stack([level, 1 - level], 1)}
+
+    def by_hue_too(images):
+        return by_brightness(images) | {"colour": images.mean((2, 3))}
+
+    assert tolerates_recolouring(by_brightness, images, by_brightness(images))
+    assert not tolerates_recolouring(by_hue_too, images, by_hue_too(images))
+    views = strong_views(images, mirror=True, recolour=False)
+    torch.testing.assert_close(views, images)
 
 
 def test_jitter_keeps_the_shape_of_images_that_are_not_square():
