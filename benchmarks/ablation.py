@@ -90,6 +90,7 @@ VARIANTS = {
     "one filter for all": [(equaliser, "LEAST_SPREAD", inf)],
     "no hedge": [(method.Auto, "_hedged", lambda self, logits, *_: logits)],
     "no reweighting": [(reweighting.Reweighting, "apply", unweighted)],
+    "no reference": [(method.Auto, "calibration", {})],
 }
 """What each replaces."""
 
