@@ -24,7 +24,7 @@ ERASED = 0.35
 
 def strong_views(images: Tensor, *, mirror: bool, recolour: bool = True) -> Tensor:
     """Each of the [0, 1] images cropped, turned, recoloured and partly blanked, at random."""
-    warped = _warped(images, _uniform(images, 6), mirror=mirror)
+    warped = _warped(images, mirror=mirror)
     return _erased(_recoloured(warped) if recolour else warped)
 
 
@@ -32,19 +32,20 @@ def strong_views(images: Tensor, *, mirror: bool, recolour: bool = True) -> Tens
 def tolerates_recolouring(model: Model, images: Tensor, logits: Logits) -> bool:
     """Whether no head goes by colour, given the model's logits for these images.
 
-    One does if other hues leave under half as many of its answers as a typical warp leaves.
+    One does if other hues leave under half as many of its answers as a move by an eighth of
+    the side. That is in whole pixels, since interpolating would also smooth a shift's noise.
     """
 
     def kept(view: Tensor) -> Tensor:
         pairs = (agreement(logits[head], second) for head, second in model(view).items())
         return torch.tensor([own - by_chance for own, by_chance in pairs])
 
-    warped = _warped(images, images.new_full((len(images), 6), 1 / 2), mirror=False)
-    return bool((kept(images.roll(1, dims=1)) >= kept(warped) / 2).all())
+    moved = images.roll([side // 8 for side in images.shape[2:]], dims=(2, 3))
+    return bool((kept(images.roll(1, dims=1)) >= kept(moved) / 2).all())
 
 
-def _warped(images: Tensor, draws: Tensor, *, mirror: bool) -> Tensor:
-    size, angle, stretch, side, right, down = draws.unbind(1)
+def _warped(images: Tensor, *, mirror: bool) -> Tensor:
+    size, angle, stretch, side, right, down = _uniform(images, 6).unbind(1)
     size, angle, stretch = 1 - ZOOM * size.abs(), TURN * angle, (ZOOM / 2 * stretch).exp()
     side = side.sign() if mirror else torch.ones_like(side)
     cos, sin, reach = size * angle.cos(), size * angle.sin(), 1 - size + SLIDE
