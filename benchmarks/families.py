@@ -5,7 +5,7 @@ python benchmarks/families.py [FAMILY...]
 It takes each family's model with the fewest parameters, with two blocks if it offers that, and at
 the least size that it accepts. The source is drawn noise, and the stream is the same, paler. A row
 gives what `auto` did, and the largest gap between the exported logits and the adapter's, as a share
-of their deviation.
+of their deviation. The filter is off, as an export never has it.
 """
 
 import sys
@@ -19,6 +19,7 @@ import torch
 from PIL import Image
 
 import zoo
+from ablation import varied
 from zoo.core.progress import silence
 from zoo_builtin.nn.heads import bias_of, classifier
 
@@ -57,6 +58,8 @@ def built(name):
                 for title, parameter in network.named_parameters():
                     if "gamma" in title:
                         parameter.fill_(0.5)
+                    elif parameter.dim() > 1 and not parameter.any():  # Some heads begin at zero.
+                        parameter.normal_(std=0.02)
                 for layer in network.modules():
                     if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
                         layer.momentum = 1
@@ -86,7 +89,7 @@ def main():
     silence()
     rng, failures = np.random.default_rng(0), []
     families = sys.argv[1:] or sorted(f for f in timm.list_modules() if timm.list_models(module=f))
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, varied("no filter"):
         for number in range(24):
             pixels = rng.integers(0, 200, (32, 32, 3), np.uint8)
             pixels[..., 2 - number % 3] += 50
