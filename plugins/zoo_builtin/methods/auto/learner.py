@@ -1,7 +1,7 @@
 """Make a network's units unsurprised: by setting moments outright, and by gradient steps."""
 
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +15,6 @@ from zoo_builtin.methods.auto.objective import (
     Fit,
     compare,
     coverage,
-    feature_surprise,
     mix_change,
     self_training_loss,
 )
@@ -31,14 +30,6 @@ is asked.
 SELF_TRAINING = 0.15
 """Scales the likelihood ratio to the units' distance. The more varied the answers, the safer it is
 to train on them, so the more the loss turns from the distance to the ratio."""
-
-
-class Pass(NamedTuple):
-    """What a network made of some images."""
-
-    features: Tensor
-    logits: Logits
-    fit: Fit
 
 
 class Learner:
@@ -67,8 +58,6 @@ class Learner:
         """The logits of the scenes whose moments are pooled."""
         self.surprise = model.mean.new_tensor(torch.inf)
         """Of the latest images, in the network that answered them."""
-        self.feature_surprise = self.surprise
-        """The same for their features alone, once it has begun."""
 
     @property
     def is_trained(self) -> bool:
@@ -96,7 +85,7 @@ class Learner:
         guide = self.answers
         if not self.has_begun:
             with torch.no_grad():
-                _, logits, fit = self._judge(self.source, images)
+                logits, fit = self._judge(self.source, images)
             self.surprise = fit.surprise
             if fit.surprise < self.least_surprise * (1 - coverage(logits["class"]) ** 2):
                 return logits
@@ -110,12 +99,11 @@ class Learner:
             self.filter = self.equaliser.filter()
             images = self.filter(images) if self.filter else images
         if not len(guide):  # The mix of classes shows only once the worst has been corrected.
-            guide = self._try_early_layers(images).logits["class"]
+            guide = self._try_early_layers(images)[0]["class"]
         moved, late_share = mix_change(guide, self.reference.mix), coverage(guide[-len(images) :])
         with self.correction.tracking(fresh, moved, late_share**2):
-            features, logits, fit = self._judge(self.model, images)
+            logits, fit = self._judge(self.model, images)
         answers, self.surprise = logits["class"].detach(), fit.surprise
-        self.feature_surprise = feature_surprise(features.detach(), answers, self.reference)
         self.answers = torch.cat([self.answers, answers[-fresh:]])[-MEMORY:]
         if self.affines.trained:
             covered, doubt = coverage(answers), sum(map(self_training_loss, logits.values()))
@@ -135,10 +123,10 @@ class Learner:
         other.step(images, pace=0)
         return other.model
 
-    def _judge(self, model: Model, images: Tensor) -> Pass:
+    def _judge(self, model: Model, images: Tensor) -> tuple[Logits, Fit]:
         features, units = measure_units(model, self.layers, images, corrected_units)
         logits = model.classify(features)
-        return Pass(features, logits, compare(units, logits["class"], self.reference))
+        return logits, compare(units, logits["class"], self.reference)
 
     def _begin(self) -> None:
         self.affines.apply()
@@ -150,8 +138,8 @@ class Learner:
         width = self.model.width
         return pixel_weights(self.model) is not None and are_negatives(
             images,
-            lambda shown: self._judge(self.source, shown).fit.squares[-width:].mean(),
-            lambda shown: self._try_early_layers(shown).fit.squares[-width:].mean(),
+            lambda shown: self._judge(self.source, shown)[1].squares[-width:].mean(),
+            lambda shown: self._try_early_layers(shown)[1].squares[-width:].mean(),
         )
 
     def _invert(self) -> None:
@@ -160,7 +148,7 @@ class Learner:
         self.is_inverted = True
 
     @torch.no_grad()
-    def _try_early_layers(self, images: Tensor) -> Pass:
+    def _try_early_layers(self, images: Tensor) -> tuple[Logits, Fit]:
         """Correct them as if the images might all be of one class, and keep no moments."""
         with self.correction.tracking(len(images), mix_change=1, late_share=0):
             found = self._judge(self.model, images)
@@ -188,7 +176,6 @@ class Learner:
             "equaliser": self.equaliser and self.equaliser.state_dict(),
             "answers": self.answers.clone(),
             "surprise": self.surprise.clone(),
-            "feature_surprise": self.feature_surprise.clone(),
             "begun": self.has_begun,
             "inverted": self.is_inverted,
         }
@@ -201,7 +188,6 @@ class Learner:
         self.affines.load_state_dict(state["affines"])
         self.correction.load_state_dict(state["correction"])
         self.answers, self.surprise = state["answers"], state["surprise"]
-        self.feature_surprise = state["feature_surprise"]
         if self.equaliser:
             self.equaliser.load_state_dict(state["equaliser"])
             self.filter = self.equaliser.filter()

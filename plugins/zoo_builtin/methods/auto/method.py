@@ -14,8 +14,8 @@ from torch import Tensor
 
 from zoo import Batch, Logits, Method, Model, Source, Target, ZooError
 from zoo_builtin.methods.auto.equaliser import Equaliser, calibrate_equaliser
-from zoo_builtin.methods.auto.hedge import Hedge
-from zoo_builtin.methods.auto.objective import WINDOW
+from zoo_builtin.methods.auto.hedge import FEW_CLASSES, Hedge
+from zoo_builtin.methods.auto.objective import WINDOW, answer_shares, effective_classes
 from zoo_builtin.methods.auto.older_states import upgraded
 from zoo_builtin.methods.auto.reference import UnitReference
 from zoo_builtin.methods.auto.reweighting import Reweighting
@@ -137,15 +137,12 @@ class Auto(MixFiltering):
         if not self.is_adapting or self.schedule.learner.is_inverted or self.schedule.lags:
             self.hedge.restart()
             return logits
-        learner = self.schedule.learner
-        if not self.hedge.needs_original(latest := learner.answers[-WINDOW:]):
-            self.hedge.share = 0
-            return logits
-        features = batch.features
-        original = self._source.classify(features)
-        self.hedge.observe(logits, original, features, new_scene)
-        self.hedge.weigh(latest, learner.feature_surprise, blame)
-        return self.hedge.apply(logits, original)
+        latest = self.schedule.learner.answers[-WINDOW:]
+        are_few = bool(len(latest) and effective_classes(answer_shares(latest)) < FEW_CLASSES)
+        if are_few or self.hedge.original_keeps_up:
+            return self.hedge.apply(logits, batch.logits, new_scene, blame, has_few_classes=are_few)
+        self.hedge.share = 0
+        return logits
 
     def _blame(self) -> float:
         """The share of a steady leaning to some classes that may be the network's own bias.

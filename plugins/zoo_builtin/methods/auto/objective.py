@@ -38,14 +38,6 @@ def compare(units: Tensor, logits: Tensor, reference: UnitReference) -> Fit:
     )
 
 
-def feature_surprise(features: Tensor, logits: Tensor, reference: UnitReference) -> Tensor:
-    """Of the features' means alone. It is high if the answers' mix does not account for them."""
-    own = slice(-features.shape[1], None)
-    variance, between = reference.variance[own], reference.between[own]
-    expected = mix_change(logits, reference.mix) * between + variance / min(len(features), WINDOW)
-    return ((features.mean(0) - reference.mean[own]).square() / expected).mean()
-
-
 def mix_change(logits: Tensor, source_mix: Tensor) -> Tensor:
     """The squared distance of the predicted mix from the source's, without sampling noise.
 
